@@ -1,0 +1,5 @@
+"""Bayesian, causal and self-organizing estimators for scikit-learn."""
+
+from .lingam import LatentClassLiNGAM, LiNGAM
+
+__version__ = "0.1.0"

@@ -1,0 +1,56 @@
+"""The one way this package compiles a function."""
+
+import contextlib
+import hashlib
+import inspect
+from collections.abc import Callable
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import numba
+from numba.extending import is_jitted
+
+# Enough for sums to vectorise; NaN and infinity keep their meaning.
+_REORDER = {"reassoc", "contract", "nsz", "arcp"}
+
+
+@cache
+def _digest(path: str) -> str:
+    return hashlib.sha256(Path(path).read_bytes()).hexdigest()[:6]
+
+
+def _imported_kernels(function: Callable[..., Any]) -> set[str]:
+    """Digests of the other files whose kernels `function`'s file can reach."""
+    digests = set()
+    imported = {
+        value.__module__: value.py_func
+        for value in function.__globals__.values()
+        if is_jitted(value) and value.__module__ != function.__module__
+    }
+    for callee in imported.values():
+        digests |= {_digest(inspect.getfile(callee))} | _imported_kernels(callee)
+    return digests
+
+
+def kernel(function: Any = None, *, reorder: bool = False, inline: bool = False) -> Any:
+    """Compile with numba: no GIL, and cached on disk where a folder is writable.
+
+    `reorder` lets floating-point sums be reordered, which they need to vectorise.
+    """
+    if function is None:
+        return partial(kernel, reorder=reorder, inline=inline)
+    # numba names a cache file after the function and watches that function's file alone. With
+    # its callees' files and the bounds setting in the name, stale machine code is never loaded.
+    function.__qualname__ += "".join(f"_{d}" for d in sorted(_imported_kernels(function)))
+    function.__qualname__ += "_checked" * bool(numba.config.BOUNDSCHECK)  # type: ignore[attr-defined]
+    compiled = numba.njit(
+        nogil=True,
+        error_model="numpy",
+        fastmath=_REORDER if reorder else False,
+        forceinline=inline,
+        no_cfunc_wrapper=True,
+    )(function)
+    with contextlib.suppress(RuntimeError):  # no writable folder: compile in each process
+        compiled.enable_caching()
+    return compiled

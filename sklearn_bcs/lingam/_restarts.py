@@ -1,0 +1,104 @@
+"""Where EM starts, which starts go on, and how many classes there are."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from .._base import Array, run_tasks
+from ._em import Mixture, Problem, bic, maximize, min_class_size, transfer, warm_up
+
+_TRIAL_ITER = 9
+_TRIAL_ROWS_A_CLASS = 2000  # starts compete on a sample of the rows
+_FINALISTS = 3
+
+
+def _nearest_seed(points: Array, n_classes: int, rng: np.random.Generator) -> Array:
+    """Labels by the nearest of seeds drawn as in k-means++."""
+    distances, odds = np.empty((n_classes, len(points))), np.ones(len(points))
+    for k in range(n_classes):
+        seed = points[rng.choice(len(points), p=odds / odds.sum())]
+        distances[k] = ((points - seed) ** 2).sum(axis=1)
+        odds = distances[: k + 1].min(axis=0) + 1e-12
+    return np.asarray(distances.argmin(axis=0))
+
+
+def _start(problem: Problem, n_classes: int, kind: int, fewer: Array | None, seed: int) -> Array:
+    """Memberships to start from: by place, by direction, at random, or by splitting a class."""
+    rng, points = np.random.default_rng([seed, n_classes, kind]), problem.columns.T
+    radius = np.linalg.norm(points, axis=1)
+    usual = radius <= np.quantile(radius, 0.97)
+    labels, rows, into = np.zeros(len(points), dtype=int), usual, np.arange(n_classes)
+    if fewer is not None and n_classes > 2 and kind % 2:
+        labels, split = fewer.argmax(axis=0), kind // 2 % len(fewer)
+        if (usual & (labels == split)).sum() > 2:
+            rows, into = usual & (labels == split), np.array([split, n_classes - 1])
+    chosen = points[rows]
+    if kind % 3 == 0:
+        labels[rows] = into[_nearest_seed(chosen, len(into), rng)]
+    elif kind % 3 == 1:
+        centred = chosen - chosen.mean(axis=0)
+        axes = centred[rng.choice(len(centred), len(into), replace=False)]
+        axes /= np.linalg.norm(axes, axis=1, keepdims=True) + 1e-12
+        labels[rows] = into[np.abs(centred @ axes.T).argmax(axis=1)]
+    else:
+        labels[rows] = rng.choice(into, len(chosen))
+    return np.asarray((labels == np.arange(n_classes)[:, None]) & usual, dtype=np.float32)
+
+
+def _trial(problem: Problem, n_classes: int, kind: int, fewer: Array | None, seed: int) -> Mixture:
+    memberships = _start(problem, n_classes, kind, fewer, seed)
+    # Skewed or heavy-tailed noise misleads Gaussian classes, so some starts have little of them.
+    memberships = warm_up(problem, memberships, 3 if kind % 4 == 3 or n_classes == 1 else 15)
+    return maximize(problem, Mixture(memberships), _TRIAL_ITER, 0.0)
+
+
+def rank(mixture: Mixture) -> tuple[bool, float]:
+    """Sorts the best first. Rounding lets the earlier of two equal runs win in any units."""
+    return mixture.collapsed, round(bic(mixture), 1)
+
+
+def fit_classes(
+    problem: Problem,
+    n_classes: int,
+    fewer: Mixture | None,
+    *,
+    n_init: int,
+    max_iter: int,
+    tol: float,
+    n_jobs: int | None,
+    seed: int,
+) -> Mixture:
+    """The best mixture of `n_classes`. `fewer`, one with a class less, offers classes to split."""
+    p, n = problem.columns.shape
+    enough = max(_TRIAL_ROWS_A_CLASS, 20 * p) * n_classes
+    rows = np.sort(np.random.default_rng(seed).permutation(n)[:enough])
+    small = problem.take(rows)
+    parts = None if fewer is None else fewer.memberships[:, rows]
+    starts = [
+        (small, n_classes, kind, parts, seed) for kind in range(n_init if n_classes > 1 else 1)
+    ]
+    trials = sorted(run_tasks(_trial, starts, n_jobs), key=rank)[:_FINALISTS]
+    finals = [(small, trial, max_iter, tol) for trial in trials]
+    best = min(run_tasks(maximize, finals, n_jobs), key=rank)
+    if n > enough:
+        memberships, _ = transfer(small, best, problem)
+        best = maximize(problem, Mixture(memberships, best.graphs), max_iter, tol)
+    return best
+
+
+def most_classes(problem: Problem) -> int:
+    """The most classes that an automatic choice considers for this many rows."""
+    p, n = problem.columns.shape
+    return max(n // (3 * min_class_size(p)), 1)
+
+
+def grow_classes(fit: Callable[[int, Mixture | None], Mixture], most: int) -> Iterator[Mixture]:
+    """Mixtures of 1, 2, ... classes, until two in a row fail to improve the BIC."""
+    best, mixture = None, None
+    for n_classes in range(1, most + 1):
+        mixture = fit(n_classes, mixture)
+        yield mixture
+        if best is None or rank(mixture) < rank(best):
+            best = mixture
+        elif n_classes == len(best.graphs) + 2:
+            break

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import numba
-from numba.extending import is_jitted
 
 # Enough for sums to vectorise; NaN and infinity keep their meaning.
 _REORDER = {"reassoc", "contract", "nsz", "arcp"}
@@ -24,9 +23,11 @@ def _imported_kernels(function: Callable[..., Any]) -> set[str]:
     """Digests of the other files whose kernels `function`'s file can reach."""
     digests = set()
     imported = {
-        value.__module__: value.py_func
+        value.__module__: inspect.unwrap(value)
         for value in function.__globals__.values()
-        if is_jitted(value) and value.__module__ != function.__module__
+        if hasattr(value, "__wrapped__")
+        and value.__module__.startswith(__package__)
+        and value.__module__ != function.__module__
     }
     for callee in imported.values():
         digests |= {_digest(inspect.getfile(callee))} | _imported_kernels(callee)

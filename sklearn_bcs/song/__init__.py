@@ -1,0 +1,5 @@
+"""The self-organizing neural grove."""
+
+from ._song import SONGClassifier
+
+__all__ = ["SONGClassifier"]

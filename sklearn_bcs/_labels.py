@@ -4,12 +4,17 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+from narwhals.dependencies import is_pandas_series
 
 from ._base import Array
 
 
-def factorize(values: Array) -> tuple[list[Any], Array]:
+def factorize(values: Any) -> tuple[list[Any], Array]:
     """The distinct values, as Python objects, and each value's position among them."""
+    if is_pandas_series(values) and not isinstance(values.dtype, np.dtype):
+        positions, distinct = values.array.factorize(use_na_sentinel=False)
+        return distinct.tolist(), positions
+    values = np.asarray(values)
     if values.dtype.kind in "fiub" and len(values) > 200:
         distinct, positions = np.unique(values, return_inverse=True)
         return distinct.tolist(), positions
@@ -31,7 +36,7 @@ def _check_labels(labels: list[Any], name: str) -> None:
         raise ValueError(f"{name} mixes text and numeric labels, within a batch or across batches.")
 
 
-def encode_labels(y: Array, classes: Array | None, name: str = "y") -> tuple[Array, Array]:
+def encode_labels(y: Any, classes: Array | None, name: str = "y") -> tuple[Array, Array]:
     """The sorted classes, and y as indices into them. `classes` itself, if y has no new one."""
     distinct, positions = factorize(y)
     labels = [] if classes is None else classes.tolist()
@@ -40,11 +45,13 @@ def encode_labels(y: Array, classes: Array | None, name: str = "y") -> tuple[Arr
         _check_labels(labels + new, name)
         labels = sorted(labels + new)
         index = {label: code for code, label in enumerate(labels)}
+        dtype = np.asarray(y).dtype
         if isinstance(labels[0], str):
-            classes = np.array(labels, dtype=object if y.dtype == object else None)
+            classes = np.array(labels, dtype=str if dtype.kind == "U" else object)
+        elif dtype == object:
+            classes = np.array(labels)
         else:
-            kinds = [part.dtype for part in (y, classes) if part is not None]
-            classes = np.array(labels, dtype=None if y.dtype == object else np.result_type(*kinds))
+            classes = np.array(labels, dtype if classes is None else np.result_type(dtype, classes))
     assert classes is not None
     return classes, np.array([index[label] for label in distinct], dtype=np.int32)[positions]
 

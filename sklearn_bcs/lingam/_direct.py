@@ -8,37 +8,18 @@ from collections.abc import Iterator
 import numpy as np
 
 from .._base import Array
+from .._exp import LOG2_E, exp2_single, horner, polynomial
 from .._jit import kernel
 from ._sample import RIDGE, Sample
 
 _BLOCK = 2048  # float32 sums stay accurate over this many rows
 _F = np.float32
-
-
-def _polynomial(function: np.ufunc, low: float, high: float, degree: int) -> Array:
-    series = np.polynomial.Chebyshev.interpolate(function, degree, domain=[low, high])
-    return np.asarray(series.convert(kind=np.polynomial.Polynomial).coef[::-1], dtype=_F)
-
-
-_EXP2 = tuple(_polynomial(np.exp2, -1, 0, 5))
-_LOG1P = tuple(_polynomial(np.log1p, 0, 1, 7))
-
-
-@kernel(reorder=True, inline=True)
-def _exp2(x: np.float32) -> np.float32:
-    """2**x for x <= 0, in arithmetic that vectorises."""
-    x = max(x, _F(-60))
-    whole = np.ceil(x)
-    fraction, (a, b, c, d, e, f) = x - whole, _EXP2
-    power = np.int32((np.int32(whole) + 127) << 23).view(np.float32)
-    return power * (((((a * fraction + b) * fraction + c) * fraction + d) * fraction + e) * fraction + f)  # fmt: skip  # noqa: E501
+_LOG1P = polynomial(np.log1p, 0, 1, 7).astype(_F)
 
 
 @kernel(reorder=True, inline=True)
 def _log_cosh(u: np.float32) -> np.float32:
-    t, (a, b, c, d, e, f, g, h) = _exp2(_F(-2 / np.log(2)) * abs(u)), _LOG1P
-    log1p = ((((((a * t + b) * t + c) * t + d) * t + e) * t + f) * t + g) * t + h
-    return abs(u) + log1p - _F(np.log(2))
+    return abs(u) + horner(_LOG1P, exp2_single(_F(-2 * LOG2_E) * abs(u))) - _F(np.log(2))
 
 
 @kernel(reorder=True)
@@ -52,7 +33,7 @@ def negentropy(x: Array, y: Array, a: float, b: float, weights: Array, size: flo
         for r in range(len(xs)):
             u = _F(a) * xs[r] + _F(b) * ys[r]
             block_even += share[r] * (_log_cosh(u) - _F(0.37457))
-            block_odd += share[r] * u * _exp2(_F(-0.5 / np.log(2)) * u * u)
+            block_odd += share[r] * u * exp2_single(_F(-0.5 * LOG2_E) * u * u)
         even += block_even
         odd += block_odd
     return 79.047 * (even / size) ** 2 + 7.4129 * (odd / size) ** 2

@@ -1,0 +1,65 @@
+"""The Bayesian Interchange Format."""
+
+import re
+from collections.abc import Sequence
+from itertools import product
+
+from .._base import Array
+
+_RESERVED = {
+    "network",
+    "variable",
+    "probability",
+    "property",
+    "type",
+    "discrete",
+    "table",
+    "default",
+}
+
+
+def identifiers(texts: Sequence[str]) -> list[str]:
+    """Distinct words that every BIF reader takes as one name, and never as syntax."""
+    words: dict[str, None] = {}
+    for text in texts:
+        word = re.sub(r"[^A-Za-z0-9_]", "_", text)
+        word = re.sub("|".join(sorted(_RESERVED)), lambda match: match[0].capitalize(), word)
+        if not re.fullmatch(r"[A-Za-z_]\w*|0|[1-9]\d{0,8}", word):
+            word = f"_{word}"
+        while word in words:
+            word += "_"
+        words[word] = None
+    return list(words)
+
+
+def bin_names(edges: Array) -> list[str]:
+    """Names such as upto_2p5 and over_2p5."""
+    numbers = [f"{edge:.6g}".replace("-", "m").replace(".", "p").replace("+", "") for edge in edges]
+    return [f"upto_{number}" for number in numbers] + [f"over_{numbers[-1]}" if numbers else "any"]
+
+
+def write_bif(
+    names: Sequence[str],
+    states: Sequence[Sequence[str]],
+    families: dict[int, tuple[list[int], Array]],
+) -> str:
+    """`families` maps each variable to its parents and its table, with its own states fastest."""
+    names = identifiers([name if name[:1].isalpha() else f"_{name}" for name in names])
+    states = [identifiers(labels) for labels in states]
+    lines = ["network unknown {", "}"]
+    for j in families:
+        lines += [
+            f"variable {names[j]} {{",
+            f"  type discrete [ {len(states[j])} ] {{ {', '.join(states[j])} }};",
+            "}",
+        ]
+    for j, (parents, table) in families.items():
+        given = " | " + ", ".join(names[k] for k in parents) if parents else ""
+        lines.append(f"probability ( {names[j]}{given} ) {{")
+        rows = table.reshape(-1, len(states[j])).tolist()
+        for case, row in zip(product(*(states[k] for k in parents)), rows, strict=True):
+            lines.append(
+                f"  {'(' + ', '.join(case) + ')' if parents else 'table'} {', '.join(map(repr, row))};"
+            )
+        lines.append("}")
+    return "\n".join(lines) + "\n"

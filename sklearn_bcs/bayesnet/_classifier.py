@@ -27,7 +27,7 @@ from ._targets import encode_targets, read_targets
 MAX_COLUMNS = 2000
 MAX_JOINT_CLASSES = 10_000
 MAX_BINS = 1024
-_AUTO_BINS = {"hierarchical": 32, "per_user": 4}
+_AUTO_BINS = {"hierarchical": 64, "per_user": 4}
 _NOVEL_SHARE = 0.02  # of rows with a category that the model lacks, before it is fitted again
 
 
@@ -52,7 +52,7 @@ class CollaborativeBNClassifier(MultiOutputMixin, ClassifierMixin, Predictor):
     categories : dict, default=None
         Maps columns to all their categories. Any other value is treated as a gap.
     n_bins : int or "auto", default="auto"
-        The most bins of a numeric column. "auto" is 32 for "hierarchical" and 4 for "per_user".
+        The most bins of a numeric column. "auto" is 64 for "hierarchical" and 4 for "per_user".
     bin_edges : dict, default=None
         Maps numeric columns to their inner edges. A value on an edge is in the bin below.
     equivalent_sample_size : float, default=5.0

@@ -20,11 +20,16 @@ class Lending(NamedTuple):
     pool_prior: Array
     targets: list[int]  # their variables, in the order of the joint classes
     n_classes: list[int]
-    # A user with n rows borrows a share `most × half / (half + n)`, from the others' posterior
-    # raised to `sharpness`. With `half` at 0, the user's own model simply joins the posterior.
+    # A user borrows a `_share` from the others' posterior, raised to `sharpness`. With `half`
+    # at 0 the user's own model simply joins the posterior, as in the paper.
     most: float = 0.0
     half: float = 0.0
     sharpness: float = 1.0
+
+
+def _share(most: float, half: float, n_rows: Array) -> Array:
+    """How much a user borrows: up to `most`, half of that at `half` rows, and soon nothing."""
+    return most / (1 + (n_rows / half) ** 4)
 
 
 def _row_likelihoods(model: Model, lending: Lending, batch: Batch, lenders: Array) -> Array:
@@ -91,35 +96,39 @@ def posterior_over_users(
         others[
             others < np.sort(others, axis=1)[:, -min(n_slots - 1, others.shape[1]), None]
         ] = -1e300
-        share = (
-            lending.most
-            * lending.half
-            / (lending.half + np.diff(bounds))
-            * (others.max(axis=1) > -1e300)
-        )
+        share = _share(lending.most, lending.half, np.diff(bounds)) * (others.max(axis=1) > -1e300)
         weights[:, 1:] = share[:, None] * softmax(others, axis=1)
     weights[:, 0] = 1 - weights.sum(axis=1)
     return heaviest(candidates, weights, n_slots)
 
 
-def fit_blend(
-    model: Model, lending: Lending, sample: Batch, left_out: Array, counts: Array
-) -> Lending:
-    """Choose how much users borrow, by predicting each row from the rest of its user's.
+def hold_out(sample: Batch, rng: np.random.Generator) -> tuple[Batch, Batch]:
+    """Split the rows of each user who has several; the first part is often only a few."""
+    counts = np.diff(bounds := sample.bounds())
+    rank = np.empty(len(sample.users), int)
+    rank[np.lexsort((rng.random(len(rank)), sample.users))] = np.arange(len(rank)) - np.repeat(
+        bounds[:-1], counts
+    )
+    seen = rank < np.repeat((counts ** rng.uniform(0.3, 1, len(counts))).astype(int), counts)
+    several = np.repeat(counts > 1, counts)
+    return sample.take(seen & several), sample.take(~seen & several)
 
-    `left_out` is each row's probability under its user's own model, fitted without it, and
-    `counts` is the number of that user's rows.
-    """
-    probabilities = _row_likelihoods(model, lending, sample, lending.pool[None].copy())
-    logs, bounds = np.log(probabilities), sample.bounds()
-    rest = np.repeat(np.add.reduceat(logs, bounds[:-1]), np.diff(bounds), axis=0) - logs
-    prior, best = np.maximum(_log_prior(lending, sample.users), -1e300), (0.0, 0.0, 1.0, 1.0)
-    for sharpness in (1.0, 0.5):
-        borrowed = np.einsum("ru,ru->r", softmax(prior + sharpness * rest, axis=1), probabilities)
-        for most, half in product((0.15, 0.3, 0.5, 0.75, 0.95), (2.0, 6.0, 20.0, 60.0)):
-            share = most * half / (half + counts - 1)
-            gain = np.log1p(share * (borrowed / left_out - 1)).sum()
-            best = max(best, (float(gain), most, half, sharpness))
+
+def fit_blend(model: Model, lending: Lending, partial: Model, seen: Batch, held: Batch) -> Lending:
+    """Choose how much users borrow, on held-out rows. `partial` has them fitted on `seen`."""
+    bounds = seen.bounds()
+    user = np.repeat(np.arange(len(bounds) - 1), np.diff(held.bounds()))
+    own = _row_likelihoods(partial, lending, held, held.users[:, None].copy())[:, 0]
+    ratios = _row_likelihoods(model, lending, held, lending.pool[None].copy()) / own[:, None]
+    prior = np.maximum(_log_prior(lending, seen.users[bounds[:-1]]), -1e300)
+    evidence, best = _log_likelihoods(model, lending, seen, own=False), (0.0, 0.0, 1.0, 1.0)
+    for sharpness in (1.0, 2.0, 4.0):  # shrunken models differ less than their users do
+        borrowed = np.einsum(
+            "ru,ru->r", softmax(prior + sharpness * evidence, axis=1)[user], ratios
+        )
+        for most, half in product((0.15, 0.3, 0.5, 0.75, 0.95), (4.0, 8.0)):
+            share = _share(most, half, np.diff(bounds)[user])
+            best = max(best, (float(np.log1p(share * (borrowed - 1)).sum()), most, half, sharpness))
     return lending._replace(most=best[1], half=best[2], sharpness=best[3])
 
 

@@ -161,11 +161,11 @@ def fit_population(
     )
 
 
-def fit_users(hierarchy: Hierarchy, population: Model, batch: Batch) -> tuple[Networks, Array]:
-    """The users' own terms, and each row's probability if its user had not seen it."""
+def fit_users(hierarchy: Hierarchy, population: Model, batch: Batch) -> Networks:
+    """The users' own terms, given the population's."""
     variables, n = hierarchy.variables, len(batch.users)
     base, group, start, groups = shared_logits(population, batch.states), np.zeros(n, int), 0, 1
-    effects, left_out = [], np.ones(n)
+    effects = []
     for target, priors in zip(hierarchy.targets, hierarchy.priors, strict=True):
         size, labels = int(variables.n_states[target]), batch.states[:, target] - 1
         logits = base[np.arange(n), start + group * size + np.arange(size)[:, None]]
@@ -180,6 +180,5 @@ def fit_users(hierarchy: Hierarchy, population: Model, batch: Batch) -> tuple[Ne
                 for t, e in model.effects.items()
             }
         )
-        left_out *= np.maximum(1 - model.left_out().residuals[labels, np.arange(n)], 1e-7)
         group, start, groups = group * size + labels, start + groups * size, groups * size
-    return _tabulate(variables, hierarchy.targets, effects, len(batch.bounds()) - 1), left_out
+    return _tabulate(variables, hierarchy.targets, effects, len(batch.bounds()) - 1)

@@ -10,7 +10,14 @@ from .._base import Array, run_tasks
 from .._constraints import Constraints, sort_within
 from .._validation import check_limit
 from . import _hierarchy, _networks
-from ._collaboration import Lending, fit_blend, heaviest, population_mixture, posterior_over_users
+from ._collaboration import (
+    Lending,
+    fit_blend,
+    heaviest,
+    hold_out,
+    population_mixture,
+    posterior_over_users,
+)
 from ._hierarchy import Hierarchy
 from ._model import PARTS, Model, Networks, check_table, install
 from ._networks import Learner
@@ -63,7 +70,7 @@ def _fit_users(
 ) -> tuple[Networks, Array]:
     if isinstance(method, Learner):
         return _networks.fit_users(method, batch)
-    return _hierarchy.fit_users(method, population, batch)
+    return _hierarchy.fit_users(method, population, batch), np.empty(0)
 
 
 def _joined(pieces: list[Networks]) -> Networks:
@@ -87,7 +94,7 @@ def _install_users(
     progress: Progress = iter,
     headroom: float = 0.0,
 ) -> tuple[Model, Array, Array]:
-    """The model with these users fitted; the users; and what the method says of them."""
+    """The model with these users fitted; the users; and their graphs, if each has its own."""
     users = np.concatenate([part.users[part.bounds()[:-1]] for part in parts])
     tasks = [(fitted.method, fitted.model, part) for part in parts]
     pieces, extras = zip(*progress(run_tasks(_fit_users, tasks, n_jobs)), strict=True)
@@ -202,16 +209,15 @@ def fit_hierarchical(
         shared, variables.scores, lending.n_classes, _SLOTS if any(method.priors) else 1
     )
     fitted, parts = Fitted(empty, lending, method, np.packbits(edges)[None]), _parts(batch, empty)
-    model, _, left_out = _install_users(fitted, parts, options.n_jobs)
+    model = _install_users(fitted, parts, options.n_jobs)[0]
     if any(method.priors):
-        named = batch.take(slice(len(batch.users) - len(left_out), None))
+        named = batch.take(slice(np.searchsorted(batch.users, 1), None))
         _set_population(
             model, lending, named.take(named.sample(_TUNING_ROWS // 2, 20, rng)), options
         )
-        if options.collaborate:
-            rows = named.sample(_TUNING_ROWS, 200, rng)
-            counts = np.bincount(named.users)[named.users[rows]]
-            lending = fit_blend(model, lending, named.take(rows), left_out[rows], counts)
+        seen, held = hold_out(named.take(named.sample(2 * _TUNING_ROWS, 60, rng)), rng)
+        if options.collaborate and len(held.users):
+            lending = fit_blend(model, lending, _install_users(fitted, [seen], 1)[0], seen, held)
     _lend(model, lending, parts, options)
     return fitted._replace(model=model, lending=lending)
 

@@ -15,11 +15,11 @@ from typing import NamedTuple
 import numpy as np
 
 from .._base import Array
-from ._softmax import Design, Fit, add_leverage, newton_step, score_term, shift, start_fit
+from ._softmax import Design, newton_step, score_term, shift, start_fit
 
 _RESOLUTIONS = (3, 8)  # a numeric column is also seen in this few levels
-_MIN_EVIDENCE = (0.5, 2.0, 3.0, 4.0)  # nats, by the number of columns in a term
-_ROUNDS = 3
+_MIN_EVIDENCE = (0.5, 1.5, 3.0, 4.0)  # nats, by the number of columns in a term
+_ROUNDS = 4
 _PAIRED = 16  # columns, the strongest, that are tried together
 _MAX_TERMS = 48  # shared ones beyond those of one column, and personal ones
 _NO_VALUES = np.empty(0, np.float32)
@@ -126,14 +126,6 @@ class Regression:
                 if learned and freedom < 0.15 and term not in keep:
                     shift(self.fit, e.design, -self.effects.pop(term).weights)
 
-    def left_out(self) -> Fit:
-        """The fit that each row would get if its user's own terms had not seen it."""
-        leverage = np.zeros_like(self.fit.logits)
-        for term, effect in self.effects.items():
-            if term.personal:
-                add_leverage(self.fit, effect.design, effect.variances, leverage)
-        return start_fit(self.fit.labels, self.fit.logits - leverage * self.fit.residuals)
-
     def admit(self, candidates: list[Term], fits: Callable[[Term], bool]) -> dict[Term, float]:
         """Add, best first, the candidates whose evidence survives the others' entry."""
         new = [
@@ -165,6 +157,10 @@ def _interactions(variables: Variables, strong: list[int], present: list[Term]) 
                 yield Term(((level, 0),), scaled_by=scale)
     for term in present:
         if len(term.parts) + term.personal == 2 and term.scaled_by < 0:
+            for k, (column, resolution) in enumerate(term.parts):  # or one of them seen finer
+                if resolution < len(variables.levels[column]) - 2:
+                    parts = (*term.parts[:k], (column, resolution + 1), *term.parts[k + 1 :])
+                    yield term._replace(parts=parts)
             for column in sorted(set(strong) - set(term.columns)):
                 yield term._replace(parts=tuple(sorted((*term.parts, (column, 0)))))
 
@@ -198,12 +194,16 @@ def search(
         model.add(term, 1.0 if term.parts else 25.0)
     model.sweep(3)
     mains = [term for column in allowed for term in _main_terms(variables, column)]
-    evidence = model.admit(mains, fits)
+    # Slopes and the users' own intercepts go first: fine bins could imitate both, but worse.
+    simplest = [next(_main_terms(variables, column)) for column in allowed]
+    evidence = model.admit(simplest, fits)
     model.sweep(2, learn=True, keep=keep)
     model.admit([Term(personal=True)] * personal, fits)
+    model.sweep(4, learn=True, keep=keep)
+    model.admit(simplest, fits)
     for _ in range(_ROUNDS):
         model.sweep(4, learn=True, keep=keep)
-        ranked = sorted(mains, key=lambda t: (t not in model.effects, -evidence.get(t, np.inf)))
+        ranked = sorted(mains, key=lambda t: (t not in model.effects, -evidence.get(t, 0)))
         strong = list(dict.fromkeys(term.columns[0] for term in ranked))[:_PAIRED]
         own = [Term(), *(next(_main_terms(variables, j)) for j in strong)]
         own += [Term(((j, 0),)) for j in strong]
@@ -212,4 +212,4 @@ def search(
         model.admit([*mains, *candidates, *_interactions(variables, strong, sorted(before))], fits)
         if set(model.effects) == before:
             break
-    model.sweep(8, learn=True, keep=keep)
+    model.sweep(16, learn=True, keep=keep)

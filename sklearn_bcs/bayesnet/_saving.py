@@ -24,7 +24,7 @@ def _keys(vocabulary: dict[Any, int], size: int) -> Any:
 
 def flatten(schema: Schema, bins: Bins, records: Records, fitted: Fitted) -> dict[str, Any]:
     """The state, without spare room."""
-    method, n_users = fitted.method, schema.sizes[schema.user] if schema.user >= 0 else 1
+    method, n_users = fitted.method, schema.n_users
     if isinstance(method, Learner):
         details = {"learner": tuple(method._replace(known=tuple(method.known)))}  # type: ignore[arg-type]
     else:

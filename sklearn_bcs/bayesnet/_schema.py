@@ -37,6 +37,11 @@ class Schema(NamedTuple):
     vocabularies: list[dict[Any, int]]
     sizes: list[int]  # the keys that count; a batch that failed may have left more
 
+    @property
+    def n_users(self) -> int:
+        """Without a user column there is one."""
+        return self.sizes[self.user] if self.user >= 0 else 1
+
 
 class Bins(NamedTuple):
     """The states of each column, as of the last full fit."""

@@ -158,14 +158,3 @@ def newton_step(fit: Fit, design: Design, weights: Array, variances: Array, lear
             own = (squares[k] + _POOLING * common) / (freedom[k] + _POOLING)
             variances[k] = min(max(own, 1e-6), 25.0)
     return total
-
-
-@kernel
-def add_leverage(fit: Fit, design: Design, variances: Array, leverage: Array) -> None:
-    """Add the variance of each row's logits that a term would have without that row."""
-    sums = _sums(fit, design)
-    for k in range(len(sums)):
-        for r, cell in enumerate(design.cells):
-            square = design.values[r] ** 2 if len(design.values) else 1.0
-            others = max(sums[k, cell, 1] - square * fit.curvatures[k, r], 0.0)
-            leverage[k, r] += square / (others + 1 / variances[k])

@@ -330,6 +330,25 @@ class LiNGAM(OneToOneFeatureMixin, TransformerMixin, CausalEstimator):
         disturbances = draw(self._scales * ~self._exact, self._tables, n_samples, rng)
         return self._propagate(disturbances, {} if do is None else do)
 
+    def to_dot(self) -> str:
+        """Write the graph for Graphviz.
+
+        Returns
+        -------
+        str
+            DOT text. Edges carry their weight and confidence, and are dashed below 0.9.
+        """
+        self._check_fitted()
+        index, lines = {name: j for j, name in enumerate(self._column_names())}, ["digraph {"]
+        escapes = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;", "\n": "\\n"})
+        lines += [f'  n{j} [label="{name.translate(escapes)}"];' for name, j in index.items()]
+        for cause, effect, weight, confidence in self.edges_.tolist():
+            look = f'label="{weight:.3g} ({confidence:.0%})"' + ", style=dashed" * (
+                confidence < 0.9
+            )
+            lines.append(f"  n{index[cause]} -> n{index[effect]} [{look}];")
+        return "\n".join([*lines, "}\n"])
+
     def counterfactual(self, X: Any, do: Any) -> Array:
         """Compute what each row would have been under an intervention.
 

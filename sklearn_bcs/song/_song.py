@@ -235,7 +235,7 @@ class SONGClassifier(ClassifierMixin, Estimator):
             learn(sample.rows, sample.labels, rng) if learned else euclidean(sample.rows), sample
         )
         logs = rng.normal(size=(self.n_estimators, self._metric.embed(X[:1]).shape[1]))
-        self._forest = allocate(np.exp(learned * _STRETCH * logs).astype(np.float32), 0)
+        self._forest = allocate(np.exp(learned * _STRETCH * logs.clip(-3, 3)).astype(np.float32), 0)
 
     def _set_metric(self, metric: Metric, sample: Buffer) -> None:
         low, high = sample.rows.min(axis=0) / 8, sample.rows.max(axis=0) / 8

@@ -24,9 +24,11 @@ _WORK_BEFORE_PAUSE = 2**22  # row cells inserted before Python can see a Ctrl-C
 _ABREAST = 64
 PATH_LENGTH = 4096
 
-# In prediction the k-th child is set back by k × HANDICAP × (distance² + |row|²). That is above
-# float64 rounding and near float32 resolution, so ties fall the same way in any runtime.
-HANDICAP = 2.0**-44
+# In prediction the k-th child is set back by k × HANDICAP × (|w|² - 2 w·q + REACH × |x|²), for a
+# row x stretched to q. That is above float64 rounding and near float32 resolution, so ties fall
+# the same way in any runtime. REACH is over twice the largest squared stretch.
+HANDICAP = 2.0**-46
+REACH = 64.0
 
 
 class Forest(NamedTuple):
@@ -225,8 +227,9 @@ def find_leaves(forest: Forest, rows: Array) -> Array:
             for q in range(active):
                 waiting[q], norm = q, 0.0
                 for k in range(width):
-                    queries[q, k] = rows[start + q, k] * stretch[k]
-                    norm += queries[q, k] ** 2
+                    x = np.float64(rows[start + q, k])
+                    queries[q, k] = x * stretch[k]
+                    norm += REACH * x * x - queries[q, k] ** 2
                 norms[q] = norm
             while active:  # a level for many rows at once, so that their memory reads overlap
                 kept = 0

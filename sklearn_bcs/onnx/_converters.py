@@ -1,0 +1,49 @@
+"""Which module converts which estimator, and in which types its outputs leave a graph."""
+
+from collections.abc import Sequence
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from ..bayesnet import CollaborativeBNClassifier
+from ..lingam import LatentClassLiNGAM, LiNGAM
+from ..song import SONGClassifier
+from . import _bayesnet, _latent_class, _lingam, _song
+from ._graph import DOUBLE, FLOAT, STRING, Graph, Tensor
+
+CONVERTERS: dict[type, ModuleType] = {
+    CollaborativeBNClassifier: _bayesnet,
+    LatentClassLiNGAM: _latent_class,
+    LiNGAM: _lingam,
+    SONGClassifier: _song,
+}
+
+
+def converter_of(model: Any) -> ModuleType | None:
+    """The converter of one of this package's estimators."""
+    return next((module for kind, module in CONVERTERS.items() if isinstance(model, kind)), None)
+
+
+def signature(model: Any, transform_only: bool) -> list[Tensor]:
+    """The estimator's outputs, or only what `transform` gives."""
+    model._check_fitted()
+    outputs = converter_of(model).outputs(model)  # type: ignore[union-attr]
+    return [tensor for tensor in outputs if tensor.width is not None] if transform_only else outputs
+
+
+def convert(g: Graph, model: Any, inputs: list[Tensor], transform_only: bool) -> dict[str, Tensor]:
+    """Add an estimator's nodes; return its outputs by their public names."""
+    outputs, width = signature(model, transform_only), sum(tensor.width or 1 for tensor in inputs)
+    if width != model.n_features_in_:
+        raise ValueError(
+            f"{type(model).__name__} was fitted on {model.n_features_in_} columns, but gets {width}."
+        )
+    names = converter_of(model).convert(g, model, inputs, transform_only)  # type: ignore[union-attr]
+    return {t.name: t._replace(name=name) for t, name in zip(outputs, names, strict=True)}
+
+
+def leaving_type(name: str, dtype: np.dtype, inputs: Sequence[Tensor]) -> np.dtype:
+    """Real outputs are float32 if the numeric inputs are, and otherwise float64. Labels stay."""
+    real = {tensor.dtype for tensor in inputs} - {STRING, np.dtype(np.int64)}
+    return FLOAT if dtype == DOUBLE and "label" not in name and real == {FLOAT} else dtype

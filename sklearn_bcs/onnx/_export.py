@@ -1,0 +1,194 @@
+"""`to_onnx`, and its check against Python."""
+
+import json
+from typing import Any, NamedTuple
+
+import narwhals as nw
+import numpy as np
+import onnx
+from scipy import sparse
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import check_is_fitted
+
+from .. import __version__
+from .._base import Array
+from .._validation import is_frame
+from ._converters import converter_of, leaving_type, signature
+from ._graph import DOUBLE, INT64, Graph, Tensor, element_type
+from ._steps import best_of, finish, is_identity, start_session, transform
+from ._tables import describe_inputs, feed
+
+_CHECKED_ROWS = 1000
+_STOCK_OUTPUTS = ["label", "probabilities", "variable", "scores"]
+
+
+class _Stage(NamedTuple):
+    name: str
+    step: Any
+    inputs: list[Tensor]
+    outputs: dict[str, Tensor]
+    nodes: slice
+
+
+def _flatten(model: Any, name: str) -> list[tuple[str, Any]]:
+    model = best_of(model)
+    if isinstance(model, Pipeline):
+        return [pair for label, step in model.steps for pair in _flatten(step, label)]
+    return [] if is_identity(model) else [(name, model)]
+
+
+def _expected(step: Any, output: str, X: Any) -> Array:
+    """What Python gives for one of the last step's outputs."""
+    kind, _, target = output.rpartition("_") if output[-1].isdigit() else (output, "", "")
+    methods = {
+        "label": "predict",
+        "probabilities": "predict_proba",
+        "joint_label": "predict_joint",
+        "joint_probabilities": "predict_joint_proba",
+        "score_samples": "score_samples",
+        "disturbances": "transform",
+        "variable": "predict" if hasattr(step, "predict") else "transform",
+    }
+    if not hasattr(step, methods.get(kind, "")):
+        return np.empty(0)
+    result = getattr(step, methods[kind])(X)
+    if target:
+        return np.asarray(
+            result[int(target)] if isinstance(result, list) else result[:, int(target)]
+        )
+    return np.asarray(_dense(result))
+
+
+def _dense(X: Any) -> Any:
+    return X.toarray() if sparse.issparse(X) else X
+
+
+def _disagreement(found: Array, expected: Array, tolerance: float, is_label: bool) -> Array:
+    """A mask of the rows that differ by more than rounding."""
+    found, expected = (side.reshape(len(found), -1) for side in (found, expected))
+    if is_label or found.dtype.kind != "f":
+        return np.asarray((found != expected).any(axis=1))
+    size = np.maximum(np.nan_to_num(np.abs(expected.astype(float))).max(axis=0), 1)
+    return ~np.isclose(
+        found, expected.astype(float), rtol=0, atol=tolerance * size, equal_nan=True
+    ).all(axis=1)
+
+
+def _check(g: Graph, stages: list[_Stage], X: Any) -> None:
+    """Run each step's nodes on the input that the step gets in Python.
+
+    So rounding in one step cannot hide a fault in the next, nor be blamed on it.
+    """
+    for stage in stages:
+        last, ours = stage is stages[-1], converter_of(stage.step) is not None
+        if not last:
+            after = _dense(stage.step.transform(X))
+        inputs, outputs = (
+            [_declared(g, t) for t in side] for side in (stage.inputs, stage.outputs.values())
+        )
+        given = feed(inputs, X)
+        unique = [list({t.name: t for t in side}.values()) for side in (inputs, outputs)]
+        results = start_session(g.model(*unique, stage.nodes)).run([t.name for t in outputs], given)
+        wanted = {} if last else feed(outputs, after)
+        for (name, tensor), found in zip(stage.outputs.items(), results, strict=True):
+            expected = _expected(stage.step, name, X) if last else wanted[tensor.name]
+            wrong = (
+                _disagreement(found, expected, 1e-5 if ours else 1e-3, "label" in name)
+                if expected.size
+                else []
+            )
+            # A stock step may run in float32, where a few rows fall on the other side of a threshold.
+            if np.sum(wrong) > (0 if ours else 1 + len(found) // 50) or (
+                len(wrong) and np.all(wrong)
+            ):
+                raise ValueError(
+                    f"The ONNX graph disagrees with Python at the step {stage.name!r}, in "
+                    f"{name if last else 'its output'}, on {np.sum(wrong)} of {len(found)} rows."
+                )
+        X = X if last else after
+
+
+def _declared(g: Graph, tensor: Tensor) -> Tensor:
+    """An integer input is float64, which has gaps, unless it holds ids."""
+    loose = tensor.dtype == INT64 and tensor.origin and tensor.origin not in g.integer_inputs
+    return tensor._replace(dtype=DOUBLE) if loose else tensor
+
+
+def _metadata(first: Any, last: Any) -> dict[str, str]:
+    classes, targets = getattr(last, "classes_", None), getattr(last, "target_names_", None)
+    if hasattr(last, "n_components_") and converter_of(last):
+        classes = np.arange(last.n_components_)
+    entries = {
+        "columns": getattr(first, "feature_names_in_", np.array(None)).tolist(),
+        "target_names": targets,
+        "classes": [c.tolist() for c in classes]
+        if isinstance(classes, list)
+        else np.asarray(classes).tolist(),
+    }
+    texts = {key: json.dumps(value) for key, value in entries.items() if value is not None}
+    return {**texts, "sklearn_bcs_version": __version__}
+
+
+def to_onnx(model: Any, X: Any, *, check: bool = True) -> onnx.ModelProto:
+    """Export a fitted estimator, Pipeline or search.
+
+    Parameters
+    ----------
+    model : estimator
+        Fitted. Steps from other packages need a skl2onnx converter.
+    X : array-like or data frame
+        A few rows, as `model` takes them. A numeric array gives one input, `X`, and any other
+        table an input of shape (N, 1) for each column.
+    check : bool, default=True
+        Run the graph on up to 1,000 rows of X, and raise if a step disagrees with Python.
+
+    Returns
+    -------
+    onnx.ModelProto
+        The graph. Save it with `onnx.save`.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn_bcs import SONGClassifier
+    >>> from sklearn_bcs.onnx import to_onnx
+    >>> X, y = load_iris(return_X_y=True)
+    >>> [output.name for output in to_onnx(SONGClassifier().fit(X, y), X).graph.output]
+    ['label', 'probabilities']
+    """
+    check_is_fitted(model)
+    steps = _flatten(model, type(model).__name__)
+    first, last = steps[0][1], steps[-1][1]
+    fitted_names = list(getattr(first, "feature_names_in_", []))
+    if fitted_names and is_frame(X) and list(X.columns) != fitted_names:
+        raise ValueError(f"X must have the columns seen in fit, in the same order: {fitted_names}.")
+    public = [t.name for t in signature(last, False)] if converter_of(last) else _STOCK_OUTPUTS
+    inputs = describe_inputs(X, public)
+    g, stages, columns = Graph.avoiding([tensor.name for tensor in inputs]), [], inputs
+    for position, (name, step) in enumerate(steps, start=1):
+        start = len(g.nodes)
+        if position < len(steps):
+            outputs = {str(k): tensor for k, tensor in enumerate(transform(g, step, columns))}
+        else:
+            outputs = finish(g, step, columns)
+        stages.append(_Stage(name, step, columns, outputs, slice(start, len(g.nodes))))
+        columns = list(outputs.values())
+    leaving = [
+        Tensor(name, leaving_type(name, t.dtype, inputs), t.width) for name, t in outputs.items()
+    ]
+    for result, tensor in zip(columns, leaving, strict=True):
+        g.nodes.append(
+            onnx.helper.make_node(
+                "Cast", [result.name], [tensor.name], g.new_name(), to=element_type(tensor.dtype)
+            )
+        )
+    declared = [_declared(g, tensor) for tensor in inputs]
+    if check:
+        sample = (
+            nw.from_native(X).head(_CHECKED_ROWS).to_native() if is_frame(X) else X[:_CHECKED_ROWS]
+        )
+        _check(g, stages, sample)
+    exported = g.model(declared, leaving)
+    exported.producer_name, exported.producer_version = "sklearn-bcs", __version__
+    onnx.helper.set_model_props(exported, _metadata(first, last))
+    return exported

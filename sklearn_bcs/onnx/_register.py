@@ -1,0 +1,134 @@
+"""The converters, as skl2onnx wants them."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto, helper
+from skl2onnx import update_registered_converter, update_registered_parser
+from skl2onnx._parse import sklearn_parsers_map
+from skl2onnx.common import data_types
+from sklearn.compose import ColumnTransformer
+from sklearn.pipeline import FeatureUnion, Pipeline
+
+from ._converters import CONVERTERS, convert, leaving_type, signature
+from ._graph import DOUBLE, FLOAT, INT64, LOWEST_OPSET, STRING, Graph, Tensor, element_type
+
+TENSOR_TYPES = {
+    FLOAT: data_types.FloatTensorType,
+    DOUBLE: data_types.DoubleTensorType,
+    INT64: data_types.Int64TensorType,
+    STRING: data_types.StringTensorType,
+    np.dtype(bool): data_types.BooleanTensorType,
+}
+
+
+def _inputs(operator: Any) -> list[Tensor]:
+    model, tensors = operator.raw_operator, []
+    for variable in operator.inputs:
+        dtype = helper.tensor_dtype_to_np_dtype(data_types.guess_proto_type(variable.type))
+        width = variable.type.shape[1] if len(operator.inputs) > 1 else model.n_features_in_
+        origin = variable.onnx_name if variable.is_root else ""
+        tensors.append(Tensor(variable.onnx_name, np.dtype(dtype), width, origin))
+    return tensors
+
+
+def _outputs(operator: Any) -> list[Tensor]:
+    inputs, outputs = (
+        _inputs(operator),
+        signature(operator.raw_operator, len(operator.outputs) == 1),
+    )
+    return [t._replace(dtype=leaving_type(t.name, t.dtype, inputs)) for t in outputs]
+
+
+def _parse(scope: Any, model: Any, inputs: Any, custom_parsers: Any = None) -> Any:
+    kind = next(kind for kind in CONVERTERS if isinstance(model, kind))
+    operator = scope.declare_local_operator(f"BCS{kind.__name__}", model)
+    operator.inputs = inputs
+    for tensor in signature(model, id(model) in getattr(scope, "bcs_feeding", ())):
+        operator.outputs.append(scope.declare_local_variable(tensor.name))
+    if all(variable.type is not None and len(variable.type.shape) == 2 for variable in inputs):
+        _calculate_shapes(operator)  # later steps' parsers may look at the types
+    return operator.outputs
+
+
+def _calculate_shapes(operator: Any) -> None:
+    for variable, tensor in zip(operator.outputs, _outputs(operator), strict=True):
+        variable.type = TENSOR_TYPES[tensor.dtype](
+            [None] if tensor.width is None else [None, tensor.width]
+        )
+
+
+def _convert(scope: Any, operator: Any, container: Any) -> None:
+    if container.target_opset < LOWEST_OPSET:
+        raise ValueError(f"sklearn-bcs needs target_opset={LOWEST_OPSET} or higher.")
+    stem, numbers = scope.get_unique_variable_name("bcs"), iter(range(2**31))
+    g = Graph(lambda: f"{stem}_{next(numbers)}", container.target_opset)
+    results = convert(g, operator.raw_operator, _inputs(operator), len(operator.outputs) == 1)
+    for constant in g.constants:
+        text = constant.data_type == TensorProto.STRING  # which skl2onnx would drop from a proto
+        content = list(constant.string_data) if text else constant
+        container.add_initializer(constant.name, constant.data_type, list(constant.dims), content)
+    for variable, result, wanted in zip(
+        operator.outputs, results.values(), _outputs(operator), strict=True
+    ):
+        g.nodes.append(
+            helper.make_node(
+                "Cast",
+                [result.name],
+                [variable.full_name],
+                g.new_name(),
+                to=element_type(wanted.dtype),
+            )
+        )
+    for node in g.nodes:
+        attributes = {a.name: helper.get_attribute_value(a) for a in node.attribute}
+        version = 2 if node.domain else container.target_opset
+        container.add_node(
+            node.op_type,
+            list(node.input),
+            list(node.output),
+            node.domain,
+            version,
+            node.name,
+            **attributes,
+        )
+
+
+def _members(model: Any) -> list[Any]:
+    parts = ("steps", "transformers_", "transformer_list")
+    return next(
+        ([entry[1] for entry in getattr(model, name)] for name in parts if hasattr(model, name)), []
+    )
+
+
+def _nested(models: list[Any]) -> Iterator[Any]:
+    for model in models:
+        yield model
+        yield from _nested(_members(model))
+
+
+def _note_inner_steps(stock: Any) -> Any:
+    """skl2onnx hands every output of a step to the next, so a step must know that it is inner."""
+
+    def parse(scope: Any, model: Any, inputs: Any, custom_parsers: Any = None) -> Any:
+        inner = _members(model)[:-1] if isinstance(model, Pipeline) else _members(model)
+        scope.bcs_feeding = {*getattr(scope, "bcs_feeding", ()), *map(id, _nested(inner))}
+        return stock(scope, model, inputs, custom_parsers=custom_parsers)
+
+    return parse
+
+
+def register() -> None:
+    """Make skl2onnx convert this package's estimators."""
+    for kind in CONVERTERS:
+        update_registered_converter(
+            kind,
+            f"BCS{kind.__name__}",
+            _calculate_shapes,
+            _convert,
+            parser=_parse,
+            options={"zipmap": [True, False]},  # accepted, though the outputs are always tensors
+        )
+    for composite in (Pipeline, ColumnTransformer, FeatureUnion):
+        update_registered_parser(composite, _note_inner_steps(sklearn_parsers_map[composite]))

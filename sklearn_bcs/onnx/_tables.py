@@ -1,0 +1,95 @@
+"""A table's columns as a graph's inputs."""
+
+import json
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+import onnx
+
+from .._base import Array
+from .._validation import is_frame
+from ..bayesnet._columns import TEXT, Column, as_numbers, infer_kind, is_gap, key_of, read_columns
+from ._graph import DOUBLE, FLOAT, INT64, STRING, Tensor
+
+NO_ID = np.iinfo(np.int64).min  # an int64 input has no gap, and no user has this id
+
+
+def _dtype(column: Column, name: str) -> np.dtype:
+    if column.distinct is None:
+        kind = column.values.dtype.kind
+        return FLOAT if column.values.dtype == FLOAT else INT64 if kind in "iu" else DOUBLE
+    if infer_kind(column, True, name) == TEXT or all(map(is_gap, column.distinct)):
+        return STRING
+    return INT64 if all(type(v) is int or is_gap(v) for v in column.distinct) else DOUBLE
+
+
+def describe_inputs(X: Any, taken: list[str]) -> list[Tensor]:
+    """One input for a numeric array, else one a column. Integers are int64 until shown not to be ids."""
+    columns = read_columns(X)
+    if not is_frame(X) and (array := np.asarray(X)).dtype.kind in "fiub":
+        return [Tensor("X", _dtype(Column(array[:, 0]), "X"), len(columns), "X")]
+    labels, inputs, used = X.columns if is_frame(X) else [None] * len(columns), [], set(taken)
+    for j, (label, column) in enumerate(zip(labels, columns, strict=True)):
+        name = label if isinstance(label, str) and label else f"x{j}"
+        while name in used:
+            name += "_"
+        used.add(name)
+        inputs.append(Tensor(name, _dtype(column, name), 1, name))
+    return inputs
+
+
+def _as_input(column: Column, dtype: np.dtype, name: str) -> Array:
+    if dtype.kind == "f":
+        return as_numbers(column, name).astype(dtype)
+    if dtype == INT64 and column.distinct is None and column.values.dtype.kind == "i":
+        return column.values.astype(INT64)
+    distinct, positions = column.levels()
+    keys = [key_of(value, TEXT if dtype == STRING else "", name) for value in distinct]
+    if dtype == INT64 and any(isinstance(key, float) for key in keys):
+        raise ValueError(f"Column {name!r} holds ids, which cannot be fractional.")
+    gap = "" if dtype == STRING else NO_ID
+    return np.array([gap if key is None else key for key in keys], dtype)[positions]
+
+
+def feed(inputs: list[Tensor], X: Any) -> dict[str, Array]:
+    """The columns of X, in order, as these inputs."""
+    columns, arrays = read_columns(X), {}
+    if len(columns) != sum(tensor.width or 1 for tensor in inputs):
+        raise ValueError(f"X has {len(columns)} columns, which is not what the graph takes.")
+    remaining = iter(columns)
+    for name, dtype, width, _ in inputs:
+        arrays[name] = np.column_stack(
+            [_as_input(next(remaining), dtype, name) for _ in range(width or 1)]
+        )
+    return arrays
+
+
+def make_inputs(model: onnx.ModelProto, X: Any) -> dict[str, Array]:
+    """Turn a table into the inputs of an exported model.
+
+    Parameters
+    ----------
+    model : onnx.ModelProto
+        From :func:`to_onnx`.
+    X : array-like or data frame
+        Rows to score. A frame's columns are matched by name if the model was fitted on names.
+
+    Returns
+    -------
+    dict
+        The second argument of `onnxruntime.InferenceSession.run`.
+    """
+    names = json.loads(
+        {entry.key: entry.value for entry in model.metadata_props}.get("columns", "null")
+    )
+    if names and is_frame(X):
+        if missing := [name for name in names if name not in X.columns]:
+            raise ValueError(f"X lacks the columns {missing}.")
+        X = nw.from_native(X).select(names).to_native()
+    declared = [(value.name, value.type.tensor_type) for value in model.graph.input]
+    to_dtype = onnx.helper.tensor_dtype_to_np_dtype
+    return feed(
+        [Tensor(n, np.dtype(to_dtype(t.elem_type)), t.shape.dim[1].dim_value) for n, t in declared],
+        X,
+    )

@@ -7,7 +7,6 @@ from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import ClassifierMixin, MultiOutputMixin
 from sklearn.utils import Tags
 
 from .._base import Array, draw_seed, fit_method
@@ -31,7 +30,7 @@ _AUTO_BINS = {"hierarchical": 64, "per_user": 4}
 _NOVEL_SHARE = 0.02  # of rows with a category that the model lacks, before it is fitted again
 
 
-class CollaborativeBNClassifier(MultiOutputMixin, ClassifierMixin, Predictor):
+class CollaborativeBNClassifier(Predictor):
     """Predict a user's choices from a Bayesian network, borrowing from similar users.
 
     X is a raw table, with the user's id as one of its columns. Text, categoricals and booleans

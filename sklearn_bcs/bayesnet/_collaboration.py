@@ -11,6 +11,7 @@ from ._model import Model, likelihoods, shared_logits
 from ._records import Batch
 
 _CELLS_AT_ONCE = 2**21
+_POPULATION_MODELS = 16
 
 
 class Lending(NamedTuple):
@@ -138,9 +139,12 @@ def population_mixture(
     """A few models whose mean predicts the rows of an unknown user best."""
     candidates = np.append(np.int32(0), lending.pool) if len(model.shared) else lending.pool
     probabilities = _row_likelihoods(model, lending, sample, candidates[None].copy()) + 1e-12
-    weights, share = np.ones(len(candidates)), row_weights / row_weights.sum()
-    for step in range(40):  # EM for the proportions; halfway, those that do not fit are dropped
-        weights *= (share / (probabilities @ weights)) @ probabilities
-        if step == 20:
-            weights[np.argsort(-weights, kind="stable")[model.lenders.shape[1] :]] = 0
+    weights, share = np.zeros(len(candidates)), row_weights / row_weights.sum()
+    weights[np.argmax(share @ np.log(probabilities))] = 1
+    for _ in range(min(model.lenders.shape[1], _POPULATION_MODELS) - 1):
+        # Add the model that the mixture lacks most, then fit the proportions by EM.
+        weights[np.argmax((share / (probabilities @ weights)) @ probabilities)] += 0.1
+        chosen = probabilities[:, weights > 0]
+        for _ in range(8):
+            weights[weights > 0] *= (share / (chosen @ weights[weights > 0])) @ chosen
     return heaviest(candidates[None], weights[None], model.lenders.shape[1])

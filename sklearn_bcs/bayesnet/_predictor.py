@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from sklearn.base import ClassifierMixin, MultiOutputMixin
 from sklearn.utils.validation import validate_data
 
 from .._base import Array, Estimator, first_best
@@ -21,7 +22,7 @@ from ._targets import read_targets, side_by_side
 _CELLS_AT_ONCE = 2**19
 
 
-class Predictor(Estimator):
+class Predictor(MultiOutputMixin, ClassifierMixin, Estimator):
     """The fitted half of CollaborativeBNClassifier."""
 
     n_outputs_: int

@@ -8,11 +8,21 @@ from scipy import optimize, special, stats
 
 from .._base import Array, run_tasks
 from ._discover import search
-from ._em import Mixture, Problem, class_samples, expectation, min_class_size, transfer
+from ._em import (
+    Mixture,
+    Problem,
+    class_samples,
+    expectation,
+    has_collapsed,
+    min_class_size,
+    transfer,
+)
 from ._ica import ica_order, unmix
 from ._sample import standardize
 
-BETAS = (0.1, 0.3, 0.6, 0.9, 1.2, 1.6)
+BETAS = (0.2, 0.5, 0.9, 1.3, 1.8, 2.5)
+A = 0.99
+Bb = 0.99
 DEFAULT_BETA = 0.3
 _FOLDS = 3
 _FOLD_ROWS = 3000
@@ -83,13 +93,13 @@ def _minimize(model: IcaClass, columns: Array, beta: float, max_iter: int, tol: 
     return IcaClass(mean, unmixing, model.flat, result.nit < max_iter, result.nit)
 
 
-def _explained(model: IcaClass, columns: Array) -> Array:
-    """A mask of the rows inside the region that holds 99% of a class."""
+def _explained(model: IcaClass, columns: Array, share: float) -> Array:
+    """A mask of the rows inside the region that holds this share of a class."""
     energy, _ = _energy(model.unmixing @ (columns - model.mean[:, None]), model.flat)
     lowest = np.where(model.flat, _LOG_FLAT_AREA, np.log(np.pi)).sum()
     # Above its lowest value a source's energy is gamma distributed, nearly so for 1/cosh.
     shape = np.where(model.flat, 0.25, np.log(2)).sum()
-    return np.asarray(energy - lowest <= stats.gamma.ppf(0.99, shape))
+    return np.asarray(energy - lowest <= stats.gamma.ppf(share, shape))
 
 
 def _ica_class(problem: Problem, rows: Array) -> IcaClass:
@@ -119,7 +129,7 @@ def find_class(problem: Problem, beta: float, max_iter: int, tol: float) -> IcaC
     model = _ica_class(problem, _dense_spot(columns))
     # 1/cosh is the safe first guess: its tails reach the rest of the class.
     model = _minimize(model._replace(flat=np.zeros(p, bool)), columns, beta, max_iter, tol)
-    if (rows := _explained(model, columns)).sum() >= min_class_size(p):
+    if (rows := _explained(model, columns, A)).sum() >= min_class_size(p):
         model = _minimize(_ica_class(problem, rows), columns, beta, max_iter, tol)
     return model
 
@@ -137,8 +147,10 @@ def extract_classes(
                 break
             left[np.argsort(densities.max(axis=0, initial=-np.inf))[: n // least]] = True
         model = find_class(problem.take(np.flatnonzero(left)), beta, max_iter, tol)
-        explained = left & _explained(model, problem.columns)
+        explained = left & _explained(model, problem.columns, Bb)
         if len(classes) >= least and explained.sum() < max(min_class_size(p), n * _UNEXPLAINED / 2):
+            break
+        if len(classes) >= max(least, 1) and has_collapsed(problem, explained[None]):
             break
         classes.append(model)
         sizes.append(explained.sum() + 1)

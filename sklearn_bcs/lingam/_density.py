@@ -20,6 +20,7 @@ _FLOOR = 0.3  # pseudo-rows spread evenly over u
 
 _U = np.linspace(-1 + STEP / 4, 1 - STEP / 4, KNOTS)
 _U[1:-1] = np.linspace(-1, 1, KNOTS)[1:-1]
+_Z = WARP * _U / np.sqrt(1 - _U**2)
 _SLOPE = (1 - _U**2) ** 1.5 / WARP  # du/dz at the knots
 _LOG_SLOPE = np.log(_SLOPE)
 
@@ -129,31 +130,60 @@ def _make_unimodal(table: Array) -> None:
 
 
 @kernel
+def _log_likelihood(counts: Array, smooth: Array, own: float) -> float:
+    """Of the counts under smoothed ones, from which each row's `own` share is first removed."""
+    total = 0.0
+    for k in range(KNOTS):
+        if counts[k] > 1e-3:
+            total += counts[k] * np.log(max(smooth[k] - own * min(counts[k], 1.0), _FLOOR / KNOTS))
+    return total
+
+
+@kernel
+def _normal(size: float, deviation: float) -> Array:
+    """The smoothed counts of a normal sample."""
+    smooth = np.empty(KNOTS)
+    for k in range(KNOTS):
+        height = np.exp(-0.5 * (_Z[k] / deviation) ** 2) / (deviation * np.sqrt(2 * np.pi))
+        smooth[k] = size * STEP * height / _SLOPE[k] + _FLOOR / KNOTS
+    return smooth
+
+
+@kernel
 def fit_densities(
-    disturbances: Array, weights: Array, size: float, blur: Array, unimodal: bool
-) -> tuple[Array, Array]:
-    """A scale and a table for each row of `disturbances`, smoothed as leave-one-out prefers."""
+    disturbances: Array, weights: Array, size: float, blur: Array, cautious: bool
+) -> tuple[Array, Array, float]:
+    """A scale and a table for each row of `disturbances`, and by how many nats they overfit.
+
+    Each is normal, or as little smoothed as leave-one-out prefers. `cautious` ones have one mode,
+    so that a class cannot swallow two, and on few rows take on detail only for a clear gain.
+    """
     scales, tables = np.empty(len(disturbances)), np.empty((len(disturbances), KNOTS))
+    optimism, margin = 0.0, cautious * min(3.0, 200 / size)
     for i in range(len(disturbances)):
         scales[i] = _spread(disturbances[i], weights, size, blur[i])
         counts = _histogram(disturbances[i], weights, scales[i])
-        best, table, factor = -np.inf, counts, 1.0
+        table = _normal(size, max(1.0, 2 * blur[i] / scales[i]))
+        best, excess, last, factor = _log_likelihood(counts, table, 0.0) + margin, 0.0, -np.inf, 1.0
         for _ in range(5):
             smooth, own = _smooth(counts, _width(size, blur[i], scales[i], factor))
-            held_out = 0.0
-            for k in range(KNOTS):
-                if counts[k] > 1e-3:
-                    rest = smooth[k] - own * min(counts[k], 1.0)
-                    held_out += counts[k] * np.log(max(rest, _FLOOR / KNOTS))
-            if held_out <= best:
+            if cautious:
+                _make_unimodal(smooth)
+            held_out = _log_likelihood(counts, smooth, own)
+            if held_out <= last + margin / 2:
                 break
-            best, table, factor = held_out, smooth, factor * 0.6
-        if unimodal:
-            _make_unimodal(table)
+            if held_out > best:
+                best, table, excess = (
+                    held_out,
+                    smooth,
+                    _log_likelihood(counts, smooth, 0.0) - held_out,
+                )
+            last, factor = held_out, factor * 0.6
+        optimism += excess
         area = (table.sum() - (table[0] + table[-1]) / 2) * STEP
         for k in range(KNOTS):
             tables[i, k] = table[k] / area
-    return scales, tables
+    return scales, tables, optimism
 
 
 @kernel(reorder=True)
@@ -186,14 +216,33 @@ def log_density(disturbances: Array, scales: Array, tables: Array) -> Array:
     return total
 
 
-def draw(scales: Array, tables: Array, n_samples: int, rng: np.random.RandomState) -> Array:
-    """Disturbances of shape (n_samples, columns), with mean zero."""
-    drawn = np.empty((n_samples, len(scales)))
+@kernel(reorder=True)
+def weighted_scores(e: Array, weights: Array, scale: float, table: Array) -> tuple[Array, float]:
+    """Each row's weight times -d log f / de, and the weighted sum of that derivative's squares."""
+    slopes, above = np.empty(KNOTS - 1, np.float32), np.log(table[0] * _SLOPE[0] + 1e-3)
+    for k in range(KNOTS - 1):
+        below, above = above, np.log(table[k + 1] * _SLOPE[k + 1] + 1e-3)
+        slopes[k] = (below - above) / ((_Z[k + 1] - _Z[k]) * scale)
+    scores, information = np.empty_like(e), 0.0
+    warp, half = np.float32((WARP * scale) ** 2), np.float32(1 / STEP)
+    for r in range(len(e)):
+        scores[r] = half + half * e[r] / np.sqrt(warp + e[r] * e[r])
+    for r in range(len(e)):
+        slope = slopes[min(np.uint32(np.int32(scores[r])), np.uint32(KNOTS - 2))]
+        scores[r] = weights[r] * slope
+        information += scores[r] * slope
+    return scores, information
+
+
+def draw(tables: Array, n_samples: int, rng: np.random.RandomState) -> Array:
+    """Disturbances of shape (n_samples, columns), with mean 0 and variance 1."""
+    drawn = np.empty((n_samples, len(tables)))
     for i, table in enumerate(tables):
-        # The end knots hold the floor's tails out to infinity: they are for scoring outliers.
-        mass = table[1:-1] / table[1:-1].sum()
-        centres = _U[1:-1]
-        u = rng.choice(centres, n_samples, p=mass) + STEP * rng.uniform(-0.5, 0.5, n_samples)
-        mean = mass @ (centres / np.sqrt(1 - centres**2))
-        drawn[:, i] = scales[i] * WARP * (u / np.sqrt(1 - u**2) - mean)
+        # The floor, whose tails go out to infinity, is only for scoring outliers.
+        mass = table[1:-1] - table[1:-1].min()
+        mass /= mass.sum()
+        u = rng.choice(_U[1:-1], n_samples, p=mass) + STEP * rng.uniform(-0.5, 0.5, n_samples)
+        mean = mass @ _Z[1:-1]
+        variance = mass @ ((_Z - mean) ** 2 + (STEP / _SLOPE) ** 2 / 12)[1:-1]
+        drawn[:, i] = (WARP * u / np.sqrt(1 - u**2) - mean) / np.sqrt(variance)
     return drawn

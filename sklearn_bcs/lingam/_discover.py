@@ -53,13 +53,10 @@ def search(
     progress: Callable[[Iterable[int]], Iterable[int]] = iter,
 ) -> Graph:
     """The graph of columns of full rank, from a method's order or from a given one."""
-    if not isinstance(start, str):
-        order = start
-    elif start == "ica":
-        order = ica_order(unmix(sample))
-    else:
-        order = np.fromiter(progress(direct_order(sample, known.after)), dtype=np.int64)
-    order, cost = sort_within(order.copy(), known.after), edge_cost(sample.size, len(order))
+    if isinstance(start, str):
+        found = direct_order(sample, known.after) if start == "direct" else ica_order(unmix(sample))
+        start = np.fromiter(progress(found), dtype=np.int64)
+    order, cost = sort_within(start.copy(), known.after), edge_cost(sample.size, len(start))
 
     def pruned(penalty: float) -> Array:
         edges = known.allowed, known.required

@@ -6,9 +6,10 @@ import numpy as np
 from scipy.special import expit
 
 from .._base import Array
-from ._density import entropy, fit_densities
+from .._jit import kernel
+from ._density import entropy, fit_densities, weighted_scores
 from ._direct import negentropy
-from ._prune import EXACT, least_squares
+from ._prune import EXACT, least_squares, members, regress
 from ._sample import Sample
 
 
@@ -20,20 +21,45 @@ class Equations(NamedTuple):
     disturbances: Array
 
 
-def fit_equations(sample: Sample, parents: Array) -> Equations:
-    """Regress each variable on its parents."""
-    weights, variances = least_squares(sample.correlation, parents)
+def fit_equations(sample: Sample, parents: Array, weights: Array | None = None) -> Equations:
+    """Regress each variable on its parents, unless better `weights` are known."""
+    fitted, variances = least_squares(sample.correlation, parents)
+    weights = fitted if weights is None else weights
     unmixing = (np.eye(len(weights)) - weights).astype(np.float32)
     return Equations(weights, variances, unmixing @ sample.z)
 
 
 def disturbance_densities(
-    sample: Sample, equations: Equations, *, unimodal: bool
-) -> tuple[Array, Array]:
-    """The scale and the table of each disturbance."""
+    sample: Sample, equations: Equations, *, cautious: bool
+) -> tuple[Array, Array, float]:
+    """The scale and the table of each disturbance, and by how many nats they overfit."""
     e = equations.disturbances
-    scales, tables = fit_densities(e, sample.weights, sample.size, sample.blur, unimodal)
-    return scales, tables
+    scales, tables, optimism = fit_densities(e, sample.weights, sample.size, sample.blur, cautious)
+    return scales, tables, optimism
+
+
+@kernel(reorder=True)
+def scoring_step(
+    sample: Sample, parents: Array, equations: Equations, scales: Array, tables: Array
+) -> Array:
+    """Weights nearer to the maximum likelihood under these densities, by Fisher scoring."""
+    weights = equations.weights.copy()
+    for i in range(len(weights)):
+        chosen = members(parents[i])
+        if len(chosen):
+            scores, information = weighted_scores(
+                equations.disturbances[i], sample.weights, scales[i], tables[i]
+            )
+            inverse = regress(sample.correlation, i, chosen)
+            for a, j in enumerate(chosen):
+                cause, gradient = sample.z[j], np.float32(0)
+                for r in range(len(scores)):
+                    gradient += cause[r] * scores[r]
+                for b, k in enumerate(chosen):
+                    weights[i, k] -= (
+                        inverse[b, a] * gradient / max(information, sample.size / scales[i] ** 2)
+                    )
+    return weights
 
 
 def is_exact(sample: Sample, equations: Equations) -> Array:

@@ -209,18 +209,21 @@ class LiNGAM(OneToOneFeatureMixin, TransformerMixin, CausalEstimator):
         del columns
         progress = partial(self._progress, name="variable", total=len(sample.z))
         self._adopt(sample, discover(sample, known, self._search(progress=progress)))
-        self._warn_of_derived(self._exact, self.adjacency_matrix_)
+        self._warn_of_derived(self._deviations == 0, self.adjacency_matrix_)
         return self
 
     def _search(self, **options: Any) -> partial[Graph]:
         penalty = float(self.penalty)
         return partial(search, start=self.method, refine=self.refine, penalty=penalty, **options)
 
-    def _adopt(self, sample: Sample, graph: Graph, *, unimodal: bool = False) -> None:
+    def _adopt(self, sample: Sample, graph: Graph, *, cautious: bool = False) -> None:
         """Set every fitted attribute from a graph and the rows that it was found on."""
         equations, order = fit_equations(sample, graph.parents), graph.order
-        scales, self._tables = disturbance_densities(sample, equations, unimodal=unimodal)
-        self._scales, self._exact = scales * sample.scale, is_exact(sample, equations)
+        scales, self._tables, _ = disturbance_densities(sample, equations, cautious=cautious)
+        self._scales = scales * sample.scale
+        self._deviations = (
+            np.sqrt(equations.variances) * sample.scale * ~is_exact(sample, equations)
+        )
         self.mean_, self.causal_order_ = sample.mean, order
         self.adjacency_matrix_ = equations.weights * sample.scale[:, None] / sample.scale
         self.total_effects_ = total_effects(self.adjacency_matrix_, order)
@@ -327,7 +330,7 @@ class LiNGAM(OneToOneFeatureMixin, TransformerMixin, CausalEstimator):
         self._check_fitted()
         check_scalar(n_samples, "n_samples", Integral, min_val=1)
         rng = check_random_state(self.random_state if random_state is None else random_state)
-        disturbances = draw(self._scales * ~self._exact, self._tables, n_samples, rng)
+        disturbances = self._deviations * draw(self._tables, n_samples, rng)
         return self._propagate(disturbances, {} if do is None else do)
 
     def to_dot(self) -> str:

@@ -16,7 +16,17 @@ from .._sklearn import Interval, StrOptions
 from .._validation import check_numeric
 from ._beta import choose_beta, extract_classes
 from ._discover import Graph, discover, free_columns, search
-from ._em import Mixture, Problem, bic, count_parameters, make_problem, min_class_size, top_up
+from ._em import (
+    Mixture,
+    Problem,
+    bic,
+    complexity,
+    make_problem,
+    min_class_size,
+    off_point_masses,
+    top_up,
+    transfer,
+)
 from ._lingam import CausalEstimator, LiNGAM
 from ._restarts import fit_classes, grow_classes, most_classes, rank
 from ._sample import Sample, rounding_blur, standardize
@@ -24,11 +34,10 @@ from ._sample import Sample, rounding_blur, standardize
 _COUNT = Interval(Integral, 1, None, closed="left")
 
 
-def _search_from(graph: Graph | None, penalty: float, sample: Sample, known: Constraints) -> Graph:
-    """Polish a class's graph, unless a column is constant or derived in this class alone."""
-    usable = graph is not None and len(graph.order) == len(sample.z)
+def _search_from(order: Array, penalty: float, sample: Sample, known: Constraints) -> Graph:
+    """Polish a class's order, unless a column is constant or derived in this class alone."""
     return search(
-        sample, known, start=graph.order if graph and usable else "direct", penalty=penalty
+        sample, known, start=order if len(order) == len(sample.z) else "direct", penalty=penalty
     )
 
 
@@ -58,7 +67,7 @@ class LatentClassLiNGAM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Causa
     tiers : list of lists of columns, default=None
         In every class, no column causes one in an earlier tier.
     n_init : int, default=12
-        For "em": starts for each number of classes. The best three run to convergence.
+        For "em": starts for each number of classes. The best two run to convergence.
     max_iter : int, default=200
         The most iterations of one run.
     tol : float, default=2e-4
@@ -172,12 +181,17 @@ class LatentClassLiNGAM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Causa
         self.beta_: float | None = None
         self.bic_scores_: dict[int, float] = {}
         mixture = Mixture(np.ones((1, n), np.float32), n_iter=1, converged=True)
+        starts = [np.empty(0, int)]
         if free.any():
             among = known.subset(np.flatnonzero(free))
-            problem = make_problem(columns[free], blur[free], among, float(self.penalty))
+            problem, order = make_problem(columns[free], blur[free], among, float(self.penalty))
             fit = self._fit_em if self.method == "em" else self._fit_beta
-            mixture = fit(problem, draw_seed(self.random_state))
-        self._adopt(columns, blur, known, free, mixture)
+            searched = problem.take(off_point_masses(problem))
+            mixture = fit(searched, draw_seed(self.random_state))
+            if searched.columns.shape[1] < n:
+                mixture = mixture._replace(memberships=transfer(searched, mixture, problem)[0])
+            starts = [order[graph.order] for graph in mixture.graphs]
+        self._adopt(columns, blur, known, free, mixture, starts)
         self._warn_of_derived(~free, self.adjacency_matrices_[0])
         if not self.converged_:
             message = f"The best run did not converge in max_iter={self.max_iter} iterations."
@@ -227,7 +241,13 @@ class LatentClassLiNGAM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Causa
         return extract(problem, self.beta_)
 
     def _adopt(
-        self, columns: Array, blur: Array, known: Constraints, free: Array, mixture: Mixture
+        self,
+        columns: Array,
+        blur: Array,
+        known: Constraints,
+        free: Array,
+        mixture: Mixture,
+        starts: list[Array],
     ) -> None:
         """Set every fitted attribute: a LiNGAM on all the columns for each class."""
         memberships = top_up(mixture.memberships, int(free.sum()))
@@ -240,10 +260,8 @@ class LatentClassLiNGAM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Causa
                 if hasattr(self, name):
                     setattr(component, name, getattr(self, name))
             sample = standardize(columns, memberships[k], blur)
-            find = partial(
-                _search_from, mixture.graphs[k] if mixture.graphs else None, self.penalty
-            )
-            component._adopt(sample, discover(sample, known, find), unimodal=len(ranking) > 1)
+            find = partial(_search_from, starts[k], self.penalty)
+            component._adopt(sample, discover(sample, known, find), cautious=len(ranking) > 1)
             # A derived column has no disturbance, so its density must favour no class.
             component._scales[~free] = self.components_[0]._scales[~free]
             component._tables[~free] = self.components_[0]._tables[~free]
@@ -338,13 +356,12 @@ class LatentClassLiNGAM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Causa
         Returns
         -------
         float
-            Lower is better. A disturbance counts for four parameters, an edge for one.
+            Lower is better. A class counts for 5 parameters, a disturbance for 2 and an edge for
+            1, each times the logarithm of the rows of an average class.
         """
         scores = self.score_samples(X)
-        parameters = count_parameters(
-            self.n_features_in_, [len(c.edges_) for c in self.components_]
-        )
-        return float(parameters * np.log(len(scores)) - 2 * scores.sum())
+        n_edges = [len(component.edges_) for component in self.components_]
+        return complexity(self.n_features_in_, n_edges, len(scores)) - 2 * float(scores.sum())
 
     def sample(
         self, n_samples: int = 1, *, do: Any = None, random_state: Any = None

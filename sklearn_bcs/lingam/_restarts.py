@@ -5,21 +5,27 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from .._base import Array, run_tasks
-from ._em import Mixture, Problem, bic, maximize, min_class_size, transfer, warm_up
+from ._em import Mixture, Problem, bic, maximize, min_class_size, transfer, wander, warm_up
 
-_TRIAL_ITER = 9
+_TRIAL_ITER = 8
 _TRIAL_ROWS_A_CLASS = 2000  # starts compete on a sample of the rows
-_FINALISTS = 3
+_FINALISTS = 2
+_WANDERING = 600  # stochastic steps, times the share of rows whose class is in doubt
 
 
-def _nearest_seed(points: Array, n_classes: int, rng: np.random.Generator) -> Array:
-    """Labels by the nearest of seeds drawn as in k-means++."""
+def _k_means(points: Array, n_classes: int, rng: np.random.Generator) -> Array:
+    """Labels by k-means, from seeds drawn as in k-means++."""
     distances, odds = np.empty((n_classes, len(points))), np.ones(len(points))
     for k in range(n_classes):
         seed = points[rng.choice(len(points), p=odds / odds.sum())]
         distances[k] = ((points - seed) ** 2).sum(axis=1)
         odds = distances[: k + 1].min(axis=0) + 1e-12
-    return np.asarray(distances.argmin(axis=0))
+    labels = distances.argmin(axis=0)
+    for _ in range(10):
+        members = (labels == np.arange(n_classes)[:, None]).astype(float)
+        centres = members @ points / np.maximum(members.sum(axis=1, keepdims=True), 1)
+        labels = ((centres**2).sum(axis=1) - 2 * points @ centres.T).argmin(axis=1)
+    return np.asarray(labels)
 
 
 def _start(problem: Problem, n_classes: int, kind: int, fewer: Array | None, seed: int) -> Array:
@@ -34,7 +40,7 @@ def _start(problem: Problem, n_classes: int, kind: int, fewer: Array | None, see
             rows, into = usual & (labels == split), np.array([split, n_classes - 1])
     chosen = points[rows]
     if kind % 3 == 0:
-        labels[rows] = into[_nearest_seed(chosen, len(into), rng)]
+        labels[rows] = into[_k_means(chosen, len(into), rng)]
     elif kind % 3 == 1:
         centred = chosen - chosen.mean(axis=0)
         axes = centred[rng.choice(len(centred), len(into), replace=False)]
@@ -55,6 +61,16 @@ def _trial(problem: Problem, n_classes: int, kind: int, fewer: Array | None, see
 def rank(mixture: Mixture) -> tuple[bool, float]:
     """Sorts the best first. Rounding lets the earlier of two equal runs win in any units."""
     return mixture.collapsed, round(bic(mixture), 1)
+
+
+def _finish(problem: Problem, trial: Mixture, max_iter: int, tol: float, seed: int) -> Mixture:
+    """Run a trial to convergence; where its classes overlap, also from where it wanders to."""
+    best = maximize(problem, trial, max_iter, tol)
+    doubt = (best.memberships.sum(axis=0) - best.memberships.max(axis=0)).mean()
+    if doubt < 0.05:
+        return best
+    elsewhere = wander(problem, best, min(8 * round(_WANDERING * doubt / 8), max_iter), seed)
+    return min(best, maximize(problem, elsewhere, max_iter, tol), key=rank)
 
 
 def fit_classes(
@@ -78,8 +94,8 @@ def fit_classes(
         (small, n_classes, kind, parts, seed) for kind in range(n_init if n_classes > 1 else 1)
     ]
     trials = sorted(run_tasks(_trial, starts, n_jobs), key=rank)[:_FINALISTS]
-    finals = [(small, trial, max_iter, tol) for trial in trials]
-    best = min(run_tasks(maximize, finals, n_jobs), key=rank)
+    finals = [(small, trial, max_iter, tol, seed + k) for k, trial in enumerate(trials)]
+    best = min(run_tasks(_finish, finals, n_jobs), key=rank)
     if n > enough:
         memberships, _ = transfer(small, best, problem)
         best = maximize(problem, Mixture(memberships, best.graphs), max_iter, tol)

@@ -43,7 +43,7 @@ def convert(g: Graph, model: Any, inputs: list[Tensor], transform_only: bool) ->
     return {t.name: t._replace(name=name) for t, name in zip(outputs, names, strict=True)}
 
 
-def leaving_type(name: str, dtype: np.dtype, inputs: Sequence[Tensor]) -> np.dtype:
+def leaving_type(name: str, dtype: np.dtype, inputs: Sequence[np.dtype]) -> np.dtype:
     """Real outputs are float32 if the numeric inputs are, and otherwise float64. Labels stay."""
-    real = {tensor.dtype for tensor in inputs} - {STRING, np.dtype(np.int64)}
+    real = set(inputs) - {STRING, np.dtype(np.int64)}
     return FLOAT if dtype == DOUBLE and "label" not in name and real == {FLOAT} else dtype

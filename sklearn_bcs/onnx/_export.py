@@ -14,7 +14,7 @@ from .. import __version__
 from .._base import Array
 from .._validation import is_frame
 from ._converters import converter_of, leaving_type, signature
-from ._graph import DOUBLE, INT64, Graph, Tensor, element_type
+from ._graph import DOUBLE, INT64, Graph, Tensor
 from ._steps import best_of, finish, is_identity, start_session, transform
 from ._tables import describe_inputs, feed
 
@@ -173,15 +173,12 @@ def to_onnx(model: Any, X: Any, *, check: bool = True) -> onnx.ModelProto:
             outputs = finish(g, step, columns)
         stages.append(_Stage(name, step, columns, outputs, slice(start, len(g.nodes))))
         columns = list(outputs.values())
+    types = [tensor.dtype for tensor in inputs]
     leaving = [
-        Tensor(name, leaving_type(name, t.dtype, inputs), t.width) for name, t in outputs.items()
+        Tensor(name, leaving_type(name, t.dtype, types), t.width) for name, t in outputs.items()
     ]
     for result, tensor in zip(columns, leaving, strict=True):
-        g.nodes.append(
-            onnx.helper.make_node(
-                "Cast", [result.name], [tensor.name], g.new_name(), to=element_type(tensor.dtype)
-            )
-        )
+        g.publish(result.name, tensor.name, tensor.dtype)
     declared = [_declared(g, tensor) for tensor in inputs]
     if check:
         sample = (

@@ -80,6 +80,11 @@ class Graph:
         """A value as another type."""
         return self.Cast(value, to=element_type(dtype))
 
+    def publish(self, value: str, name: str, dtype: Any) -> None:
+        """Give a value the name and the type that it has outside."""
+        self.cast(value, dtype)
+        self.nodes[-1].output[0] = name
+
     def rows(self, value: str) -> str:
         """The length of the first axis, as a vector of one."""
         return self.Shape(value, start=0, end=1)

@@ -12,7 +12,7 @@ from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import FeatureUnion, Pipeline
 
 from ._converters import CONVERTERS, convert, leaving_type, signature
-from ._graph import DOUBLE, FLOAT, INT64, LOWEST_OPSET, STRING, Graph, Tensor, element_type
+from ._graph import DOUBLE, FLOAT, INT64, LOWEST_OPSET, STRING, Graph, Tensor
 
 TENSOR_TYPES = {
     FLOAT: data_types.FloatTensorType,
@@ -23,22 +23,21 @@ TENSOR_TYPES = {
 }
 
 
+def _dtype(variable: Any) -> np.dtype:
+    return np.dtype(helper.tensor_dtype_to_np_dtype(data_types.guess_proto_type(variable.type)))
+
+
+def _type(tensor: Tensor, dtype: np.dtype) -> Any:
+    return TENSOR_TYPES[dtype]([None] if tensor.width is None else [None, tensor.width])
+
+
 def _inputs(operator: Any) -> list[Tensor]:
     model, tensors = operator.raw_operator, []
     for variable in operator.inputs:
-        dtype = helper.tensor_dtype_to_np_dtype(data_types.guess_proto_type(variable.type))
         width = variable.type.shape[1] if len(operator.inputs) > 1 else model.n_features_in_
         origin = variable.onnx_name if variable.is_root else ""
-        tensors.append(Tensor(variable.onnx_name, np.dtype(dtype), width, origin))
+        tensors.append(Tensor(variable.onnx_name, _dtype(variable), width, origin))
     return tensors
-
-
-def _outputs(operator: Any) -> list[Tensor]:
-    inputs, outputs = (
-        _inputs(operator),
-        signature(operator.raw_operator, len(operator.outputs) == 1),
-    )
-    return [t._replace(dtype=leaving_type(t.name, t.dtype, inputs)) for t in outputs]
 
 
 def _parse(scope: Any, model: Any, inputs: Any, custom_parsers: Any = None) -> Any:
@@ -46,17 +45,17 @@ def _parse(scope: Any, model: Any, inputs: Any, custom_parsers: Any = None) -> A
     operator = scope.declare_local_operator(f"BCS{kind.__name__}", model)
     operator.inputs = inputs
     for tensor in signature(model, id(model) in getattr(scope, "bcs_feeding", ())):
-        operator.outputs.append(scope.declare_local_variable(tensor.name))
-    if all(variable.type is not None and len(variable.type.shape) == 2 for variable in inputs):
-        _calculate_shapes(operator)  # later steps' parsers may look at the types
+        # Later steps' parsers look at these types, before those of the inputs are certain.
+        dtype = leaving_type(tensor.name, tensor.dtype, [_dtype(variable) for variable in inputs])
+        operator.outputs.append(scope.declare_local_variable(tensor.name, _type(tensor, dtype)))
     return operator.outputs
 
 
 def _calculate_shapes(operator: Any) -> None:
-    for variable, tensor in zip(operator.outputs, _outputs(operator), strict=True):
-        variable.type = TENSOR_TYPES[tensor.dtype](
-            [None] if tensor.width is None else [None, tensor.width]
-        )
+    outputs = signature(operator.raw_operator, len(operator.outputs) == 1)
+    for variable, tensor in zip(operator.outputs, outputs, strict=True):
+        dtype = leaving_type(tensor.name, tensor.dtype, [_dtype(v) for v in operator.inputs])
+        variable.type = _type(tensor, dtype)
 
 
 def _convert(scope: Any, operator: Any, container: Any) -> None:
@@ -69,18 +68,8 @@ def _convert(scope: Any, operator: Any, container: Any) -> None:
         text = constant.data_type == TensorProto.STRING  # which skl2onnx would drop from a proto
         content = list(constant.string_data) if text else constant
         container.add_initializer(constant.name, constant.data_type, list(constant.dims), content)
-    for variable, result, wanted in zip(
-        operator.outputs, results.values(), _outputs(operator), strict=True
-    ):
-        g.nodes.append(
-            helper.make_node(
-                "Cast",
-                [result.name],
-                [variable.full_name],
-                g.new_name(),
-                to=element_type(wanted.dtype),
-            )
-        )
+    for variable, result in zip(operator.outputs, results.values(), strict=True):
+        g.publish(result.name, variable.full_name, _dtype(variable))
     for node in g.nodes:
         attributes = {a.name: helper.get_attribute_value(a) for a in node.attribute}
         version = 2 if node.domain else container.target_opset

@@ -1,0 +1,107 @@
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.special import softmax
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
+
+from sklearn_bcs import CollaborativeBNClassifier
+from sklearn_bcs.bayesnet import _softmax, neg_joint_log_loss
+from support import printer_frames, seeds
+
+
+def fit(X, y, **options):
+    return CollaborativeBNClassifier(user_column="user", random_state=0, **options).fit(X, y)
+
+
+@given(seeds, st.integers(2, 5), st.booleans())
+def test_newton_steps_reach_the_ridge_solution(seed, n_classes, scaled):
+    rng = np.random.default_rng(seed)
+    cells, labels = (
+        rng.integers(4, size=1500, dtype=np.uint32),
+        rng.integers(n_classes, size=1500, dtype=np.int32),
+    )
+    values = rng.normal(size=1500 * scaled).astype("f")
+    state, weights = (
+        _softmax.start_fit(labels, np.zeros((n_classes, 1500), "f")),
+        np.zeros((n_classes, 4), "f"),
+    )
+    for _ in range(40):
+        _softmax.newton_step(
+            state, _softmax.Design(cells, values, 4), weights, np.full(n_classes, 0.1), False
+        )
+    design = np.eye(4)[cells] * (values[:, None] if scaled else 1)
+    ridge = LogisticRegression(C=0.1 * (1 + (n_classes == 2)), fit_intercept=False, tol=1e-9).fit(
+        design, labels
+    )
+    np.testing.assert_allclose(
+        softmax(state.logits.T, axis=1), ridge.predict_proba(design), atol=1e-3
+    )
+
+
+def test_it_beats_the_paper_and_logistic_regression():
+    X, y = printer_frames([16] * 150)
+    train, y = X.groupby("user").cumcount() < 10, y.modelName
+    rival = make_pipeline(OneHotEncoder(), LogisticRegression()).fit(X[train], y[train])
+    rivals = np.log(
+        rival.predict_proba(X[~train])[y[~train].to_numpy()[:, None] == rival.classes_]
+    ).mean()
+    ours, paper = (
+        neg_joint_log_loss(fit(X[train], y[train], method=m), X[~train], y[~train])
+        for m in ("hierarchical", "per_user")
+    )
+    assert ours > max(rivals, paper) + 0.02
+
+
+def test_collaboration_helps_users_with_few_rows_and_finds_their_like():
+    X, y = printer_frames([60] * 60, n_habits=3)
+    few = X.user < 20
+    train = X.groupby("user").cumcount() < np.where(few, 5, 45)
+    together, alone = (fit(X[train], y[train], collaborate=c) for c in (True, False))
+    gains = [
+        neg_joint_log_loss(together, X[r], y[r]) - neg_joint_log_loss(alone, X[r], y[r])
+        for r in (few & ~train, ~few & ~train)
+    ]
+    assert gains[0] > 0.1
+    assert gains[1] > -0.001
+    assert alone.similar_users(3).tolist() == [(3, 1.0)]
+    assert together.similar_users(3)["weight"].sum() == pytest.approx(1)
+
+
+def test_the_network_shows_what_matters():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(
+        rng.integers(2, size=(4000, 4)).astype(str), columns=["a", "b", "noise", "more"]
+    )
+    X = X.assign(user=rng.integers(40, size=4000), price=rng.normal(size=4000))
+    y = pd.Series(
+        3 * (X.a == X.b) + rng.normal(size=40)[X.user] * X.price + rng.logistic(size=4000) > 1.5,
+        name="buys",
+    )
+    assert set(fit(X, y).network()) == {("a", "buys"), ("b", "buys"), ("price", "buys")}
+
+
+def test_an_unknown_user_gets_the_population():
+    rng = np.random.default_rng(0)
+    users = rng.integers(300, size=6000)
+    y = rng.random(6000) < np.where(users < 60, 0.95, 0.02)
+    strangers = pd.DataFrame({"user": [999, None]})
+    np.testing.assert_allclose(
+        fit(pd.DataFrame({"user": users}), y).predict_proba(strangers)[:, 1], y.mean(), atol=0.05
+    )
+
+
+def test_many_rows_are_searched_on_a_sample():
+    X, y = printer_frames([12] * 6000)
+    test = X.groupby("user").cumcount() == 0
+    small = X.user < 500
+    scores = [
+        neg_joint_log_loss(
+            fit(X[~test & r], y.duplex[~test & r]), X[test & small], y.duplex[test & small]
+        )
+        for r in (small, True)
+    ]
+    assert scores[1] == pytest.approx(scores[0], abs=0.03)

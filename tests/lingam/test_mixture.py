@@ -1,0 +1,152 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.special import logsumexp
+from sklearn.datasets import load_iris
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import adjusted_rand_score
+
+from sklearn_bcs import LatentClassLiNGAM
+from sklearn_bcs.datasets import make_latent_class_lingam, make_latent_class_paper, make_lingam
+from support import graph_errors, is_acyclic, seeds
+
+methods = st.sampled_from(["em", "beta"])
+
+
+def errors(model, drawn):
+    return sum(
+        min(graph_errors(found, true) for found in model.adjacency_matrices_)
+        for true in drawn.adjacencies
+    )
+
+
+@pytest.mark.parametrize("method", ["em", "beta"])
+@pytest.mark.parametrize("experiment", ["example1", "example2", "simulation"])
+def test_the_papers_experiments(experiment, method):
+    draws = [make_latent_class_paper(experiment, random_state=seed) for seed in range(5)]
+    models = [LatentClassLiNGAM(method=method, random_state=0).fit(d.data) for d in draws]
+    assert (
+        sum(m.n_components_ == 2 and errors(m, d) == 0 for m, d in zip(models, draws, strict=True))
+        >= 4
+    )
+
+
+def test_classes_that_differ_only_in_their_graphs():
+    drawn = make_latent_class_lingam((800, 800, 800), 6, random_state=0)
+    model = LatentClassLiNGAM(random_state=0).fit(drawn.data)
+    assert (model.n_components_, errors(model, drawn)) == (3, 0)
+    assert min(model.bic_scores_, key=model.bic_scores_.get) == 3
+    assert model.bic(drawn.data) < LatentClassLiNGAM(2, random_state=0).fit(drawn.data).bic(
+        drawn.data
+    )
+
+
+@pytest.mark.parametrize("noise", ["student", "exponential", "uniform"])
+def test_one_class_is_not_split(noise):
+    assert (
+        LatentClassLiNGAM(random_state=0)
+        .fit(make_lingam(1500, 4, noise=noise, random_state=0)[0])
+        .n_components_
+        == 1
+    )
+
+
+@pytest.mark.parametrize("method", ["em", "beta"])
+@pytest.mark.parametrize("flaw", ["outliers", "rounded", "censored", "repeated row", "binary"])
+def test_flaws_do_not_become_classes(flaw, method):
+    rng, (X, _) = np.random.default_rng(0), make_lingam(1000, 3, noise="laplace", random_state=1)
+    if flaw == "outliers":
+        X[:8] = rng.normal(0, 100, (8, 3))
+    elif flaw == "rounded":
+        X = X.round()
+    elif flaw == "censored":
+        X[:, 0] = X[:, 0].clip(-0.5)
+    elif flaw == "repeated row":
+        X[:200] = X[0]
+    else:
+        X = np.column_stack([X, rng.random(1000) < 0.3])
+    model = LatentClassLiNGAM(method=method, random_state=0).fit(X)
+    assert model.n_components_ == 1
+    assert np.isfinite(model.score_samples(X)).all()
+
+
+def test_a_small_class_is_found_among_outliers():
+    drawn = make_latent_class_lingam((2700, 300), 6, separation=1, random_state=0)
+    drawn.data[:30] = np.random.default_rng(0).uniform(-50, 50, (30, 6))
+    model = LatentClassLiNGAM(random_state=0).fit(drawn.data)
+    np.testing.assert_allclose(model.weights_, [0.9, 0.1], atol=0.02)
+    assert errors(model, drawn) == 0
+
+
+def test_iris():
+    X, y = load_iris(return_X_y=True)
+    assert adjusted_rand_score(y, LatentClassLiNGAM(3, random_state=0).fit_predict(X)) > 0.8
+
+
+@settings(max_examples=8)
+@given(seeds, methods)
+def test_units_and_column_order_do_not_matter(seed, method):
+    rng, X = (
+        np.random.default_rng(seed),
+        make_latent_class_lingam((300, 200), separation=4, random_state=seed).data,
+    )
+    moved = (X * 10 ** rng.uniform(-6, 6, 4) * rng.choice([-1, 1], 4))[:, rng.permutation(4)]
+    first, second = (
+        LatentClassLiNGAM(2, method=method, random_state=0).fit(data) for data in (X, moved)
+    )
+    np.testing.assert_allclose(first.predict_proba(X), second.predict_proba(moved), atol=0.01)
+
+
+@given(seeds, methods, st.integers(1, 3), st.sampled_from([0, 2]))
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_it_is_a_mixture_of_its_components(seed, method, n_classes, decimals):
+    X = make_latent_class_lingam((40, 30), random_state=seed).data.round(decimals)
+    model = LatentClassLiNGAM(
+        n_classes,
+        method=method,
+        n_init=2,
+        required_edges=[(0, 1)],
+        tiers=[[2], [3]],
+        random_state=seed,
+    ).fit(X)
+    joint = np.log(model.weights_) + np.column_stack(
+        [c.score_samples(X) for c in model.components_]
+    )
+    np.testing.assert_allclose(model.score_samples(X), logsumexp(joint, axis=1))
+    np.testing.assert_allclose(model.predict_proba(X).sum(axis=1), 1)
+    assert len(model.components_) == n_classes
+    for component in model.components_:
+        assert is_acyclic(component.adjacency_matrix_)
+        assert ("x0", "x1") in component.edges_[["cause", "effect"]].tolist()
+        assert component.adjacency_matrix_[2, 3] == 0
+
+
+def test_many_rows_are_fitted_from_a_sample():
+    drawn = make_latent_class_lingam((6000, 3000), 5, random_state=2)
+    model = LatentClassLiNGAM(2, random_state=0).fit(drawn.data)
+    assert errors(model, drawn) == 0
+    rows, labels = model.sample(20_000)
+    assert labels.mean() == pytest.approx(1 / 3, abs=0.03)
+    np.testing.assert_allclose(np.cov(rows.T), np.cov(drawn.data.T), atol=0.12)
+
+
+def test_a_derived_column_changes_no_membership():
+    X = make_latent_class_lingam(random_state=0).data
+    wider = np.column_stack([X, 10 * X[:, 0], np.ones(len(X))])
+    with pytest.warns(UserWarning, match="exact linear function"):
+        model = LatentClassLiNGAM(2, random_state=0).fit(wider)
+    np.testing.assert_allclose(
+        model.predict_proba(wider),
+        LatentClassLiNGAM(2, random_state=0).fit(X).predict_proba(X),
+        atol=0.02,
+    )
+
+
+def test_too_few_rows_and_too_few_iterations():
+    X = make_latent_class_lingam((10, 10), random_state=0).data
+    assert LatentClassLiNGAM().fit(X).n_components_ == 1
+    with pytest.raises(ValueError, match="n_components=3 needs at least 33 rows"):
+        LatentClassLiNGAM(3).fit(X)
+    with pytest.warns(ConvergenceWarning):
+        assert not LatentClassLiNGAM(max_iter=1).fit(X).converged_

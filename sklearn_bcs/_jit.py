@@ -21,12 +21,12 @@ def _digest(path: str) -> str:
 
 def _imported_kernels(function: Callable[..., Any]) -> set[str]:
     """Digests of the other files whose kernels `function`'s file can reach."""
-    digests = set()
+    digests, package = set(), function.__module__.partition(".")[0]
     imported = {
         value.__module__: inspect.unwrap(value)
         for value in function.__globals__.values()
         if hasattr(value, "__wrapped__")
-        and value.__module__.startswith(__package__)
+        and str(getattr(value, "__module__", "")).startswith(package)
         and value.__module__ != function.__module__
     }
     for callee in imported.values():

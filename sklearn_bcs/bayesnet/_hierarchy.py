@@ -149,14 +149,18 @@ def fit_population(
         required = [j for j in before if known.required[t, j] or known.required[j, t]]
         allowed = [j for j in before if known.allowed[t, j] and variables.n_states[j] > 0]
         tasks.append((variables, batch, sample, t, allowed, required, n_context, room))
-    shared, priors = zip(*progress(run_tasks(_fit_target, tasks, n_jobs)), strict=True)
+    shared, priors = [], []
+    for weights, personal in progress(run_tasks(_fit_target, tasks, n_jobs)):
+        # Dask hands named tuples back as plain ones.
+        shared.append({Term(*term): values for term, values in weights.items()})
+        priors.append([(Term(*term), variances) for term, variances in personal])
     edges = known.required.copy()
     for t, weights, personal in zip(targets, shared, priors, strict=True):
         for term in (*weights, *dict(personal)):
             edges[t, term.columns] |= ~known.required[term.columns, t]
     return (
-        Hierarchy(variables, targets, list(priors)),
-        _tabulate(variables, targets, list(shared), 1),
+        Hierarchy(variables, targets, priors),
+        _tabulate(variables, targets, shared, 1),
         edges,
     )
 

@@ -12,6 +12,7 @@ from .._jit import kernel
 _CACHE_SLOTS = 16381
 _MIN_GAIN = 1e-7
 _RESTARTS_A_VARIABLE = 2
+_MOST_RESTARTS = 40  # in a round
 
 
 class _Search(NamedTuple):
@@ -226,7 +227,7 @@ def learn_structure(
     for child in range(n):
         _score_neighbours(search, child, parents[child], scores[child])
     for moves in draws[:-2]:  # in rounds, between which Ctrl-C is seen
-        _restart(search, parents, scores, moves)
+        _restart(search, parents, scores, moves[:_MOST_RESTARTS])
     return parents
 
 

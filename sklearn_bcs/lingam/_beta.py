@@ -21,10 +21,9 @@ from ._ica import ica_order, unmix
 from ._sample import standardize
 
 BETAS = (0.2, 0.5, 0.9, 1.3, 1.8, 2.5)
-A = 0.99
-Bb = 0.99
 DEFAULT_BETA = 0.3
 _FOLDS = 3
+_SAME_PLACE = 0.7  # in units of the sources
 _FOLD_ROWS = 3000
 _UNEXPLAINED = 0.1  # stop when no more than this share of the rows is left
 _LOG_FLAT_AREA = float(special.gammaln(0.25) - np.log(2) / 2)
@@ -129,8 +128,11 @@ def find_class(problem: Problem, beta: float, max_iter: int, tol: float) -> IcaC
     model = _ica_class(problem, _dense_spot(columns))
     # 1/cosh is the safe first guess: its tails reach the rest of the class.
     model = _minimize(model._replace(flat=np.zeros(p, bool)), columns, beta, max_iter, tol)
-    if (rows := _explained(model, columns, A)).sum() >= min_class_size(p):
-        model = _minimize(_ica_class(problem, rows), columns, beta, max_iter, tol)
+    for share in (0.99, 0.95, 0.9):  # narrower, if the rows reach into another class
+        if (rows := _explained(model, columns, share)).sum() >= min_class_size(p):
+            shaped = _minimize(_ica_class(problem, rows), columns, beta, max_iter, tol)
+            if np.linalg.norm(model.unmixing @ (shaped.mean - model.mean)) < _SAME_PLACE:
+                return shaped
     return model
 
 
@@ -147,7 +149,7 @@ def extract_classes(
                 break
             left[np.argsort(densities.max(axis=0, initial=-np.inf))[: n // least]] = True
         model = find_class(problem.take(np.flatnonzero(left)), beta, max_iter, tol)
-        explained = left & _explained(model, problem.columns, Bb)
+        explained = left & _explained(model, problem.columns, 0.99)
         if len(classes) >= least and explained.sum() < max(min_class_size(p), n * _UNEXPLAINED / 2):
             break
         if len(classes) >= max(least, 1) and has_collapsed(problem, explained[None]):
@@ -162,7 +164,10 @@ def extract_classes(
         for c, s in zip(classes, class_samples(problem, memberships), strict=True)
     )
     n_iter, converged = max(c.n_iter for c in classes), all(c.converged for c in classes)
-    return Mixture(memberships, graphs, n_iter=max(n_iter, 1), converged=converged)
+    mixture = Mixture(memberships, graphs, n_iter=max(n_iter, 1), converged=converged)
+    for _ in range(2):  # the divergence fits a class too wide, so its own LiNGAM assigns the rows
+        mixture = mixture._replace(memberships=transfer(problem, mixture, problem)[0])
+    return mixture
 
 
 def _held_out(problem: Problem, beta: float, extract: Extract) -> tuple[Array, int]:

@@ -7,7 +7,10 @@ import narwhals as nw
 import numpy as np
 import onnx
 from scipy import sparse
+from sklearn.impute import SimpleImputer
 from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder
+from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
 from .. import __version__
@@ -15,6 +18,7 @@ from .._base import Array
 from .._validation import is_frame
 from ._converters import converter_of, leaving_type, signature
 from ._graph import DOUBLE, INT64, Graph, Tensor
+from ._register import nested
 from ._steps import best_of, finish, is_identity, start_session, transform
 from ._tables import describe_inputs, feed
 
@@ -114,13 +118,23 @@ def _declared(g: Graph, tensor: Tensor) -> Tensor:
     return tensor._replace(dtype=DOUBLE) if loose else tensor
 
 
-def _metadata(first: Any, last: Any) -> dict[str, str]:
+def _accepts_gaps(steps: list[Any]) -> bool:
+    """Whether NaN may be valid input: some step fills or encodes it, or the last one takes it."""
+    fillers = (SimpleImputer, OneHotEncoder, OrdinalEncoder)
+    return get_tags(steps[-1]).input_tags.allow_nan or any(
+        isinstance(s, fillers) for s in nested(steps)
+    )
+
+
+def _metadata(steps: list[Any]) -> dict[str, str]:
+    first, last = steps[0], steps[-1]
     classes, targets = getattr(last, "classes_", None), getattr(last, "target_names_", None)
     if hasattr(last, "n_components_") and converter_of(last):
         classes = np.arange(last.n_components_)
     entries = {
         "columns": getattr(first, "feature_names_in_", np.array(None)).tolist(),
         "target_names": targets,
+        "accepts_gaps": _accepts_gaps(steps),
         "classes": [c.tolist() for c in classes]
         if isinstance(classes, list)
         else np.asarray(classes).tolist(),
@@ -187,5 +201,5 @@ def to_onnx(model: Any, X: Any, *, check: bool = True) -> onnx.ModelProto:
         _check(g, stages, sample)
     exported = g.model(declared, leaving)
     exported.producer_name, exported.producer_version = "sklearn-bcs", __version__
-    onnx.helper.set_model_props(exported, _metadata(first, last))
+    onnx.helper.set_model_props(exported, _metadata([step for _, step in steps]))
     return exported

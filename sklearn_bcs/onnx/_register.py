@@ -91,10 +91,11 @@ def _members(model: Any) -> list[Any]:
     )
 
 
-def _nested(models: list[Any]) -> Iterator[Any]:
+def nested(models: list[Any]) -> Iterator[Any]:
+    """The models, and every step inside them."""
     for model in models:
         yield model
-        yield from _nested(_members(model))
+        yield from nested(_members(model))
 
 
 def _note_inner_steps(stock: Any) -> Any:
@@ -102,7 +103,7 @@ def _note_inner_steps(stock: Any) -> Any:
 
     def parse(scope: Any, model: Any, inputs: Any, custom_parsers: Any = None) -> Any:
         inner = _members(model)[:-1] if isinstance(model, Pipeline) else _members(model)
-        scope.bcs_feeding = {*getattr(scope, "bcs_feeding", ()), *map(id, _nested(inner))}
+        scope.bcs_feeding = {*getattr(scope, "bcs_feeding", ()), *map(id, nested(inner))}
         return stock(scope, model, inputs, custom_parsers=custom_parsers)
 
     return parse

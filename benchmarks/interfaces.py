@@ -1,0 +1,73 @@
+"""Each public call through each interface, and the time to start."""
+
+import os
+import subprocess
+import sys
+import tempfile
+
+import pandas as pd
+import polars as pl
+from sklearn.base import clone
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+
+import sklearn_bcs
+from sklearn_bcs.datasets import make_latent_class_lingam
+
+from ._measure import seconds, shown, warm
+
+
+def calls(_):
+    yield "8 columns", "Call", "Rows", "array", "pandas", "polars", "Pipeline", "GridSearchCV"
+    drawn = make_latent_class_lingam([10_000] * 2, 8, separation=0.5, random_state=5)
+    names, y = list("abcdefgh"), drawn.target
+    forms = [drawn.data, pd.DataFrame(drawn.data, columns=names), pl.DataFrame(drawn.data, names)]
+    models = [
+        sklearn_bcs.LiNGAM(),
+        sklearn_bcs.LatentClassLiNGAM(2),
+        sklearn_bcs.CollaborativeBNClassifier(),
+        sklearn_bcs.SONGClassifier(),
+        RandomForestClassifier(),
+    ]
+    for model in (m.set_params(random_state=0) for m in models):
+        cases = [(clone(model), X) for X in forms]
+        cases += [
+            (make_pipeline(clone(model)), forms[0]),
+            (GridSearchCV(model, {}, cv=2), forms[0]),
+        ]
+        predict = "predict" if hasattr(model, "predict") else "transform"
+        steps = [("fit", 200), ("fit", 20_000), (predict, 1), (predict, 20_000)] + [
+            ("partial_fit", 1)
+        ] * hasattr(model, "partial_fit")
+        for call, n in steps:
+            measure = seconds if model is models[-1] else warm
+            cells = [
+                shown(measure(getattr(m, call), X[:n], *[y[:n]] * ("fit" in call), budget=0.2))
+                if hasattr(m, call)
+                else ""
+                for m, X in cases
+            ]
+            yield type(model).__name__, f"`{call}`", f"{n:,}", *cells
+
+
+def start_up(_):
+    yield "A new process imports, fits iris and scores it", "First ever", "After that"
+    for module, name in [
+        *(("sklearn_bcs", name) for name in sklearn_bcs.__all__),
+        ("sklearn.ensemble", "RandomForestClassifier"),
+    ]:
+        script = f"from {module} import {name} as M; from sklearn.datasets import load_iris as l; X, y = l(return_X_y=True); M(random_state=0).fit(X, y).score(X, y)"
+        with tempfile.TemporaryDirectory() as cache:
+
+            def run(script=script, cache=cache):
+                subprocess.run(
+                    [sys.executable, "-c", script],
+                    env={**os.environ, "NUMBA_CACHE_DIR": cache},
+                    check=True,
+                )
+
+            yield name, shown(seconds(run, budget=1e-9)), shown(seconds(run, budget=4))
+
+
+TABLES = [calls, start_up]

@@ -8,7 +8,7 @@ import pandas as pd
 import pyagrum
 from catboost import CatBoostClassifier
 from pgmpy.structure_score import BDeu
-from pyagrum.skbn import BNClassifier
+from pyagrum.skbn import createBNClassifier
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
@@ -172,7 +172,8 @@ def _changes(data, name, method, seed):
 def learn_with_pyagrum(table, template=None):
     learner = pyagrum.BNLearner(table, template) if template else pyagrum.BNLearner(table)
     learner.setNumberOfThreads(1)
-    return learner.useScoreBDeu().useGreedyHillClimbing().useSmoothingPrior(1e-6).learnBN()
+    structure = learner.useScoreBDeu().useGreedyHillClimbing().learnDAG()
+    return learner.useScoreBIC().useSmoothingPrior(1).learnParameters(structure)
 
 
 def speed(data):
@@ -188,7 +189,7 @@ def speed(data):
         *beside(warm(ours(method="per_user").fit, X, y), peer),
     )
     rows = X.sample(10_000, random_state=0)
-    rival = BNClassifier(learningMethod="GHC", scoringType="BDeu").fit(
+    rival = createBNClassifier(learningMethod="GHC", scoringType="BDeu").fit(
         X.drop(columns="user"), y.modelName
     )
     peer = seconds(rival.predict_proba, rows.drop(columns="user"))

@@ -42,11 +42,14 @@ def fit_method(method: Method) -> Method:
     def all_or_nothing(self: Any, *args: Any, **kwargs: Any) -> Any:
         before = dict(self.__dict__)
         try:
-            return validated(self, *args, **kwargs)
+            # scikit-learn's wrapper would check nothing here, yet take longer than one row.
+            bare = updates and "n_features_in_" in before and not self._has_callbacks()
+            return (method if bare else validated)(self, *args, **kwargs)
         except BaseException:
             self.__dict__ = before
             raise
 
+    updates = method.__name__ == "partial_fit"
     validated = fit_context(prefer_skip_nested_validation=True)(method)
     return cast(Method, all_or_nothing)
 
@@ -64,8 +67,14 @@ def run_tasks(
 class Estimator(CallbackSupportMixin, BaseEstimator):
     """Base of the four estimators."""
 
+    def _has_callbacks(self) -> bool:
+        return "_skl_callbacks" in self.__dict__ or "_parent_callback_ctx" in self.__dict__
+
     def _progress(self, steps: Iterable[T], name: str, total: int | None) -> Iterator[T]:
         """Report each of `steps` to the callbacks, from this process. Call it once a fit."""
+        if not self._has_callbacks():
+            yield from steps
+            return
         root = self._init_callback_context(max_subtasks=total)
         root.call_on_fit_task_begin(estimator=self)
         for step in steps:

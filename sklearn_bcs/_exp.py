@@ -1,30 +1,37 @@
 """Exponentials in plain arithmetic, so that the loops around them vectorise."""
 
-import numpy as np
+from typing import Any
 
-from ._base import Array
+import numpy as np
+from numba.extending import intrinsic
+
 from ._jit import kernel
 
 LOG2_E = float(np.log2(np.e))
 
 
-def polynomial(function: np.ufunc, low: float, high: float, degree: int) -> Array:
-    """Near-minimax coefficients on [low, high], highest power first."""
+def polynomial(function: np.ufunc, low: float, high: float, degree: int, dtype: Any) -> Any:
+    """A compiled near-minimax polynomial for `function` on [low, high]."""
     series = np.polynomial.Chebyshev.interpolate(function, degree, domain=[low, high])
-    return np.array(series.convert(kind=np.polynomial.Polynomial).coef[::-1])
+    coefficients = series.convert(kind=np.polynomial.Polynomial).coef[::-1].astype(dtype)
+
+    @intrinsic
+    def horner(typing: Any, x: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            value, *rest = (context.get_constant(x, float(c)) for c in coefficients)
+            for c in rest:  # written out, because a loop here keeps the caller's from vectorising
+                value = builder.fadd(
+                    builder.fmul(value, arguments[0], flags=["contract"]), c, flags=["contract"]
+                )
+            return value
+
+        return x(x), generate
+
+    return horner
 
 
-_SINGLE = polynomial(np.exp2, -1, 0, 5).astype(np.float32)
-_DOUBLE = polynomial(np.exp2, -1, 0, 10)
-
-
-@kernel(reorder=True, inline=True)
-def horner(coefficients: Array, x: float) -> float:
-    """A polynomial's value. With constant coefficients the loop is unrolled."""
-    value = coefficients[0]
-    for k in range(1, len(coefficients)):
-        value = value * x + coefficients[k]
-    return value
+_single = polynomial(np.exp2, -1, 0, 5, np.float32)
+_double = polynomial(np.exp2, -1, 0, 10, np.float64)
 
 
 @kernel(reorder=True, inline=True)
@@ -32,7 +39,7 @@ def exp2_single(x: np.float32) -> np.float32:
     """2**x for -60 <= x <= 0, to 2e-7; lower x counts as -60."""
     x = max(x, np.float32(-60))
     whole = np.ceil(x)
-    return np.int32((np.int32(whole) + 127) << 23).view(np.float32) * horner(_SINGLE, x - whole)
+    return np.int32((np.int32(whole) + 127) << 23).view(np.float32) * _single(x - whole)
 
 
 @kernel(reorder=True, inline=True)
@@ -40,4 +47,4 @@ def exp2_double(x: float) -> float:
     """2**x for -1000 <= x <= 0, to 1e-13; lower x counts as -1000."""
     x = max(x, -1000.0)
     whole = np.ceil(x)
-    return np.int64((np.int64(whole) + 1023) << 52).view(np.float64) * horner(_DOUBLE, x - whole)
+    return np.int64((np.int64(whole) + 1023) << 52).view(np.float64) * _double(x - whole)

@@ -1,17 +1,19 @@
 """Class labels, for classifiers that may meet new ones in any batch."""
 
 from numbers import Real
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from narwhals.dependencies import is_pandas_series
 
 from ._base import Array
 
+_OBJECT = np.dtype(object)
+
 
 def factorize(values: Any) -> tuple[list[Any], Array]:
     """The distinct values, as Python objects, and each value's position among them."""
-    if is_pandas_series(values) and not isinstance(values.dtype, np.dtype):
+    if not isinstance(getattr(values, "dtype", _OBJECT), np.dtype) and is_pandas_series(values):
         positions, distinct = values.array.factorize(use_na_sentinel=False)
         return distinct.tolist(), positions
     values = np.asarray(values)
@@ -38,8 +40,10 @@ def _check_labels(labels: list[Any], name: str) -> None:
 
 def encode_labels(y: Any, classes: Array | None, name: str = "y") -> tuple[Array, Array]:
     """The sorted classes, and y as indices into them. `classes` itself, if y has no new one."""
-    distinct, positions = factorize(y)
     labels = [] if classes is None else classes.tolist()
+    if type(y) is np.ndarray and y.shape == (1,) and y.dtype != object and y.item() in labels:
+        return cast(Array, classes), np.array([labels.index(y.item())], np.int32)  # row by row
+    distinct, positions = factorize(y)
     index = {label: code for code, label in enumerate(labels)}
     if new := [label for label in distinct if label not in index]:
         _check_labels(labels + new, name)

@@ -13,7 +13,7 @@ from ._base import Array, Estimator
 
 def is_frame(X: Any) -> bool:
     """Whether X is a pandas or polars data frame."""
-    return is_pandas_dataframe(X) or is_polars_dataframe(X)
+    return type(X) is not np.ndarray and (is_pandas_dataframe(X) or is_polars_dataframe(X))
 
 
 def has_fitted_columns(estimator: Estimator, X: Any) -> bool:

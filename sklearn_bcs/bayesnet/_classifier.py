@@ -168,7 +168,7 @@ class CollaborativeBNClassifier(Predictor):
         The batch's users are fitted again from all their rows. The structure, the bins, the
         population's weights and the set of lenders stay fixed, until the whole model is fitted
         again: when a class is new, when 2% of all rows have a new category, or when the rows
-        have doubled.
+        have doubled. Where users do not differ, or there is one, 2% more rows are enough.
 
         Parameters
         ----------
@@ -195,7 +195,9 @@ class CollaborativeBNClassifier(Predictor):
             (values[:, :n_context] > self._bins.n_states)[:, coded].any(axis=1).sum()
         )
         new_classes = any(old is not new for old, new in zip(before, self._classes, strict=True))
-        stale = self._n_novel > _NOVEL_SHARE * records.size or records.size >= 2 * records.n_sorted
+        personal = self._fitted.model.personal.shape[1] > 0
+        due = records.size >= records.n_sorted * (2 if personal else 1 + _NOVEL_SHARE)
+        stale = due or self._n_novel > _NOVEL_SHARE * records.size
         if new_classes or stale:
             values = np.array(records.values[: records.size])
             for j, (old, new) in enumerate(
@@ -205,7 +207,12 @@ class CollaborativeBNClassifier(Predictor):
                 earlier[:] = 1 + np.searchsorted(new, old)[earlier.astype(int) - 1]
             self._learn(values, records.users[: records.size])
         elif users.any():
-            batch = self._batch(records, records.rows_of(np.unique(users[users > 0])))
+            named, first = np.unique(users, return_index=True)
+            # Without terms of their own, users need a place in the model and no fitting.
+            rows = (
+                records.rows_of(named[named > 0]) if personal else records.size - len(users) + first
+            )
+            batch = self._batch(records, rows)
             self._fitted = refresh_users(self._fitted, batch, self._options())
         return self
 

@@ -4,7 +4,9 @@ from itertools import product
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 from scipy.special import softmax
+from sklearn.utils import gen_batches
 
 from .._base import Array
 from ._model import Model, likelihoods, shared_logits
@@ -33,27 +35,34 @@ def _share(most: float, half: float, n_rows: Array) -> Array:
     return most / (1 + (n_rows / half) ** 4)
 
 
-def _row_likelihoods(model: Model, lending: Lending, batch: Batch, lenders: Array) -> Array:
-    joint = np.ravel_multi_index(tuple(batch.states[:, lending.targets].T - 1), lending.n_classes)
+def _row_likelihoods(model: Model, lending: Lending, states: Array, lenders: Array) -> Array:
+    joint = np.ravel_multi_index(tuple(states[:, lending.targets].T - 1), lending.n_classes)
     return np.asarray(
-        likelihoods(model, batch.states, joint, lenders, shared_logits(model, batch.states))
+        likelihoods(model, states, joint, np.array(lenders), shared_logits(model, states))
     )
+
+
+def _distinct_rows(states: Array) -> tuple[Array, Array]:
+    """The rows without repeats, where they are quick to tell apart, and each row's place."""
+    sizes = states.max(axis=0) + 1.0
+    if np.log2(sizes).sum() > 52:
+        return states, np.arange(len(states))
+    _, first, places = np.unique(
+        states @ (np.cumprod(sizes) / sizes), return_index=True, return_inverse=True
+    )
+    return states[first], places
 
 
 def _log_likelihoods(model: Model, lending: Lending, batch: Batch, own: bool) -> Array:
     """Σ log p_u(t | x) over each user's rows, under the user's own model or the pool's."""
-    bounds, step = batch.bounds(), _CELLS_AT_ONCE // (len(lending.pool) + model.table.shape[1]) + 1
-    totals = np.zeros((len(bounds) - 1, 1 if own else len(lending.pool)))
-    for start in range(0, len(batch.users), step):
-        part = batch.take(slice(start, start + step))
-        lenders = part.users[:, None] if own else lending.pool[None]
-        logs, starts = (
-            np.log(_row_likelihoods(model, lending, part, np.array(lenders))),
-            part.bounds()[:-1],
-        )
-        first = np.searchsorted(bounds, start, side="right") - 1
-        totals[first : first + len(starts)] += np.add.reduceat(logs, starts)
-    return totals
+    bounds = batch.bounds()
+    states, places = _distinct_rows(np.column_stack([batch.states, batch.users * own]))
+    counts = sparse.csr_array((np.ones(len(places)), places, bounds)).tocsc()  # users by rows
+    totals, step = 0, _CELLS_AT_ONCE // (len(lending.pool) + model.table.shape[1]) + 1
+    for rows in gen_batches(len(states), step):
+        lenders = states[rows, -1:] if own else lending.pool[None]
+        totals += counts[:, rows] @ np.log(_row_likelihoods(model, lending, states[rows], lenders))
+    return np.asarray(totals)
 
 
 def _log_prior(lending: Lending, users: Array) -> Array:
@@ -119,8 +128,8 @@ def fit_blend(model: Model, lending: Lending, partial: Model, seen: Batch, held:
     """Choose how much users borrow, on held-out rows. `partial` has them fitted on `seen`."""
     bounds = seen.bounds()
     user = np.repeat(np.arange(len(bounds) - 1), np.diff(held.bounds()))
-    own = _row_likelihoods(partial, lending, held, held.users[:, None].copy())[:, 0]
-    ratios = _row_likelihoods(model, lending, held, lending.pool[None].copy()) / own[:, None]
+    own = _row_likelihoods(partial, lending, held.states, held.users[:, None])[:, 0]
+    ratios = _row_likelihoods(model, lending, held.states, lending.pool[None]) / own[:, None]
     prior = np.maximum(_log_prior(lending, seen.users[bounds[:-1]]), -1e300)
     evidence, best = _log_likelihoods(model, lending, seen, own=False), (0.0, 0.0, 1.0, 1.0)
     for sharpness in (1.0, 2.0, 4.0):  # shrunken models differ less than their users do
@@ -138,7 +147,7 @@ def population_mixture(
 ) -> tuple[Array, Array]:
     """A few models whose mean predicts the rows of an unknown user best."""
     candidates = np.append(np.int32(0), lending.pool) if len(model.shared) else lending.pool
-    probabilities = _row_likelihoods(model, lending, sample, candidates[None].copy()) + 1e-12
+    probabilities = _row_likelihoods(model, lending, sample.states, candidates[None]) + 1e-12
     weights, share = np.zeros(len(candidates)), row_weights / row_weights.sum()
     weights[np.argmax(share @ np.log(probabilities))] = 1
     for _ in range(min(model.lenders.shape[1], _POPULATION_MODELS) - 1):

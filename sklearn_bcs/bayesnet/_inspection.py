@@ -26,8 +26,9 @@ def _softmax_table(fitted: Fitted, user: int, family: list[int], n_states: Array
     states = np.ones((cases.shape[1], len(n_states)), np.int32) * (n_states > 0)
     states[:, family[:-1]] = cases.T + 1
     alone = model._replace(lenders=np.full((1, 1), user, np.int32), weights=np.ones((1, 1), "f"))
-    joint = predict_joint(
-        alone, states, np.zeros(len(states), np.int32), shared_logits(model, states)
+    joint = np.empty((len(states), prod(lending.n_classes)))
+    predict_joint(
+        alone, states, np.zeros(len(states), np.int32), shared_logits(model, states), joint
     )
     position = lending.targets.index(family[-1])
     earlier = tuple(states[:, lending.targets[:position]].T - 1)

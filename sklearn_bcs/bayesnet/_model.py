@@ -19,6 +19,7 @@ from .._validation import check_limit
 
 # A term is [START, LENGTH, SCALED_BY (a column, or -1), column, stride, column, stride, ...].
 START, LENGTH, SCALED_BY, PARTS = range(4)
+_PAIR_CELLS = 4096  # logits worked on at once
 MAX_TABLE_CELLS = 400_000_000
 
 
@@ -124,104 +125,113 @@ def install(model: Model, users: Array, networks: Networks, headroom: float = 0.
     return model
 
 
-@kernel(inline=True)
-def _look_up(terms: Array, t: int, states: Array, r: int, scores: Array) -> tuple[int, float]:
-    """The table row that term t picks for row r, and what it is multiplied by."""
-    row, column = np.int64(terms[t, START]), terms[t, SCALED_BY]
-    for field in range(PARTS, terms.shape[1], 2):
-        row += terms[t, field + 1] * states[r, terms[t, field]]
-    return row, 1.0 if column < 0 else scores[column, states[r, column]]
-
-
-@kernel(reorder=True, inline=True)
-def _add_terms(
-    model: Model, terms: Array, first: int, count: int, states: Array, r: int, logits: Array
-) -> None:
-    for t in range(first, first + count):
-        if terms[t, LENGTH]:
-            row, factor = _look_up(terms, t, states, r, model.scores)
-            for k in range(len(logits)):
-                logits[k] += factor * model.table[row, k]
-
-
 @kernel(reorder=True)
+def _add_terms(
+    model: Model, terms: Array, states: Array, rows: Array, owners: Array, logits: Array
+) -> None:
+    """Add to logits[i] the table rows that the terms of owners[i] pick for states[rows[i]]."""
+    table, scores = model.table, model.scores
+    for i in range(len(rows)):
+        r, owner = np.uint64(rows[i]), np.uint64(owners[i])
+        for t in range(terms.shape[1]):
+            if terms[owner, t, LENGTH]:
+                row, column = np.uint64(terms[owner, t, START]), terms[owner, t, SCALED_BY]
+                for field in range(PARTS, terms.shape[2], 2):
+                    state = states[r, np.uint64(terms[owner, t, field])]
+                    row += np.uint64(terms[owner, t, field + 1] * state)
+                factor = 1.0 if column < 0 else scores[column, states[r, column]]
+                for k in range(table.shape[1]):
+                    logits[i, k] += factor * table[row, k]
+
+
 def shared_logits(model: Model, states: Array) -> Array:
     """The sum of the shared terms, as (rows, logits)."""
-    logits = np.zeros((len(states), model.table.shape[1]))
-    for r in range(len(states)):
-        _add_terms(model, model.shared, 0, len(model.shared), states, r, logits[r])
+    logits, rows = np.zeros((len(states), model.table.shape[1])), np.arange(len(states))
+    _add_terms(model, model.shared[None], states, rows, 0 * rows, logits)
     return logits
 
 
 @kernel(reorder=True)
-def _joint(model: Model, states: Array, r: int, base: Array, lenders: Array, work: Array) -> int:
-    """p_u(t | x) of row r for each lender u, left in the returned row of `work` and below.
+def _joint(model: Model, states: Array, base: Array, rows: Array, lenders: Array) -> Array:
+    """p_u(t | x) as (joint classes, pairs), for pairs of a row and a lender u.
 
-    `work` has a column for each lender, so the exponentials and sums vectorise across them.
+    With the pairs on the last axis, the exponentials and sums vectorise whatever the classes.
     """
-    n, (_, count, fields), width = len(lenders), model.personal.shape, len(base)
-    terms, logits = model.personal.reshape(len(model.personal) * count, fields), np.empty(width)
-    for slot in range(n):
+    n, width = len(rows), base.shape[1]
+    logits, work, top, total = np.empty((n, width)), np.empty((width, n)), np.empty(n), np.empty(n)
+    for i in range(n):
         for k in range(width):
-            logits[k] = base[k]
-        _add_terms(model, terms, lenders[slot] * count, count, states, r, logits)
-        for k in range(width):
-            work[k, slot] = logits[k]
-    start, previous, groups, scratch = 0, 0, 1, width
+            logits[i, k] = base[np.uint64(rows[i]), k]
+    _add_terms(model, model.personal, states, rows, lenders, logits)
+    for k in range(width):
+        for i in range(n):
+            work[k, i] = LOG2_E * logits[i, k]
+    start, previous, groups = 0, 0, 1
     for size in model.blocks:
         for group in range(groups):
-            first = start + group * size
-            for slot in range(n):
-                work[scratch, slot], work[scratch + 1, slot] = work[first, slot], 0.0
-            for k in range(first + 1, first + size):
-                for slot in range(n):
-                    work[scratch, slot] = max(work[scratch, slot], work[k, slot])
-            for k in range(first, first + size):
-                for slot in range(n):
-                    work[k, slot] = exp2_double(LOG2_E * (work[k, slot] - work[scratch, slot]))
-                    work[scratch + 1, slot] += work[k, slot]
-            for slot in range(n):
-                earlier = work[previous + group, slot] if start else 1.0
-                work[scratch, slot] = earlier / work[scratch + 1, slot]
-            for k in range(first, first + size):
-                for slot in range(n):
-                    work[k, slot] *= work[scratch, slot]
+            block, earlier = (
+                work[start + group * size : start + (group + 1) * size],
+                work[previous + group],
+            )
+            for i in range(n):
+                top[i], total[i] = block[0, i], 0.0
+            for k in range(1, size):
+                for i in range(n):
+                    top[i] = max(top[i], block[k, i])
+            for k in range(size):
+                for i in range(n):
+                    block[k, i] = exp2_double(block[k, i] - top[i])
+                    total[i] += block[k, i]
+            for i in range(n):
+                total[i] = (earlier[i] if start else 1.0) / total[i]
+            for k in range(size):
+                for i in range(n):
+                    block[k, i] *= total[i]
         previous, start, groups = start, start + groups * size, groups * size
-    return previous
+    return work[previous:]
 
 
 @kernel(reorder=True)
-def predict_joint(model: Model, states: Array, users: Array, base: Array) -> Array:
-    """Σ_u w_s(u) p_u(t | x) for each row, as (rows, joint classes)."""
-    n_joint = 1
-    for size in model.blocks:
-        n_joint *= size
-    result, work = (
-        np.empty((len(states), n_joint)),
-        np.empty((base.shape[1] + 2, model.lenders.shape[1])),
-    )
-    for r, user in enumerate(users):
-        n, total = 0, 0.0
-        while n < model.weights.shape[1] and model.weights[user, n] > 0:
-            n, total = n + 1, total + model.weights[user, n]
-        first = _joint(model, states, r, base[r], model.lenders[user, :n], work)
-        for j in range(n_joint):
-            mean = 0.0
-            for slot in range(n):
-                mean += model.weights[user, slot] * work[first + j, slot]
-            result[r, j] = mean / total
-    return result
+def predict_joint(model: Model, states: Array, users: Array, base: Array, result: Array) -> None:
+    """Set each row of `result` to Σ_u w_s(u) p_u(t | x), over the joint classes."""
+    n_slots, r = model.weights.shape[1], 0
+    room = _PAIR_CELLS // base.shape[1] + n_slots
+    rows, lenders, weights = np.empty(room, np.int64), np.empty(room, np.int64), np.empty(room)
+    while r < len(users):
+        n = 0
+        while r < len(users) and n + n_slots <= room:
+            first, total = n, 0.0
+            while n - first < n_slots and model.weights[users[r], n - first] > 0:
+                rows[n], lenders[n] = r, model.lenders[users[r], n - first]
+                weights[n] = model.weights[users[r], n - first]
+                n, total = n + 1, total + weights[n]
+            for i in range(first, n):
+                weights[i] /= total
+            r += 1
+        joint = _joint(model, states, base, rows[:n], lenders[:n])
+        for i in range(n):
+            row, fresh = np.uint64(rows[i]), i == 0 or rows[i] != rows[i - 1]
+            for j in range(len(joint)):
+                result[row, j] = weights[i] * joint[j, i] + (0.0 if fresh else result[row, j])
 
 
-@kernel(reorder=True)
+@kernel
 def likelihoods(model: Model, states: Array, joint: Array, lenders: Array, base: Array) -> Array:
     """p_u(t | x) of each row's own targets, as (rows, lenders); `lenders` has a row or one a row."""
-    result, work = (
-        np.empty((len(states), lenders.shape[1])),
-        np.empty((base.shape[1] + 2, lenders.shape[1])),
-    )
-    for r in range(len(states)):
-        first = _joint(model, states, r, base[r], lenders[r % len(lenders)], work)
-        for slot in range(lenders.shape[1]):
-            result[r, slot] = max(work[first + joint[r], slot], 1e-300)
+    n_rows, n_lenders = len(states), lenders.shape[1]
+    result, step = np.empty((n_rows, n_lenders)), _PAIR_CELLS // (base.shape[1] * n_lenders) + 1
+    for start in range(0, n_rows, step):
+        n = min(step, n_rows - start)
+        rows, owners = np.empty(n * n_lenders, np.int64), np.empty(n * n_lenders, np.int64)
+        for r in range(n):
+            own = min(start + r, len(lenders) - 1)
+            for slot in range(n_lenders):
+                rows[r * n_lenders + slot], owners[r * n_lenders + slot] = (
+                    start + r,
+                    lenders[own, slot],
+                )
+        found = _joint(model, states, base, rows, owners)
+        for r in range(n):
+            for slot in range(n_lenders):
+                result[start + r, slot] = max(found[joint[start + r], r * n_lenders + slot], 1e-300)
     return result

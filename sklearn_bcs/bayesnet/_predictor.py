@@ -110,17 +110,22 @@ class Predictor(MultiOutputMixin, ClassifierMixin, Estimator):
             np.empty((len(states), *lending.n_classes)),
             _CELLS_AT_ONCE // model.table.shape[1] + 1,
         )
-        for start in range(0, len(states), step):
-            rows, out = states[start : start + step], joint[start : start + step]
-            out[:] = predict_joint(
-                model, rows, users[start : start + step], shared_logits(model, rows)
-            ).reshape(out.shape)
+        for rows in (slice(start, start + step) for start in range(0, len(states), step)):
+            base = shared_logits(model, states[rows])
+            predict_joint(
+                model, states[rows], users[rows], base, joint[rows].reshape(len(base), -1)
+            )
         return joint.transpose(0, *(1 + np.argsort(lending.targets)))
 
     def _marginals(self, X: Any) -> list[Array]:
         joint = self._joint(X)
-        axes = list(range(joint.ndim))
-        return [np.einsum(joint, axes, [0, k]) for k in axes[1:]]
+        if joint.ndim == 2:
+            return [joint]
+        flat, codes = (
+            joint.reshape(len(joint), -1),
+            np.indices(joint.shape[1:]).reshape(joint.ndim - 1, -1),
+        )
+        return [flat @ (code[:, None] == np.arange(code[-1] + 1.0)).astype(float) for code in codes]
 
     def predict_proba(self, X: Any) -> Any:
         """Compute each target's class probabilities.

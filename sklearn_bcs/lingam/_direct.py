@@ -8,18 +8,18 @@ from collections.abc import Iterator
 import numpy as np
 
 from .._base import Array
-from .._exp import LOG2_E, exp2_single, horner, polynomial
+from .._exp import LOG2_E, exp2_single, polynomial
 from .._jit import kernel
 from ._sample import RIDGE, Sample
 
 _BLOCK = 2048  # float32 sums stay accurate over this many rows
 _F = np.float32
-_LOG1P = polynomial(np.log1p, 0, 1, 7).astype(_F)
+_log1p = polynomial(np.log1p, 0, 1, 7, _F)
 
 
 @kernel(reorder=True, inline=True)
 def _log_cosh(u: np.float32) -> np.float32:
-    return abs(u) + horner(_LOG1P, exp2_single(_F(-2 * LOG2_E) * abs(u))) - _F(np.log(2))
+    return abs(u) + _log1p(exp2_single(_F(-2 * LOG2_E) * abs(u))) - _F(np.log(2))
 
 
 @kernel(reorder=True)

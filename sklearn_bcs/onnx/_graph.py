@@ -93,13 +93,17 @@ class Graph:
         """The sum along an axis."""
         return self.ReduceSum(value, [axis], keepdims=int(keep))
 
-    def row_max(self, value: str) -> str:
-        """Each row's largest entry, as a column."""
-        return self.ReduceMax(value, [1]) if self.opset >= 18 else self.ReduceMax(value, axes=[1])
+    def reduce(self, operator: str, value: str) -> str:
+        """ReduceMax or ReduceProd along axis 1, which is kept."""
+        return str(
+            self.node(operator, value, [1])
+            if self.opset >= 18
+            else self.node(operator, value, axes=[1])
+        )
 
     def first_best(self, probabilities: str) -> str:
         """The index that `sklearn_bcs._base.first_best` gives."""
-        threshold = self.Sub(self.row_max(probabilities), TIE_TOLERANCE)
+        threshold = self.Sub(self.reduce("ReduceMax", probabilities), TIE_TOLERANCE)
         return self.ArgMax(self.Min(probabilities, threshold), axis=1, keepdims=0)
 
     def matrix(self, tensors: Sequence[Tensor], dtype: Any = DOUBLE) -> str:

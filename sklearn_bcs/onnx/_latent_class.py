@@ -18,7 +18,7 @@ def convert(
 ) -> list[str]:
     """Add the model's nodes."""
     joint = g.Add(scores(g, model.components_, g.matrix(inputs)), np.log(model.weights_))
-    largest = g.row_max(joint)
+    largest = g.reduce("ReduceMax", joint)
     odds = g.Exp(g.Sub(joint, largest))
     total = g.sum(odds, 1, keep=True)
     probabilities = g.Div(odds, total)

@@ -4,36 +4,50 @@ import numpy as np
 
 from ..lingam import LiNGAM
 from ..lingam._density import KNOTS, STEP, WARP, Z_LIMIT
-from ._graph import DOUBLE, INT64, Graph, Tensor
+from ._graph import DOUBLE, Graph, Tensor
 
-CHUNK_CELLS = 2**13
+CHUNK_CELLS = 2**14
 
 
 def log_densities(g: Graph, models: list[LiNGAM], X: str) -> str:
     """Each row's log-likelihood under each model, as (rows, models)."""
-    p, scales = models[0].n_features_in_, np.concatenate([m._scales for m in models])
-    tables = np.concatenate([m._tables.ravel() for m in models])
-    parts = [disturbances(g, model, X) for model in models]
-    z = g.Clip(g.Mul(g.Concat(*parts, axis=1), 1 / scales), -Z_LIMIT, Z_LIMIT)
+    p, centre = models[0].n_features_in_, models[0].mean_
+    n_groups = -(-p // 8)  # one logarithm serves up to eight columns, which cannot underflow
+    size = -(-p // n_groups)
+    # A variable of a model is a row here, so that operators run along the samples. The rows that
+    # fill the last group have z = 0 and a density of 1.
+    shape = len(models), n_groups * size
+    unmixing, shift, tables = (
+        np.zeros((*shape, p)),
+        np.zeros(shape),
+        np.full((*shape, KNOTS), WARP**3),
+    )
+    for k, model in enumerate(models):
+        unmixing[k, :p] = (np.eye(p) - model.adjacency_matrix_) / model._scales[:, None]
+        shift[k], tables[k, :p] = unmixing[k] @ (centre - model.mean_), model._tables
+    z = g.Gemm(
+        unmixing.reshape(-1, p), g.Sub(g.Transpose(X), centre[:, None]), shift.reshape(-1, 1)
+    )
+    z = g.Clip(z, -Z_LIMIT, Z_LIMIT)
     square = g.Add(g.Mul(z, z), WARP**2)
     root = g.Sqrt(square)
-    position = g.Mul(g.Add(g.Div(z, root), 1.0), 1 / STEP)
+    u = g.Div(z, root)
     # Clipped as an integer, so that NaN gives NaN and not an index out of range.
-    knot = g.Clip(g.cast(position, INT64), 0, KNOTS - 2)
-    cell = g.Add(knot, KNOTS * np.arange(len(scales)))
-    low, rise = (
-        g.GatherElements(t, g.Reshape(cell, [-1])) for t in (tables, np.diff(tables, append=0))
+    knot = g.Clip(
+        g.cast(g.Mul(g.Add(u, 1.0), 1 / STEP), np.int32), np.int32(0), np.int32(KNOTS - 2)
     )
-    fraction = g.Reshape(g.Sub(position, g.cast(knot, DOUBLE)), [-1])
-    height = g.Div(g.Add(low, g.Mul(fraction, rise)), g.Reshape(g.Mul(square, root), [-1]))
-    total = g.sum(g.Reshape(g.Log(height), [-1, len(models), p]), 2)
-    return g.Add(total, np.log(WARP**2 / scales).reshape(-1, p).sum(axis=1))
+    slopes = np.diff(tables.reshape(-1, KNOTS)) / STEP
+    intercepts = tables.reshape(-1, KNOTS)[:, :-1] - slopes * np.linspace(-1, 1, KNOTS)[:-1]
+    intercept, slope = (g.GatherElements(table, knot, axis=1) for table in (intercepts, slopes))
+    height = g.Div(g.Add(intercept, g.Mul(slope, u)), g.Mul(square, root))
+    products = g.reduce("ReduceProd", g.Reshape(height, [len(models) * n_groups, size, -1]))
+    total = g.sum(g.Reshape(g.Log(products), [len(models), n_groups, -1]), 1)
+    return g.Transpose(g.Add(total, [[np.log(WARP**2 / model._scales).sum()] for model in models]))
 
 
 def disturbances(g: Graph, model: LiNGAM, X: str) -> str:
     """(I - B)(x - mean)."""
-    centred = g.Sub(X, model.mean_)
-    return g.Sub(centred, g.MatMul(centred, model.adjacency_matrix_.T))
+    return g.MatMul(g.Sub(X, model.mean_), np.eye(model.n_features_in_) - model.adjacency_matrix_.T)
 
 
 def scores(g: Graph, models: list[LiNGAM], X: str) -> str:

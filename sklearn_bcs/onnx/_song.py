@@ -18,8 +18,8 @@ from ..song._tree import CHILDREN, COUNT, FIRST, HANDICAP, INNER, LABEL, REACH, 
 from ._graph import DOUBLE, FLOAT, INT64, Graph, Tensor
 from ._labels import portable
 
-_CHUNK_CELLS = 2**17
-_ALL_PAIRS = 0.45  # while this share of the descents goes on, the finished ones ride along
+_CHUNK_CELLS = 2**18
+_ALL_PAIRS = 0.25  # while this share of the descents goes on, the finished ones ride along
 
 
 class _Tables(NamedTuple):
@@ -27,7 +27,6 @@ class _Tables(NamedTuple):
     children: str  # (nodes, most children); short lists repeat their last, and a leaf is its own
     inner: str
     n_children: int
-    width: int
     going_on: Array  # for each level, the share of the training rows whose descent passes it
 
 
@@ -67,6 +66,15 @@ def _step(g: Graph, tables: _Tables, queries: str, nodes: str, n_trees: int) -> 
     rivals = g.Gather(tables.coefficients, g.Reshape(children, [-1, n_trees * tables.n_children]))
     scores = g.Reshape(g.MatMul(rivals, queries), [-1, tables.n_children])
     return g.Reshape(g.GatherElements(children, g.ArgMin(scores, axis=1), axis=1), [-1])
+
+
+def _first_step(g: Graph, tables: _Tables, queries: str, roots: Array) -> str:
+    """The same from the roots, where all queries meet the same children in one product."""
+    children = g.Reshape(g.Gather(tables.children, roots), [-1])
+    rivals = g.Transpose(g.Gather(tables.coefficients, children))
+    scores = g.Reshape(g.MatMul(queries, rivals), [-1, len(roots), tables.n_children])
+    places = g.Add(g.ArgMin(scores, axis=2, keepdims=0), tables.n_children * np.arange(len(roots)))
+    return g.GatherElements(children, g.Reshape(places, [-1]))
 
 
 def _descend(g: Graph, tables: _Tables, queries: str, nodes: str, n_trees: int, level: int) -> str:
@@ -150,7 +158,6 @@ def convert(
         x = _embed(body, metric, X)
         norms = body.sum(body.Mul(x, x), 1, keep=True)
         queries = body.Concat(body.Pad(x, [0, 0, 0, 1], 1.0), norms, axis=1)
-        leaves = body.Tile(roots.astype(np.int32), body.rows(x))
         if going_on:
             coefficients = _coefficients(
                 body, forest.points[alive][:, :d], forest.stretch[:, :d], tree, rank
@@ -161,10 +168,12 @@ def convert(
                 children,
                 body.constant(inner),
                 int(counts.max()),
-                d + 2,
                 np.array(going_on),
             )
-            leaves = _descend(body, tables, body.Unsqueeze(queries, [2]), leaves, len(roots), 0)
+            leaves = _first_step(body, tables, queries, roots)
+            leaves = _descend(body, tables, body.Unsqueeze(queries, [2]), leaves, len(roots), 1)
+        else:
+            leaves = body.Tile(roots, body.rows(x))
         return _vote(body, nodes, leaves, len(roots), n_classes, metric.warped)
 
     size = _CHUNK_CELLS // (len(roots) * int(counts.max()) * (d + 2) + n_classes) + 1

@@ -125,7 +125,7 @@ def _evict(forest: Forest, t: int, limits: Limits) -> Forest:
 
 def grow(forest: Forest, rows: Rows, orders: Array, limits: Limits) -> Forest:
     """Insert rows[orders[t]] into each tree t: in place, until the forest needs more room."""
-    done, path = np.zeros(len(orders), np.int64), np.zeros(PATH_LENGTH, np.int64)
+    done, path = np.zeros(len(orders), np.int64), np.empty(PATH_LENGTH, np.int64)
     while True:
         event, t, depth = insert_rows(forest, rows, orders, done, limits, path)
         if event == DONE:

@@ -29,9 +29,7 @@ class Metric(NamedTuple):
         points = np.zeros((n, -(-d // LANES) * LANES), np.float32)
         step = 2**17 // d + 64
         for start in range(0, n, step):
-            z = _scale(
-                np.require(X[start : start + step], requirements="CW"), self.centre, self.width
-            )
+            z = _scale(np.array(X[start : start + step], order="C"), self.centre, self.width)
             if self.warped:
                 np.arcsinh(z, out=z)
             points[start : start + step, :d] = (
@@ -166,7 +164,7 @@ def learn(X: Array, labels: Array, rng: np.random.Generator) -> Metric:
     z = np.arcsinh(_scale(X, centre, width))
     spread = z.std(axis=0)
     mixing = 1 / np.where(spread > 1e-9, spread, 1)
-    if n < 16 or (labels == labels[0]).all():
+    if n < 24 or (labels == labels[0]).all():
         return Metric(centre, width, mixing, True)
     z *= mixing
     if d > _MAX_MIXED:

@@ -14,7 +14,7 @@ from .._sklearn import Interval, StrOptions
 from .._validation import check_limit, check_numeric
 from ._forest import UNBOUNDED, allocate, grow, grow_tree, leaves_under, merged, one_tree, packed
 from ._metric import Metric, euclidean, learn
-from ._stream import Buffer, absorption_limits, draw_priorities, thin
+from ._stream import Buffer, absorption_limits, count_strange, thin
 from ._tree import LABEL, MAX_COUNT, SIZE, STAMP, Forest, Limits, Rows, find_leaves, vote
 
 MAX_FEATURES = 100_000
@@ -188,12 +188,12 @@ class SONGClassifier(ClassifierMixin, Estimator):
         elif self.classes_ is not before:
             self._renumber(np.searchsorted(self.classes_, before).astype(np.int32))  # type: ignore[arg-type]
         review = first or self._remember(X, labels)
-        absorb = np.full(len(X), UNBOUNDED, np.int32)
-        if self._metric.warped:
-            absorb, self._run = absorption_limits(labels, self._last_label, self._run)
-            self._last_label = int(labels[-1])
+        absorb, self._run = absorption_limits(labels, self._last_label, self._run)
+        self._last_label = int(labels[-1])
+        if not self._metric.warped:  # the paper prunes without limit
+            absorb[:] = UNBOUNDED
         if review and not first and self._metric.warped and self._learn_metric_again(len(X)):
-            buffer = self._buffers[0]
+            buffer = self._buffer
             absorb, _ = absorption_limits(buffer.labels, -1, 0)
             self._grow_trees(self._rows(buffer.rows, buffer.labels, absorb, first_stamp=0))
         elif first or len(X) > _IN_PLACE_ROWS:
@@ -224,16 +224,17 @@ class SONGClassifier(ClassifierMixin, Estimator):
     def _start(self, X: Array, labels: Array) -> None:
         """Set up the metric and trees without nodes."""
         self._seed, self.n_samples_seen_, self._clock = draw_seed(self.random_state), 0, 0
-        self._last_label, self._run = -1, 0
+        self._last_label, self._run, self._n_waiting = -1, 0, 0
         self.merge_threshold_ = (
             1.0 if self.merge_threshold == "auto" else float(self.merge_threshold)
         )
         rng, learned = self._rng(), self.metric == "learned"
-        sample = thin([Buffer(X, labels, draw_priorities(0, *X.shape, rng))])
-        self._buffers = [sample] if learned else []
+        sample = thin(None, [(X, labels)], len(X), rng)
         self._set_metric(
             learn(sample.rows, sample.labels, rng) if learned else euclidean(sample.rows), sample
         )
+        self._buffer = sample if learned else Buffer(*(part[:0].copy() for part in sample))
+        self._waiting: list[tuple[Array, Array]] = []
         logs = rng.normal(size=(self.n_estimators, self._metric.embed(X[:1]).shape[1]))
         self._forest = allocate(np.exp(learned * _STRETCH * logs.clip(-3, 3)).astype(np.float32), 0)
 
@@ -241,31 +242,31 @@ class SONGClassifier(ClassifierMixin, Estimator):
         low, high = sample.rows.min(axis=0) / 8, sample.rows.max(axis=0) / 8
         with np.errstate(over="ignore"):
             self._usual = 8 * np.array([low - 2 * (high - low), high + 2 * (high - low)])
-        self._metric, self._usual_classes = (
-            metric,
-            np.bincount(sample.labels, minlength=len(self.classes_)) >= 8,
-        )
+        self._usual_classes = np.bincount(sample.labels, minlength=len(self.classes_)) >= 8
+        self._metric = metric
 
     def _renumber(self, codes: Array) -> None:
         """Make room for new classes, on a copy, so that a failure leaves the old trees right."""
         self._forest = packed([self._forest], spare=64)
         labels = self._forest.nodes[..., LABEL]
         labels[labels >= 0] = codes[labels[labels >= 0]]
-        self._buffers = [part._replace(labels=codes[part.labels]) for part in self._buffers]
+        self._buffer = self._buffer._replace(labels=codes[self._buffer.labels])
+        self._waiting = [(X, codes[labels]) for X, labels in self._waiting]
         self._usual_classes = np.isin(np.arange(len(self.classes_)), codes[self._usual_classes])
         self._last_label = int(codes[self._last_label]) if self._run else -1
 
     def _remember(self, X: Array, labels: Array) -> bool:
         """Add a batch to the buffer; whether the metric and the merging are due for review."""
         if self._metric.warped:
-            priorities = draw_priorities(self.n_samples_seen_, *X.shape, self._rng())
-            self._buffers = [*self._buffers, Buffer(X.copy(), labels, priorities)]
-            self._waiting += len(X)
-            if len(self._buffers) > 256 or self._waiting > 2048:
-                self._buffers, self._waiting = [thin(self._buffers)], 0
-            strange = ((self._usual[0] > X) | (self._usual[1] < X)).any(axis=1)
+            X = X.copy()
+            self._waiting, self._n_waiting = [*self._waiting, (X, labels)], self._n_waiting + len(X)
             # A row of a new class or far outside the known range brings the review closer.
-            self._credit -= 8 * int(np.count_nonzero(strange | ~self._usual_classes[labels]))
+            self._credit -= 8 * count_strange(X, labels, self._usual, self._usual_classes)
+            if len(self._waiting) > 500 or self._n_waiting > 2048 or self._credit <= len(X):
+                self._buffer = thin(
+                    self._buffer, self._waiting, self.n_samples_seen_ + len(X), self._rng()
+                )
+                self._waiting, self._n_waiting = [], 0
         return self._credit <= len(X)
 
     def _count(self, n: int, *, reviewed: bool) -> None:
@@ -273,7 +274,7 @@ class SONGClassifier(ClassifierMixin, Estimator):
         if reviewed:
             # Reviews cost as much as the nodes, so they are spaced out in proportion.
             steady = max(16_384, 2 * int(self._forest.totals[:, SIZE].max()))
-            self._credit, self._waiting = min(2 * self.n_samples_seen_, steady), 0
+            self._credit = min(3 * self.n_samples_seen_, steady)
         else:
             self._credit -= n
         if self._clock > MAX_COUNT:
@@ -282,8 +283,7 @@ class SONGClassifier(ClassifierMixin, Estimator):
 
     def _learn_metric_again(self, n_new: int) -> bool:
         """Move the trees to a new metric; or empty them, and say so, if every row is at hand."""
-        self._buffers = [sample := thin(self._buffers)]
-        old, forest = self._metric, self._forest
+        old, forest, sample = self._metric, self._forest, self._buffer
         self._set_metric(learn(sample.rows, sample.labels, self._rng()), sample)
         if len(sample.labels) == self.n_samples_seen_ + n_new:
             self._forest = allocate(forest.stretch, 0)
@@ -410,11 +410,11 @@ class SONGClassifier(ClassifierMixin, Estimator):
         state = super().__getstate__()
         if "_forest" in state:  # as plain tuples: a saved model names no class but this one
             state["_forest"], state["_metric"] = tuple(packed([self._forest])), tuple(self._metric)
-            state["_buffers"] = [tuple(part) for part in self._buffers]
+            state["_buffer"] = tuple(self._buffer)
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         if "_forest" in state:
             self._forest, self._metric = Forest(*self._forest), Metric(*self._metric)
-            self._buffers = [Buffer(*part) for part in self._buffers]
+            self._buffer = Buffer(*self._buffer)

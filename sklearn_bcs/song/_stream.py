@@ -25,21 +25,36 @@ class Buffer(NamedTuple):
     priorities: Array
 
 
-def draw_priorities(first: int, n: int, n_features: int, rng: np.random.Generator) -> Array:
-    """Keeping the largest of these samples a stream with exponential forgetting."""
-    return np.asarray(rng.gumbel(size=n) + first / (_HORIZON * buffer_size(n_features)))
-
-
-def thin(parts: list[Buffer]) -> Buffer:
-    """The rows worth keeping of several buffers, in arrival order."""
-    labels, priorities = (np.concatenate([part[k] for part in parts]) for k in (1, 2))
-    size, start, rows = buffer_size(parts[0].rows.shape[1]), 0, []
+def thin(
+    buffer: Buffer | None, batches: list[tuple[Array, Array]], n_seen: int, rng: np.random.Generator
+) -> Buffer:
+    """The rows worth keeping, in arrival order, of a buffer and the batches that end at `n_seen`."""
+    size, n_new = buffer_size(batches[0][0].shape[1]), sum(len(labels) for _, labels in batches)
+    # Keeping the largest of these samples a stream with exponential forgetting.
+    priorities = rng.gumbel(size=n_new) + (n_seen - n_new) / (_HORIZON * size)
+    parts = (
+        [tuple(map(np.concatenate, zip(*batches, strict=True)))] if len(batches) > 1 else batches
+    )
+    if buffer is not None:
+        parts, priorities = [buffer[:2], *parts], np.concatenate([buffer.priorities, priorities])
+    labels, start, rows = np.concatenate([labels for _, labels in parts]), 0, []
     kept = keep_best(priorities, labels, size) if len(labels) > size else np.arange(len(labels))
-    for part in parts:  # picked before they are joined, because a batch may be huge
-        low, high = np.searchsorted(kept, [start, start + len(part.labels)])
-        rows.append(part.rows[kept[low:high] - start])
-        start += len(part.labels)
+    for part, _ in parts:  # picked before they are joined, because a batch may be huge
+        rows.append(part[kept[(start <= kept) & (kept < start + len(part))] - start])
+        start += len(part)
     return Buffer(np.ascontiguousarray(np.concatenate(rows)), labels[kept], priorities[kept])
+
+
+@kernel
+def count_strange(X: Array, labels: Array, usual: Array, usual_classes: Array) -> int:
+    """The rows of a class that the metric has hardly seen, or with a value outside `usual`."""
+    count = 0
+    for r, label in enumerate(labels):
+        strange = not usual_classes[label]
+        for k in range(X.shape[1]):
+            strange |= not usual[0, k] <= X[r, k] <= usual[1, k]
+        count += strange
+    return count
 
 
 @kernel

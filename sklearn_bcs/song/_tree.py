@@ -114,7 +114,7 @@ def insert_rows(
     Returns that event, the tree, and the depth of the last `path` taken.
     """
     width, work = forest.points.shape[2], 0
-    query = np.empty((1, width), np.float32)
+    query, path[0] = np.empty((1, width), np.float32), 0
     for t in range(len(orders)):
         points, nodes, total = forest.points[t], forest.nodes[t], forest.totals[t]
         for step in range(done[t], orders.shape[1]):

@@ -89,7 +89,7 @@ def test_it_follows_drift_in_bounded_memory():
     labels = np.where(np.arange(len(rows)) < 50_000, rows[:, 0] > 0, rows[:, 3] * rows[:, 4] > 0)
     model = stream(rows[:-2000], labels[:-2000], 500, 6, max_nodes=300)
     assert model.score(rows[-2000:], labels[-2000:]) > 0.88
-    assert sum(len(part.rows) for part in model._buffers) < 2 * buffer_size(5)
+    assert len(model._buffer.rows) + model._n_waiting < 2 * buffer_size(5)
     assert model._forest.nodes.shape[1] < 3000
 
 

@@ -57,7 +57,10 @@ def start_up(_):
         *(("sklearn_bcs", name) for name in sklearn_bcs.__all__),
         ("sklearn.ensemble", "RandomForestClassifier"),
     ]:
-        script = f"from {module} import {name} as M; from sklearn.datasets import load_iris as l; X, y = l(return_X_y=True); M(random_state=0).fit(X, y).score(X, y)"
+        script = (
+            f"from {module} import {name} as Model; from sklearn.datasets import load_iris;"
+            "X, y = load_iris(return_X_y=True); Model(random_state=0).fit(X, y).score(X, y)"
+        )
         with tempfile.TemporaryDirectory() as cache:
 
             def run(script=script, cache=cache):

@@ -6,6 +6,8 @@ Anything with ``n_jobs`` runs on Dask through joblib, with the results of one co
 bootstrap, on two worker processes of this machine.
 """
 
+import logging
+
 import joblib
 import matplotlib.pyplot as plt
 from distributed import Client, LocalCluster
@@ -17,7 +19,11 @@ from sklearn_bcs.lingam import bootstrap_graph
 if __name__ == "__main__":  # the workers import this file
     X, _ = make_lingam(400, 6, random_state=0)
     cluster = LocalCluster(
-        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+        n_workers=2,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address=None,
+        silence_logs=logging.ERROR,
     )
     with cluster, Client(cluster), joblib.parallel_config("dask"):
         edges = bootstrap_graph(LiNGAM(), X, n_jobs=-1, random_state=0).to_frame()

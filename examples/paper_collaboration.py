@@ -25,7 +25,7 @@ def experiment(X, y, ax):
     users, accuracies = counts[counts >= 250].index[:16], []
     model = CollaborativeBNClassifier(user_column="user", method="per_user", random_state=0)
     for user in users:
-        # The user's rows go in under a new id for each size and run. Only `fit` adds lenders.
+        # Each size and run is a new user, who borrows from the others and lends to nobody.
         others = model.fit(X[X.user != user], y[X.user != user])
         draws = [rng.permutation(np.flatnonzero(X.user == user)) for _ in range(len(SIZES) * RUNS)]
         train = [

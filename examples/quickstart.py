@@ -41,9 +41,8 @@ def tune_and_deploy(estimator, grid, X, y=None, prepare=None):
     assert difference < 1e-5
 
     print(f"{type(estimator).__name__}: {search.best_params_}")
-    print(
-        f"  held-out score {search.score(X_test, y_test):.3f}; onnxruntime's {output} differ by {difference:.0e}"
-    )
+    print(f"  held-out score {search.score(X_test, y_test):.3f}")
+    print(f"  onnxruntime's {output} differ from Python's by {difference:.0e}")
     return search.best_estimator_[-1]
 
 

@@ -36,7 +36,6 @@ with tempfile.TemporaryDirectory() as folder:
         model.partial_fit(chunk.iloc[:, :-1], chunk.iloc[:, -1])
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    print(
-        f"{model.n_samples_seen_:,} rows, a file of {path.stat().st_size / 1e6:.0f} MB, {peak / 1e6:.0f} MB allocated at the peak"
-    )
+    print(f"{model.n_samples_seen_:,} rows in a file of {path.stat().st_size / 1e6:.0f} MB")
+    print(f"{peak / 1e6:.0f} MB allocated at the peak")
 plt.show()

@@ -59,7 +59,8 @@ class Model:
                 and (bad := np.isinf(array) | (np.isnan(array) & (not self.accepts_gaps))).any()
             ):
                 raise ValueError(
-                    f"column {name!r}, row {first_row + bad.argmax()}: the model needs a finite number."
+                    f"column {name!r}, row {first_row + bad.argmax()}: "
+                    "the model needs a finite number."
                 )
         remaining = iter(arrays)
         feed = {
@@ -130,7 +131,8 @@ def as_input(column: pa.Array, kind: pa.DataType, name: str, first_row: int) -> 
                     as_numbers(pa.array([value], pa.string()), kind)
                 except pa.ArrowInvalid:
                     raise ValueError(
-                        f"column {name!r}, row {row}: {value!r} is not a {'whole ' * (kind == pa.int64())}number. "
+                        f"column {name!r}, row {row}: {value!r} is not a "
+                        f"{'whole ' * (kind == pa.int64())}number. "
                         "Write numbers with a decimal point, and no units or separators."
                     ) from None
     column = column.cast(kind, safe=kind == pa.int64())
@@ -138,7 +140,7 @@ def as_input(column: pa.Array, kind: pa.DataType, name: str, first_row: int) -> 
 
 
 def locate(wanted: list[str], header: list[str]) -> list[int]:
-    """Where each wanted column is. Spaces around a name, and its case, count only to break a tie."""
+    """Where each wanted column is. A name's case and outer spaces only break a tie."""
     places = []
     for name in wanted:
         found = [k for k, title in enumerate(header) if title == name]
@@ -147,7 +149,8 @@ def locate(wanted: list[str], header: list[str]) -> list[int]:
         ]
         if len(found) != 1:
             raise ValueError(
-                f"the file has {len(found) or 'no'} columns named {name!r}. Its first row, which must "
+                f"the file has {len(found) or 'no'} columns named {name!r}. "
+                "Its first row, which must "
                 f"be the header, has {header[:20]}. See --delimiter and --skip-rows."
             )
         places += found

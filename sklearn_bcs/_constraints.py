@@ -58,10 +58,10 @@ def resolve_constraints(
     after = required | _later_tier(tiers, names)
     if required.any():
         after |= np.isfinite(shortest_path(after, unweighted=True)) & ~itself
-    if (cycle := (after & after.T).any(axis=1)).any():
+    if len(cycle := np.unique(np.argwhere(after & after.T))):
         raise ValueError(
             f"required_edges{' and tiers' if tiers is not None else ''} form a cycle through "
-            f"{[name for name, on in zip(names, cycle, strict=True) if on]}."
+            f"{[names[i] for i in cycle]}."
         )
     return Constraints(required, ~(forbidden | after.T | itself), after)
 

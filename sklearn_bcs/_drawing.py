@@ -35,7 +35,8 @@ def lay_out(
     for node in ordered:  # a source sits just above its first effect
         if not causes[node]:
             depth[node] = min((depth[a.effect] for a in arrows if a.cause == node), default=1) - 1
-    routes, neighbours = [], {node: list[Any]() for node in nodes}
+    routes: list[list[Any]] = []
+    neighbours: dict[Any, list[Any]] = {node: [] for node in nodes}
     for k, arrow in enumerate(arrows):
         between = {
             (k, level): level for level in range(depth[arrow.cause] + 1, depth[arrow.effect])
@@ -69,7 +70,7 @@ def draw_graph(
     places, routes = lay_out(nodes, arrows)
     style: dict[str, Any] = {"ha": "center", "va": "center", "parse_math": False}
     for node in nodes:
-        box = {
+        box: dict[str, Any] = {
             "boxstyle": "round,pad=0.35",
             "fc": "#fde0c5" if node in marked else "#e8f0f8",
             "ec": INK,
@@ -80,7 +81,11 @@ def draw_graph(
         points = np.array([places[stop] for stop in route])
         points[0] += [0.1 * np.tanh(points[1, 0] - points[0, 0]), -0.12]
         points[-1] += [0.15 * np.tanh(points[-2, 0] - points[-1, 0]), 0.13]
-        line = {"color": arrow.colour, "linestyle": "--" if arrow.dashed else "-", "linewidth": 1.2}
+        line: dict[str, Any] = {
+            "color": arrow.colour,
+            "linestyle": "--" if arrow.dashed else "-",
+            "linewidth": 1.2,
+        }
         ax.add_patch(FancyArrowPatch(path=Path(points), arrowstyle="->", mutation_scale=13, **line))
         if arrow.label:  # where it is farthest from the labels so far
             spots = [a + t * (b - a) for a, b in pairwise(points) for t in (0.5, 0.3, 0.7)]

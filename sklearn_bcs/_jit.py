@@ -45,13 +45,10 @@ def kernel(function: Any = None, *, reorder: bool = False, inline: bool = False)
     # its callees' files and the bounds setting in the name, stale machine code is never loaded.
     function.__qualname__ += "".join(f"_{d}" for d in sorted(_imported_kernels(function)))
     function.__qualname__ += "_checked" * bool(numba.config.BOUNDSCHECK)  # type: ignore[attr-defined]
-    compiled = numba.njit(
-        nogil=True,
-        error_model="numpy",
-        fastmath=_REORDER if reorder else False,
-        forceinline=inline,
-        no_cfunc_wrapper=True,
-    )(function)
+    options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    compiled = numba.njit(**options, fastmath=_REORDER if reorder else False, forceinline=inline)(
+        function
+    )
     with contextlib.suppress(RuntimeError):  # no writable folder: compile in each process
         compiled.enable_caching()
     return compiled

@@ -52,7 +52,7 @@ def encode_labels(y: Any, classes: Array | None, name: str = "y") -> tuple[Array
         dtype = np.asarray(y).dtype
         if isinstance(labels[0], str):
             classes = np.array(labels, dtype=str if dtype.kind == "U" else object)
-        elif dtype == object:
+        elif dtype.kind == "O":
             classes = np.array(labels)
         else:
             classes = np.array(labels, dtype if classes is None else np.result_type(dtype, classes))

@@ -271,7 +271,7 @@ class StreamDisplay(_Display):
     def from_estimator(
         cls, estimator: SONGClassifier, X: Any, y: Any, *, batch_size: int = 100, ax: Any = None
     ) -> Self:
-        """Stream X and y through a clone of `estimator`, predicting each batch, then learning it."""
+        """Stream X and y through a clone of `estimator`: predict each batch, then learn it."""
         check_scalar(batch_size, "batch_size", Integral, min_val=1, max_val=len(y) - 1)
         model, points = clone(estimator), []
         for rows in gen_batches(len(y), batch_size):

@@ -29,10 +29,11 @@ def test_it_works_where_no_cache_can_be_written(tmp_path):
 
 def test_a_second_process_compiles_nothing():
     script = (
-        "import gc, numba, sklearn_bcs as b, sklearn.datasets as d; X, y = d.load_iris(return_X_y=True)\n"
+        "import gc, numba, sklearn_bcs as b, sklearn.datasets as d\n"
+        "X, y = d.load_iris(return_X_y=True)\n"
         "for name in b.__all__: getattr(b, name)(random_state=0).fit(X, y).score(X, y)\n"
         "kernels = [k for k in gc.get_objects() if type(k) is numba.core.registry.CPUDispatcher]\n"
-        "print(sum(len(k.stats.cache_misses) for k in kernels if k.__module__.startswith('sklearn_bcs')))"
+        "print(sum(len(k.stats.cache_misses) for k in kernels if 'bcs' in k.__module__))"
     )
     python(script)
     assert python(script) == "0"

@@ -54,7 +54,7 @@ class Learner(RuleBasedStateMachine):
 
     @rule(seed=seeds, n=sizes, classes=n_classes, after=st.integers(1, 600))
     def interrupt(self, seed, n, classes, after):
-        """Ctrl-C at some line of ours. Part of the batch may be learned, so the twin starts anew."""
+        """Ctrl-C at some line. Part of the batch may be learned, so the twin starts anew."""
         remaining = iter(range(after))
 
         def trace(frame, event, _):

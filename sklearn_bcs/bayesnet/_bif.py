@@ -58,8 +58,7 @@ def write_bif(
         lines.append(f"probability ( {names[j]}{given} ) {{")
         rows = table.reshape(-1, len(states[j])).tolist()
         for case, row in zip(product(*(states[k] for k in parents)), rows, strict=True):
-            lines.append(
-                f"  {'(' + ', '.join(case) + ')' if parents else 'table'} {', '.join(map(repr, row))};"
-            )
+            start = f"({', '.join(case)})" if parents else "table"
+            lines.append(f"  {start} {', '.join(map(repr, row))};")
         lines.append("}")
     return "\n".join(lines) + "\n"

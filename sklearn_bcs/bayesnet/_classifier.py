@@ -72,7 +72,7 @@ class CollaborativeBNClassifier(Predictor):
     ----------
     classes_ : ndarray, or list of ndarray with several targets
         Each target's labels, sorted.
-    joint_classes_ : ndarray of shape (n_joint_classes, n_outputs_)
+    joint_classes_ : ndarray of shape (n_joint_classes, n_outputs)
         Every combination of labels, the last target's fastest.
     users_ : ndarray of shape (n_users,)
         The known user ids. Empty without a user column.
@@ -248,9 +248,9 @@ class CollaborativeBNClassifier(Predictor):
     def _options(self) -> Options:
         schema, listed = self._schema, {}
         for user, weight in () if self.user_prior is None else self.user_prior.items():
-            if schema.user < 0 or not isinstance(weight, Real) or not 0 <= weight < np.inf:
+            if schema.user < 0 or not isinstance(weight, Real) or not 0 <= float(weight) < np.inf:
                 raise ValueError(
-                    f"user_prior needs a user_column, and weights of 0 or more: {user!r}: {weight!r}."
+                    f"user_prior needs a user_column, and weights of 0 or more, not {weight!r}."
                 )
             key = key_of(user, schema.kinds[schema.user], "user_prior")
             listed[schema.vocabularies[schema.user].get(key, 0)] = float(weight)

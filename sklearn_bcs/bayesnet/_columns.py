@@ -104,7 +104,7 @@ def _number(value: Any, name: str) -> int | float:
 
 
 def key_of(value: Any, kind: str, name: str) -> Any:
-    """The one spelling of a category, so that 3, 3.0 and a float32 3 are the same; None if a gap."""
+    """The one spelling of a category, so that 3 and 3.0 are the same; None for a gap."""
     if type(value) is (str if kind == TEXT else int):
         return None if value == "" else value
     if is_gap(value):

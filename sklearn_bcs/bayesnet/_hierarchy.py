@@ -80,7 +80,8 @@ def _tabulate(
                 )
                 length += terms[key][1]
             values = values.reshape(n_users, terms[key][1], *values.shape[1 + len(context) :])
-            values = values[(..., *[slice(1, None)] * len(earlier), slice(None))]
+            for axis in range(2, 2 + len(earlier)):  # a target is never unknown
+                values = np.delete(values, 0, axis)
             values = values.transpose(0, 1, *(2 + np.argsort(earlier)), -1)
             spread = [
                 size if k in earlier or k == block else 1

@@ -22,7 +22,9 @@ def edges_of(fitted: Fitted, user: int, n_variables: int) -> Array:
 def _softmax_table(fitted: Fitted, user: int, family: list[int], n_states: Array) -> Array:
     """A target's local model, tabulated by predicting every case of its parents."""
     model, lending = fitted.model, fitted.lending
-    cases = np.indices(n_states[family[:-1]]).reshape(len(family) - 1, prod(n_states[family[:-1]]))
+    cases = np.indices(n_states[family[:-1]].tolist()).reshape(
+        len(family) - 1, prod(n_states[family[:-1]])
+    )
     states = np.ones((cases.shape[1], len(n_states)), np.int32) * (n_states > 0)
     states[:, family[:-1]] = cases.T + 1
     alone = model._replace(lenders=np.full((1, 1), user, np.int32), weights=np.ones((1, 1), "f"))

@@ -217,7 +217,7 @@ def predict_joint(model: Model, states: Array, users: Array, base: Array, result
 
 @kernel
 def likelihoods(model: Model, states: Array, joint: Array, lenders: Array, base: Array) -> Array:
-    """p_u(t | x) of each row's own targets, as (rows, lenders); `lenders` has a row or one a row."""
+    """p_u(t | x) of each row's targets, as (rows, lenders). One row of `lenders` serves all."""
     n_rows, n_lenders = len(states), lenders.shape[1]
     result, step = np.empty((n_rows, n_lenders)), _PAIR_CELLS // (base.shape[1] * n_lenders) + 1
     for start in range(0, n_rows, step):

@@ -2,7 +2,7 @@
 
 from itertools import pairwise
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -92,7 +92,8 @@ def fit_users(learner: Learner, batch: Batch) -> tuple[Networks, Array]:
     """The users' terms, and their edges as masks [effect, cause], packed into bits."""
     n_states, n_context = learner.n_states, learner.n_context
     sizes, width = n_states.tolist(), prod(n_states[n_context:].tolist())
-    draws, graphs, users, placed, length = draw_moves(len(sizes), learner.seed), [], [], [], 0
+    draws, graphs, users, length = draw_moves(len(sizes), learner.seed), [], [], 0
+    placed: list[tuple[Any, ...]] = []
     for start, stop in pairwise(batch.bounds().tolist()):
         states = batch.states[start:stop]
         parents = learn_structure(states, n_states, learner.known, learner.prior, draws)

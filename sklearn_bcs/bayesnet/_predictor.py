@@ -54,7 +54,8 @@ class Predictor(MultiOutputMixin, ClassifierMixin, Estimator):
         reordered = names and names != self.target_names_ and set(names) == set(self.target_names_)
         if len(targets) != self.n_outputs_ or reordered:
             raise ValueError(
-                f"y must have the targets {self.target_names_} in this order, not {names or len(targets)}."
+                f"y must have the targets {self.target_names_} in this order, "
+                f"not {names or len(targets)}."
             )
 
     def _variable_names(self) -> list[str]:

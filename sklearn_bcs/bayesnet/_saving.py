@@ -44,7 +44,8 @@ def flatten(schema: Schema, bins: Bins, records: Records, fitted: Fitted) -> dic
 
 def restore(state: dict[str, Any]) -> tuple[Schema, Bins, Records, Fitted]:
     """The inverse of `flatten`."""
-    schema, method = Schema(*state["schema"]), None
+    schema = Schema(*state["schema"])
+    method: Hierarchy | Learner
     lists = (
         keys.tolist() if isinstance(keys, np.ndarray) else keys for keys in schema.vocabularies
     )

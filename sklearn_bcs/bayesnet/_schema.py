@@ -99,7 +99,8 @@ def learn_values(schema: Schema, columns: list[Column]) -> tuple[Schema, Array]:
         while len(vocabulary) > size:
             vocabulary.popitem()
     each = zip(schema.kinds, columns, schema.categorical, schema.names, strict=True)
-    schema = schema._replace(kinds=[infer_kind(*rest) if k == EMPTY else k for k, *rest in each])
+    kinds = [infer_kind(c, flag, name) if kind == EMPTY else kind for kind, c, flag, name in each]
+    schema = schema._replace(kinds=kinds)
     values = read_values(schema, columns, learn=True)
     return schema._replace(sizes=[len(v) for v in schema.vocabularies]), values
 
@@ -123,17 +124,16 @@ def fit_bins(schema: Schema, values: Array, n_bins: int, declared: dict[int, Any
             raise ValueError(f"bin_edges names column {schema.names[j]!r}, which is categorical.")
         if edges.ndim != 1 or not np.isfinite(edges).all() or (np.diff(edges) <= 0).any():
             raise ValueError(f"bin_edges[{schema.names[j]!r}] must be finite and increasing.")
-    found = {
-        j: found[j] if j in found else quantile_edges(values[:, j], n_bins)
-        for j in np.flatnonzero(numeric)
-    }
+    for j in np.flatnonzero(numeric).tolist():
+        if j not in found:
+            found[j] = quantile_edges(values[:, j], n_bins)
     most = max((len(edges) for edges in found.values()), default=0)
     table, n_states = (
         np.full((len(numeric), 2 ** most.bit_length() - 1), np.inf),
         np.array(schema.sizes),
     )
     for j, edges in found.items():
-        table[j, : len(edges)], n_states[j] = edges, len(edges) + 1
+        table[j, : len(edges)], n_states[j] = edges, (len(edges) + 1) * numeric[j]
     n_states[np.arange(len(numeric)) == schema.user] = 0
     return Bins(n_states, numeric, table)
 

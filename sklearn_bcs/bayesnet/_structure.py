@@ -213,16 +213,11 @@ def learn_structure(
     states: Array, n_states: Array, known: Constraints, prior: float, draws: Array
 ) -> Array:
     """The network of one user's rows, as a mask [effect, cause]. `draws` is from `draw_moves`."""
-    n, slots = (
-        len(n_states),
-        min(16 * len(n_states) ** 3 + 1, _CACHE_SLOTS * (1 + len(n_states) // 16)),
-    )
-    most_cells = min(max(8 * len(states), 2048), 2**18)
-    search = _Search(
-        *_prepare(states, n_states),
-        *(prior, most_cells, known.allowed, known.required, draws[-2:]),
-        *(np.zeros(slots, np.int64), np.empty(slots)),
-    )
+    n, most_cells = len(n_states), min(max(8 * len(states), 2048), 2**18)
+    slots = min(16 * n**3 + 1, _CACHE_SLOTS * (1 + n // 16))
+    settings = prior, most_cells, known.allowed, known.required, draws[-2:]
+    cache = np.zeros(slots, np.int64), np.empty(slots)
+    search = _Search._make((*_prepare(states, n_states), *settings, *cache))
     parents, scores = known.required.copy(), np.empty((n, n))
     for child in range(n):
         _score_neighbours(search, child, parents[child], scores[child])

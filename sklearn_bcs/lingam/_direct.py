@@ -34,8 +34,8 @@ def negentropy(x: Array, y: Array, a: float, b: float, weights: Array, size: flo
             u = _F(a) * xs[r] + _F(b) * ys[r]
             block_even += share[r] * (_log_cosh(u) - _F(0.37457))
             block_odd += share[r] * u * exp2_single(_F(-0.5 * LOG2_E) * u * u)
-        even += block_even
-        odd += block_odd
+        even += np.float64(block_even)
+        odd += np.float64(block_odd)
     return 79.047 * (even / size) ** 2 + 7.4129 * (odd / size) ** 2
 
 
@@ -64,12 +64,12 @@ def _find_exogenous(
         score[k] = 0.0 if eligible[k] else np.inf
     ratio = np.full((m, m), np.inf)
     while True:
-        k = score.argmin()
+        k = int(score.argmin())
         i, step = remaining[k], tried[k]
         while step < p and (place[partners[i, step]] < 0 or partners[i, step] == i):
             step += 1
         if step == p:
-            return int(k)
+            return k
         tried[k], j = step + 1, partners[i, step]
         other = place[j]
         if ratio[k, other] == np.inf:

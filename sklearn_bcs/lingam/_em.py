@@ -6,7 +6,7 @@ outliers, which would otherwise bend a class's regressions or become a class the
 
 from collections.abc import Iterator
 from itertools import count, islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -208,7 +208,10 @@ def _iterate(
             memberships = passed.astype(np.float32)
         samples = class_samples(problem, memberships)
         if iteration % _SEARCH_EVERY == 0:
-            before, starts = graphs, [graph.order for graph in graphs] or ["direct"] * n_classes
+            before = graphs
+            starts: list[Any] = (
+                [graph.order for graph in graphs] if graphs else ["direct"] * n_classes
+            )
             graphs = tuple(
                 search(sample, problem.known, start=start, penalty=problem.penalty)
                 for sample, start in zip(samples, starts, strict=True)

@@ -84,13 +84,13 @@ class LatentClassLiNGAM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Causa
         Number of classes.
     components_ : list of LiNGAM
         A fitted model for each class.
-    weights_ : ndarray of shape (n_components_,)
+    weights_ : ndarray of shape (n_components,)
         The classes' shares.
-    means_ : ndarray of shape (n_components_, n_features)
+    means_ : ndarray of shape (n_components, n_features)
         The classes' means.
-    adjacency_matrices_ : ndarray of shape (n_components_, n_features, n_features)
+    adjacency_matrices_ : ndarray of shape (n_components, n_features, n_features)
         Entry [k, i, j] is the direct effect of column j on column i in class k.
-    causal_orders_ : ndarray of shape (n_components_, n_features)
+    causal_orders_ : ndarray of shape (n_components, n_features)
         Each class's column indices, causes first.
     bic_scores_ : dict
         For "em": the search's BIC for each number of classes tried, infinite where a class
@@ -293,7 +293,7 @@ class LatentClassLiNGAM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Causa
 
         Returns
         -------
-        ndarray of shape (n_samples, n_components_)
+        ndarray of shape (n_samples, n_components)
             Posterior probabilities.
         """
         return self._posterior(check_numeric(self, X, reset=False))[0]
@@ -308,7 +308,7 @@ class LatentClassLiNGAM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Causa
 
         Returns
         -------
-        ndarray of shape (n_samples, n_components_)
+        ndarray of shape (n_samples, n_components)
             What :meth:`predict_proba` gives.
         """
         return self.predict_proba(X)

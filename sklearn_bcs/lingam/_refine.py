@@ -150,14 +150,10 @@ def refine_order(
     sample: Sample, known: Constraints, order: Array, parents: Array, cost: float
 ) -> None:
     """Improve `order` and `parents` in place."""
-    p = len(order)
-    search = _Search(
-        *(sample.z, sample.weights, sample.size, sample.correlation, sample.blur),
-        *(*known, cost, order, parents),
-        keys=_KEYS,
-        cached_keys=np.zeros((p, _CACHE_SLOTS_A_VARIABLE), dtype=np.int64),
-        cached_costs=np.empty((p, _CACHE_SLOTS_A_VARIABLE)),
-    )
+    rows = sample.z, sample.weights, sample.size, sample.correlation, sample.blur
+    slots = len(order), _CACHE_SLOTS_A_VARIABLE
+    cache = _KEYS, np.zeros(slots, np.int64), np.empty(slots)
+    search = _Search._make((*rows, *known, cost, order, parents, *cache))
     for _ in range(_MAX_SWEEPS):
         if not sum(_challenge_parents(search, effect) for effect in order.tolist()):
             break

@@ -37,7 +37,7 @@ def convert(g: Graph, model: Any, inputs: list[Tensor], transform_only: bool) ->
     outputs, width = signature(model, transform_only), sum(tensor.width or 1 for tensor in inputs)
     if width != model.n_features_in_:
         raise ValueError(
-            f"{type(model).__name__} was fitted on {model.n_features_in_} columns, but gets {width}."
+            f"{type(model).__name__} takes {model.n_features_in_} columns, not {width}."
         )
     names = converter_of(model).convert(g, model, inputs, transform_only)  # type: ignore[union-attr]
     return {t.name: t._replace(name=name) for t, name in zip(outputs, names, strict=True)}

@@ -67,15 +67,23 @@ def _dense(X: Any) -> Any:
     return X.toarray() if sparse.issparse(X) else X
 
 
-def _disagreement(found: Array, expected: Array, tolerance: float, is_label: bool) -> Array:
-    """A mask of the rows that differ by more than rounding."""
+def _compare(stage: _Stage, name: str, found: Array, expected: Array) -> None:
+    """Raise if an output differs from Python's by more than rounding."""
+    ours = converter_of(stage.step) is not None
     found, expected = (side.reshape(len(found), -1) for side in (found, expected))
-    if is_label or found.dtype.kind != "f":
-        return np.asarray((found != expected).any(axis=1))
-    size = np.maximum(np.nan_to_num(np.abs(expected.astype(float))).max(axis=0), 1)
-    return ~np.isclose(
-        found, expected.astype(float), rtol=0, atol=tolerance * size, equal_nan=True
-    ).all(axis=1)
+    if "label" in name or found.dtype.kind != "f":
+        same = found == expected
+    else:
+        expected = expected.astype(float)
+        size = np.maximum(np.nan_to_num(np.abs(expected)).max(axis=0), 1)
+        same = np.isclose(found, expected, 0, (1e-5 if ours else 1e-3) * size, equal_nan=True)
+    n_wrong = np.count_nonzero(~np.all(same, axis=1))
+    # A stock step may run in float32, where a few rows fall on the other side of a threshold.
+    if n_wrong > (0 if ours else min(1 + len(found) // 50, len(found) - 1)):
+        raise ValueError(
+            f"The ONNX graph disagrees with Python at the step {stage.name!r}, in {name}, "
+            f"on {n_wrong} of {len(found)} rows."
+        )
 
 
 def _check(g: Graph, stages: list[_Stage], X: Any) -> None:
@@ -84,32 +92,19 @@ def _check(g: Graph, stages: list[_Stage], X: Any) -> None:
     So rounding in one step cannot hide a fault in the next, nor be blamed on it.
     """
     for stage in stages:
-        last, ours = stage is stages[-1], converter_of(stage.step) is not None
-        if not last:
-            after = _dense(stage.step.transform(X))
-        inputs, outputs = (
-            [_declared(g, t) for t in side] for side in (stage.inputs, stage.outputs.values())
-        )
-        given = feed(inputs, X)
-        unique = [list({t.name: t for t in side}.values()) for side in (inputs, outputs)]
-        results = start_session(g.model(*unique, stage.nodes)).run([t.name for t in outputs], given)
-        wanted = {} if last else feed(outputs, after)
-        for (name, tensor), found in zip(stage.outputs.items(), results, strict=True):
-            expected = _expected(stage.step, name, X) if last else wanted[tensor.name]
-            wrong = (
-                _disagreement(found, expected, 1e-5 if ours else 1e-3, "label" in name)
-                if expected.size
-                else []
-            )
-            # A stock step may run in float32, where a few rows fall on the other side of a threshold.
-            if np.sum(wrong) > (0 if ours else 1 + len(found) // 50) or (
-                len(wrong) and np.all(wrong)
-            ):
-                raise ValueError(
-                    f"The ONNX graph disagrees with Python at the step {stage.name!r}, in "
-                    f"{name if last else 'its output'}, on {np.sum(wrong)} of {len(found)} rows."
-                )
-        X = X if last else after
+        inputs = [_declared(g, tensor) for tensor in stage.inputs]
+        outputs = [_declared(g, tensor) for tensor in stage.outputs.values()]
+        part = g.model(list(dict.fromkeys(inputs)), list(dict.fromkeys(outputs)), stage.nodes)
+        results = start_session(part).run([tensor.name for tensor in outputs], feed(inputs, X))
+        if stage is stages[-1]:
+            for name, found in zip(stage.outputs, results, strict=True):
+                if (expected := _expected(stage.step, name, X)).size:
+                    _compare(stage, name, found, expected)
+        else:
+            X = _dense(stage.step.transform(X))
+            wanted = feed(outputs, X)
+            for tensor, found in zip(outputs, results, strict=True):
+                _compare(stage, "its output", found, wanted[tensor.name])
 
 
 def _declared(g: Graph, tensor: Tensor) -> Tensor:

@@ -27,7 +27,7 @@ class Tensor(NamedTuple):
 
     def info(self) -> onnx.ValueInfoProto:
         """Its declaration as an input or output."""
-        shape = ["N"] if self.width is None else ["N", self.width]
+        shape: list[Any] = ["N"] if self.width is None else ["N", self.width]
         return helper.make_tensor_value_info(self.name, element_type(self.dtype), shape)
 
 
@@ -37,7 +37,7 @@ def element_type(dtype: Any) -> int:
 
 
 class Graph:
-    """Nodes and constants. `graph.Add(a, b)` adds a node; inputs that are not names are constants."""
+    """Nodes and constants. `graph.Add(a, b)` adds a node, whose inputs are names or values."""
 
     def __init__(self, names: Callable[[], str], opset: int = OPSET) -> None:
         self.new_name, self.opset = names, opset
@@ -94,7 +94,7 @@ class Graph:
         return self.ReduceSum(value, [axis], keepdims=int(keep))
 
     def reduce(self, operator: str, value: str) -> str:
-        """ReduceMax or ReduceProd along axis 1, which is kept."""
+        """A reduction along axis 1, which is kept."""
         return str(
             self.node(operator, value, [1])
             if self.opset >= 18

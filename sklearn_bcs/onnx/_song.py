@@ -5,19 +5,25 @@ ties. It is a dot product with (x, 1, |x|²), in float64, so it picks the child 
 The file holds the nodes as they are; the runtime works out the tables when it loads them.
 """
 
-from typing import NamedTuple
+from functools import reduce
+from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.utils import gen_batches
 
 from .._base import Array
+from .._validation import check_limit
 from ..song import SONGClassifier
 from ..song._forest import packed
 from ..song._metric import LIMIT, Metric
 from ..song._song import smoothing
-from ..song._tree import CHILDREN, COUNT, FIRST, HANDICAP, INNER, LABEL, REACH, SIZE, TIED
+from ..song._tree import CHILDREN, COUNT, FIRST, HANDICAP, INNER, LABEL, REACH, SIZE, TIED, Forest
 from ._graph import DOUBLE, FLOAT, INT64, Graph, Tensor
 from ._labels import portable
 
+# onnxruntime works out a table at load time only up to 1 GiB, so trees go in groups.
+MAX_TREE_BYTES = 1_000_000_000
+_GROUP_BYTES = 2**27
 _CHUNK_CELLS = 2**18
 _ALL_PAIRS = 0.25  # while this share of the descents goes on, the finished ones ride along
 
@@ -39,25 +45,29 @@ def _embed(g: Graph, metric: Metric, X: str) -> str:
     return g.cast(g.cast(z, FLOAT), DOUBLE)
 
 
+def _compact(g: Graph, values: Array, dtype: Any) -> str:
+    """Whole numbers from 0 as `dtype`, stored in as few bytes as they need."""
+    return g.cast(g.constant(values.astype(np.min_scalar_type(values.max()))), dtype)
+
+
 def _runs(g: Graph, first: Array, counts: Array) -> str:
     """first, first + 1, ... for each entry, with the last repeated to fill the row."""
-    last = g.Sub(
-        g.cast(g.constant(counts.astype(np.min_scalar_type(counts.max()))[:, None]), np.int32),
-        np.int32(1),
+    steps = g.Min(
+        np.arange(counts.max(), dtype=np.int32), _compact(g, counts[:, None] - 1, np.int32)
     )
-    return g.Add(
-        first.astype(np.int32)[:, None], g.Min(np.arange(counts.max(), dtype=np.int32), last)
-    )
+    return g.Add(first.astype(np.int32)[:, None], steps)
 
 
 def _coefficients(g: Graph, points: Array, stretch: Array, tree: Array, rank: Array) -> str:
-    def small(values: Array, dtype: np.dtype) -> str:
-        return g.cast(g.constant(values.astype(np.min_scalar_type(values.max()))), dtype)
-
-    w, handicap = g.cast(g.constant(points), DOUBLE), g.Mul(small(rank[:, None], DOUBLE), HANDICAP)
-    linear = g.Mul(w, g.Gather(-2.0 * stretch.astype(np.float64), small(tree, INT64)))
-    score = g.Concat(linear, g.sum(g.Mul(w, w), 1, keep=True), axis=1)
-    return g.Concat(g.Mul(score, g.Add(handicap, 1.0)), g.Mul(handicap, REACH), axis=1)
+    w, handicap = (
+        g.cast(g.constant(points), DOUBLE),
+        g.Mul(_compact(g, rank[:, None], DOUBLE), HANDICAP),
+    )
+    linear = g.Mul(w, g.Gather(-2.0 * stretch.astype(np.float64), _compact(g, tree, INT64)))
+    scaled = (
+        g.Mul(part, g.Add(handicap, 1.0)) for part in (linear, g.reduce("ReduceSumSquare", w))
+    )
+    return g.Concat(*scaled, g.Mul(handicap, REACH), axis=1)
 
 
 def _step(g: Graph, tables: _Tables, queries: str, nodes: str, n_trees: int) -> str:
@@ -105,17 +115,12 @@ def _vote(g: Graph, nodes: Array, leaves: str, n_trees: int, n_classes: int, wei
     tied, counts = nodes[:, LABEL] == TIED, nodes[:, COUNT]
     n_voices = np.where(tied, nodes[:, CHILDREN], 1)
     voices = _runs(g, np.where(tied, nodes[:, FIRST], np.arange(len(nodes))), n_voices)
-    rows = g.cast(g.constant(counts * (nodes[:, LABEL] != INNER)), DOUBLE)
+    rows = _compact(g, counts * (nodes[:, LABEL] != INNER), DOUBLE)
     own = g.Unsqueeze(g.Max(rows, 1.0), [1])
-    sizes = g.cast(g.constant(n_voices.astype(np.min_scalar_type(n_voices.max()))[:, None]), INT64)
-    shares = g.Mul(
-        g.Div(g.Gather(rows, voices), own), g.cast(g.Less(np.arange(n_voices.max()), sizes), DOUBLE)
-    )
+    present = g.Less(np.arange(n_voices.max()), _compact(g, n_voices[:, None], INT64))
+    shares = g.Mul(g.Div(g.Gather(rows, voices), own), g.cast(present, DOUBLE))
     shares = g.Mul(shares, g.Sqrt(g.Sqrt(own))) if weighted else shares
-    labels = g.Gather(
-        g.cast(g.constant(nodes[:, LABEL].clip(0).astype(np.min_scalar_type(n_classes))), np.int32),
-        voices,
-    )
+    labels = g.Gather(_compact(g, nodes[:, LABEL].clip(0), np.int32), voices)
     chosen, weights = (
         g.Reshape(g.Gather(t, leaves), [-1, n_trees * n_voices.max()]) for t in (labels, shares)
     )
@@ -131,57 +136,68 @@ def outputs(model: SONGClassifier) -> list[Tensor]:
     ]
 
 
-def convert(
-    g: Graph, model: SONGClassifier, inputs: list[Tensor], transform_only: bool
-) -> list[str]:
-    """Add the model's nodes."""
-    forest, metric, d = packed([model._forest]), model._metric, model.n_features_in_
-    sizes, n_classes = forest.totals[:, SIZE], len(model.classes_)
+def _shares_going_on(nodes: Array, roots: Array) -> Array:
+    """For each level, the share of the training rows whose descent passes it."""
+    shares, level = [], roots
+    while len(level := level[nodes[level, LABEL] == INNER]):
+        shares.append(nodes[level, COUNT].sum() / nodes[roots, COUNT].sum())
+        counts = nodes[level, CHILDREN]
+        level = np.repeat(nodes[level, FIRST] - np.cumsum(counts) + counts, counts) + np.arange(
+            counts.sum()
+        )
+    return np.array(shares)
+
+
+def _votes(g: Graph, x: Tensor, forest: Forest, n_classes: int, metric: Metric) -> str:
+    """The votes of some packed trees."""
+    sizes, d = forest.totals[:, SIZE], len(metric.centre)
     alive = np.arange(forest.nodes.shape[1]) < sizes[:, None]
     tree, roots, nodes = alive.nonzero()[0], np.cumsum(sizes) - sizes, forest.nodes[alive]
     nodes[:, FIRST] += roots[tree].astype(np.int32)
     inner, index = nodes[:, LABEL] == INNER, np.arange(len(nodes))
+    counts, going_on = np.where(inner, nodes[:, CHILDREN], 1), _shares_going_on(nodes, roots)
     # In breadth-first order, the nodes other than roots are their parents' children in turn.
-    rank, counts = np.zeros(len(nodes), int), np.where(inner, nodes[:, CHILDREN], 1)
-    others = np.delete(index, roots)
+    rank, others = np.zeros(len(nodes), int), np.delete(index, roots)
     rank[others] = others - np.repeat(nodes[:, FIRST], nodes[:, CHILDREN])
-    going_on, level = [], roots[inner[roots]]
-    while len(level):
-        going_on.append(nodes[level, COUNT].sum() / nodes[roots, COUNT].sum())
-        ends = np.cumsum(counts[level])
-        level = np.repeat(nodes[level, FIRST] - ends + counts[level], counts[level]) + np.arange(
-            ends[-1]
-        )
-        level = level[inner[level]]
 
-    def votes(body: Graph, X: str) -> str:
-        x = _embed(body, metric, X)
-        norms = body.sum(body.Mul(x, x), 1, keep=True)
-        queries = body.Concat(body.Pad(x, [0, 0, 0, 1], 1.0), norms, axis=1)
-        if going_on:
+    def chunk(body: Graph, X: str) -> str:
+        if not len(going_on):
+            leaves = body.Tile(roots, body.rows(X))
+        else:
+            z = _embed(body, metric, X)
+            queries = body.Concat(
+                body.Pad(z, [0, 0, 0, 1], 1.0), body.reduce("ReduceSumSquare", z), axis=1
+            )
             coefficients = _coefficients(
                 body, forest.points[alive][:, :d], forest.stretch[:, :d], tree, rank
             )
             children = _runs(body, np.where(inner, nodes[:, FIRST], index), counts)
             tables = _Tables(
-                coefficients,
-                children,
-                body.constant(inner),
-                int(counts.max()),
-                np.array(going_on),
+                coefficients, children, body.constant(inner), int(counts.max()), going_on
             )
             leaves = _first_step(body, tables, queries, roots)
             leaves = _descend(body, tables, body.Unsqueeze(queries, [2]), leaves, len(roots), 1)
-        else:
-            leaves = body.Tile(roots, body.rows(x))
         return _vote(body, nodes, leaves, len(roots), n_classes, metric.warped)
 
     size = _CHUNK_CELLS // (len(roots) * int(counts.max()) * (d + 2) + n_classes) + 1
-    total, doubt = (
-        g.in_chunks(Tensor(g.matrix(inputs), DOUBLE, d), size, n_classes, votes),
-        smoothing(forest, metric),
+    return g.in_chunks(x, size, n_classes, chunk)
+
+
+def convert(
+    g: Graph, model: SONGClassifier, inputs: list[Tensor], transform_only: bool
+) -> list[str]:
+    """Add the model's nodes."""
+    forest, metric, n_classes = packed([model._forest]), model._metric, len(model.classes_)
+    x = Tensor(g.matrix(inputs), DOUBLE, model.n_features_in_)
+    widest = max(model.n_features_in_ + 2, int(forest.nodes[..., CHILDREN].max()))
+    tree_bytes = 8 * widest * forest.nodes.shape[1]
+    check_limit("bytes for one tree in ONNX", tree_bytes, MAX_TREE_BYTES, "Set max_nodes.")
+    groups = gen_batches(len(forest.nodes), max(_GROUP_BYTES // tree_bytes, 1))
+    votes = reduce(
+        g.Add, (_votes(g, x, Forest(*(a[t] for a in forest)), n_classes, metric) for t in groups)
     )
+    doubt = smoothing(forest, metric)
     probabilities = g.Add(
-        g.Mul(total, g.Div(1 - doubt, g.sum(total, 1, keep=True))), doubt / n_classes
+        g.Mul(votes, g.Div(1 - doubt, g.sum(votes, 1, keep=True))), doubt / n_classes
     )
     return [g.Gather(portable(model.classes_), g.first_best(probabilities)), probabilities]

@@ -25,7 +25,7 @@ def _dtype(column: Column, name: str) -> np.dtype:
 
 
 def describe_inputs(X: Any, taken: list[str]) -> list[Tensor]:
-    """One input for a numeric array, else one a column. Integers are int64 until shown not to be ids."""
+    """One input for a numeric array, else one a column. Integers are int64 for now."""
     columns = read_columns(X)
     if not is_frame(X) and (array := np.asarray(X)).dtype.kind in "fiub":
         return [Tensor("X", _dtype(Column(array[:, 0]), "X"), len(columns), "X")]

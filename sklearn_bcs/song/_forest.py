@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from .._base import Array
+from .._validation import check_limit
 from ._tree import (
     CHILDREN,
     COUNT,
@@ -28,6 +29,7 @@ from ._tree import (
 )
 
 UNBOUNDED = 2**31 - 1
+MAX_CELLS = 2_000_000_000
 _KEPT_AT_THE_BOUND = 0.8
 
 
@@ -37,6 +39,13 @@ def allocate(stretch: Array, capacity: int) -> Forest:
     points = np.zeros((n_trees, capacity, width), np.float32)
     nodes = np.zeros((n_trees, capacity, 5), np.int32)
     return Forest(points, nodes, np.zeros((n_trees, 2), np.int64), np.array(stretch))
+
+
+def check_size(tree: Forest, n_trees: int) -> Forest:
+    """Refuse a forest of so many trees like these."""
+    cells = n_trees * tree.totals[:, SIZE].mean() * tree.points.shape[2]
+    check_limit("nodes × columns", cells, MAX_CELLS, "Set max_nodes, or use fewer trees.")
+    return tree
 
 
 def one_tree(forest: Forest, t: int) -> Forest:
@@ -69,8 +78,8 @@ def leaves_under(forest: Forest, t: int, node: int = 0) -> tuple[Rows, int]:
     copy = allocate(forest.stretch[t : t + 1], most)
     size = pack(forest.points[t], forest.nodes[t], node, copy.points[0], copy.nodes[0])
     leaves = np.flatnonzero(copy.nodes[0, :size, CHILDREN] == 0)
-    fields = (copy.nodes[0, leaves, field] for field in (LABEL, COUNT, STAMP))
-    return Rows(copy.points[0, leaves], *fields, absorb=np.zeros(len(leaves), np.int32)), size
+    labels, counts, stamps = (copy.nodes[0, leaves, field] for field in (LABEL, COUNT, STAMP))
+    return Rows(copy.points[0, leaves], labels, counts, stamps, np.zeros_like(labels)), size
 
 
 def keep_best(priority: Array, labels: Array, n_kept: int) -> Array:
@@ -92,7 +101,7 @@ def _plant(leaves: Rows, most_children: int) -> Forest:
 
 def _replace(forest: Forest, t: int, node: int, size: int, tree: Forest) -> Forest:
     needed = int(tree.totals[0, SIZE])
-    if forest.totals[t, USED] + needed > forest.nodes.shape[1]:
+    if forest.totals[t, USED] * (node > 0) + needed > forest.nodes.shape[1]:
         # Packing would renumber `node`, so the arrays are only made longer.
         extra = ((0, 0), (0, needed), (0, 0))
         points, nodes = np.pad(forest.points, extra), np.pad(forest.nodes, extra)
@@ -131,6 +140,7 @@ def grow(forest: Forest, rows: Rows, orders: Array, limits: Limits) -> Forest:
         if event == DONE:
             return forest
         if event == NO_ROOM:
+            check_size(forest, len(orders))
             forest = packed([forest], spare=2 * int(forest.totals[:, SIZE].max()) + 64)
         elif event == TOO_DEEP:
             forest = _rebalance(forest, t, path[: depth + 1], limits)

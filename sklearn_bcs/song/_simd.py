@@ -14,6 +14,7 @@ from numba.extending import intrinsic
 
 LANES = 8  # rows are padded with zeros to a multiple of this
 _INDICES = ir.VectorType(ir.IntType(32), LANES)
+_intrinsic: Any = intrinsic  # callers do not pass the typing context, as its type would demand
 
 
 @contextmanager
@@ -37,7 +38,7 @@ def _shuffle(builder: Any, vector: Any, lanes: list[int]) -> Any:
     return builder.shuffle_vector(vector, vector, ir.Constant(_INDICES, lanes))
 
 
-@intrinsic
+@_intrinsic
 def squared_distance(typing: Any, points: Any, i: Any, queries: Any, j: Any) -> Any:
     """|points[i] - queries[j]|² for float32 `points`, in the precision of `queries`."""
 
@@ -59,7 +60,7 @@ def squared_distance(typing: Any, points: Any, i: Any, queries: Any, j: Any) -> 
     return queries.dtype(points, types.intp, queries, types.intp), generate
 
 
-@intrinsic
+@_intrinsic
 def move(typing: Any, points: Any, i: Any, goals: Any, j: Any, rate: Any) -> Any:
     """points[i] += rate * (goals[j] - points[i]) in float32; an exact copy at a rate of 1."""
 

@@ -12,7 +12,17 @@ from .._base import Array, Estimator, draw_seed, first_best, fit_method, run_tas
 from .._labels import check_same_length, encode_labels, require_target
 from .._sklearn import Interval, StrOptions
 from .._validation import check_limit, check_numeric
-from ._forest import UNBOUNDED, allocate, grow, grow_tree, leaves_under, merged, one_tree, packed
+from ._forest import (
+    UNBOUNDED,
+    allocate,
+    check_size,
+    grow,
+    grow_tree,
+    leaves_under,
+    merged,
+    one_tree,
+    packed,
+)
 from ._metric import Metric, euclidean, learn
 from ._stream import Buffer, absorption_limits, count_strange, thin
 from ._tree import LABEL, MAX_COUNT, SIZE, STAMP, Forest, Limits, Rows, find_leaves, vote
@@ -98,6 +108,10 @@ class SONGClassifier(ClassifierMixin, Estimator):
     array([0, 1, 2])
     """
 
+    _buffer: Buffer
+    _last_label: int
+    _run: int
+
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         "n_estimators": [Interval(Integral, 1, None, closed="left")],
         "metric": [StrOptions({"learned", "euclidean"})],
@@ -179,14 +193,15 @@ class SONGClassifier(ClassifierMixin, Estimator):
         """
         first = not self.__sklearn_is_fitted__()
         X, y = self._read(X, y, reset=first)
-        known = before = None if first else self.classes_
+        before: Any = None if first else self.classes_
+        known = before
         if classes is not None:
             known, _ = encode_labels(column_or_1d(classes), known, "classes")
         self.classes_, labels = encode_labels(y, known)
         if first:
             self._start(X, labels)
         elif self.classes_ is not before:
-            self._renumber(np.searchsorted(self.classes_, before).astype(np.int32))  # type: ignore[arg-type]
+            self._renumber(np.searchsorted(self.classes_, before).astype(np.int32))
         review = first or self._remember(X, labels)
         absorb, self._run = absorption_limits(labels, self._last_label, self._run)
         self._last_label = int(labels[-1])
@@ -304,6 +319,7 @@ class SONGClassifier(ClassifierMixin, Estimator):
     def _grow_trees(self, rows: Rows, *, report: bool = False) -> None:
         tasks = [(tree, rows, self._limits(), seed) for tree, seed in self._trees()]
         trees = run_tasks(grow_tree, tasks, self.n_jobs if len(rows.labels) > _IN_PLACE_ROWS else 1)
+        trees = (check_size(tree, len(tasks)) for tree in trees)
         self._forest = packed(list(self._progress(trees, "tree", len(tasks)) if report else trees))
 
     def _grow_in_place(self, rows: Rows) -> None:

@@ -28,7 +28,7 @@ class Buffer(NamedTuple):
 def thin(
     buffer: Buffer | None, batches: list[tuple[Array, Array]], n_seen: int, rng: np.random.Generator
 ) -> Buffer:
-    """The rows worth keeping, in arrival order, of a buffer and the batches that end at `n_seen`."""
+    """The rows worth keeping, in order, of a buffer and the batches that end at `n_seen`."""
     size, n_new = buffer_size(batches[0][0].shape[1]), sum(len(labels) for _, labels in batches)
     # Keeping the largest of these samples a stream with exponential forgetting.
     priorities = rng.gumbel(size=n_new) + (n_seen - n_new) / (_HORIZON * size)

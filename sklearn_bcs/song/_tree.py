@@ -72,7 +72,7 @@ def _choose(points: Array, nodes: Array, query: Array, most: int, path: Array) -
     """Descend until a node is nearer than its children and has room for one more."""
     node, depth, own = 0, 0, squared_distance(points, 0, query, 0)
     while nodes[node, LABEL] == INNER and depth < PATH_LENGTH - 2:
-        first, count = np.int64(nodes[node, FIRST]), nodes[node, CHILDREN]
+        first, count = nodes[node, FIRST], nodes[node, CHILDREN]
         nearest, least = first, np.float32(np.inf)
         for child in range(first, first + count):
             distance = squared_distance(points, child, query, 0)
@@ -204,12 +204,12 @@ def merge_leaves(nodes: Array, threshold: float, n_classes: int) -> None:
 @kernel
 def graft(forest: Forest, t: int, node: int, replaced: int, points: Array, nodes: Array) -> None:
     """Put a packed tree in the place of the `replaced` nodes at `node`, in one step."""
-    shift = forest.totals[t, USED] - 1
+    shift = forest.totals[t, USED] - 1 if node else 0
     for source in range(len(nodes)):
         target = shift + source if source else node
         _copy(points, nodes, source, forest.points[t], forest.nodes[t], target)
         forest.nodes[t, target, FIRST] += shift if nodes[source, CHILDREN] else 0
-    forest.totals[t, USED] += len(nodes) - 1
+    forest.totals[t, USED] = shift + len(nodes)
     forest.totals[t, SIZE] += len(nodes) - replaced
 
 

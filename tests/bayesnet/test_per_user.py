@@ -165,7 +165,8 @@ def test_tied_scores_give_one_network_under_any_hash_seed():
     script = (
         "from sklearn_bcs import CollaborativeBNClassifier as C;"
         "X = [[v, v, v] for v in 'abc' * 9];"
-        "print([C(method=m, random_state=0).fit(X, list('xyz' * 9)).to_bif() for m in ('per_user', 'hierarchical')])"
+        "print([C(method=m, random_state=0).fit(X, list('xyz' * 9)).to_bif()"
+        " for m in ('per_user', 'hierarchical')])"
     )
     runs = {
         subprocess.check_output(

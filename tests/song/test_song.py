@@ -153,3 +153,8 @@ def test_labels_keep_their_type(labels):
     model = SONGClassifier().partial_fit([[0.0]], labels[:1]).partial_fit([[1.0]], labels[1:])
     predicted = model.predict([[0.0], [1.0]])
     assert (predicted.tolist(), predicted.dtype) == (list(labels), np.asarray(labels).dtype)
+
+
+def test_an_oversized_grove_is_refused_after_one_tree():
+    with pytest.raises(ValueError, match=r"nodes × columns.*limit is 2,000,000,000"):
+        SONGClassifier(30_000).fit(X, np.arange(len(X)) % 50)

@@ -3,10 +3,13 @@
 import argparse
 import csv
 import json
+import re
 import sys
 import tempfile
+import unicodedata
+import warnings
 from collections.abc import Iterator
-from itertools import islice
+from itertools import chain, dropwhile, islice
 from pathlib import Path
 
 import numpy as np
@@ -27,11 +30,49 @@ NO_ID = np.iinfo(np.int64).min
 FORMULA = r"^([=+@\t\r]|-[^0-9.]|-[0-9.]+[^0-9.])"  # what a spreadsheet would run
 
 
+def tidy(text: str) -> str:
+    """Text without the differences that nobody sees, or the .0 that a column of floats adds."""
+    return re.sub(r"^(-?\d+)\.0$", r"\1", " ".join(unicodedata.normalize("NFC", text).split()))
+
+
+def loose(text: str) -> str:
+    """Text without case, letter width or a final stop."""
+    return tidy(unicodedata.normalize("NFKC", text)).casefold().rstrip(".")
+
+
+class Spellings:
+    """The values that the model knows in a text column. It would take any other for a stranger."""
+
+    def __init__(self, name: str, known: list[str]) -> None:
+        self.name, self.known, self.n_unknown = name, {*known, ""}, 0
+        self.tidied = {tidy(value): value for value in sorted(self.known)}
+        self.alike = {loose(value): value for value in sorted(self.known - {""})}
+
+    def mend(self, values: np.ndarray, first_row: int) -> None:
+        """Mend spacing and accents in place; stop at a value that may or may not be a known one."""
+        for row, value in enumerate(values):
+            if value in self.known:
+                continue
+            if tidy(value) in self.tidied:
+                values[row] = self.tidied[tidy(value)]
+            elif loose(value) in self.alike:
+                raise ValueError(
+                    f"column {self.name!r}, row {first_row + row}: the model knows "
+                    f"{self.alike[loose(value)]!r}, not {value!r}. Correct it, or give "
+                    "--exact-text to score it as a new value."
+                )
+            else:
+                self.n_unknown += 1
+
+
 class Model:
     """A session, and the columns and classes that its file names."""
 
-    def __init__(self, path: Path, columns: list[str] | None) -> None:
-        self.session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    def __init__(self, path: Path, columns: list[str] | None, exact_text: bool) -> None:
+        try:
+            self.session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+        except Exception as error:  # onnxruntime's errors share no other base class
+            sys.exit(f"error: {path} does not load as an ONNX model: {error}")
         self.inputs, metadata = (
             self.session.get_inputs(),
             self.session.get_modelmeta().custom_metadata_map,
@@ -40,12 +81,18 @@ class Model:
             json.loads(metadata.get(k, "null")) for k in ("classes", "target_names")
         )
         self.columns = columns or json.loads(metadata.get("columns", "null"))
-        self.accepts_gaps = metadata.get("accepts_gaps", "true") == "true"
         self.types = [TYPES[value.type] for value in self.inputs for _ in range(value.shape[1])]
         if not self.columns or len(self.columns) != len(self.types):
             raise ValueError(
                 f"name the model's {len(self.types)} columns, in order, with --columns."
             )
+        self.accepts_gaps = json.loads(metadata.get("accepts_gaps", "null")) or [True] * len(
+            self.types
+        )
+        categories = [] if exact_text else json.loads(metadata.get("categories", "[]"))
+        self.spellings = {
+            k: Spellings(self.columns[k], known) for k, known in enumerate(categories) if known
+        }
 
     def score(self, batch: dict[str, pa.Array], first_row: int) -> dict[str, pa.Array]:
         """The outputs, a column for each class or disturbance."""
@@ -53,15 +100,17 @@ class Model:
             as_input(batch[n], t, n, first_row)
             for n, t in zip(self.columns, self.types, strict=True)
         ]
-        for name, array in zip(self.columns, arrays, strict=True):
+        for name, array, gaps in zip(self.columns, arrays, self.accepts_gaps, strict=True):
             if (
                 array.dtype.kind == "f"
-                and (bad := np.isinf(array) | (np.isnan(array) & (not self.accepts_gaps))).any()
+                and (bad := np.isinf(array) | (np.isnan(array) & (not gaps))).any()
             ):
                 raise ValueError(
                     f"column {name!r}, row {first_row + bad.argmax()}: "
                     "the model needs a finite number."
                 )
+        for k, spellings in self.spellings.items():
+            spellings.mend(arrays[k], first_row)
         remaining = iter(arrays)
         feed = {
             value.name: np.column_stack(list(islice(remaining, value.shape[1])))
@@ -119,6 +168,10 @@ def as_input(column: pa.Array, kind: pa.DataType, name: str, first_row: int) -> 
     if pa.types.is_floating(column.type):
         column = pc.if_else(pc.is_nan(column), None, column)
     if kind == pa.string():
+        if pa.types.is_floating(column.type):  # as Python spells them, without an exponent
+            column = pa.array(
+                [v if v is None else repr(v).removesuffix(".0") for v in column.to_pylist()], kind
+            )
         return column.cast(kind).fill_null("").to_numpy(zero_copy_only=False)
     if pa.types.is_temporal(column.type):
         raise ValueError(f"column {name!r} holds times, and the model takes numbers.")
@@ -165,13 +218,24 @@ def read_parquet(options: argparse.Namespace, wanted: list[str]) -> Iterator[dic
         yield {name: batch[title] for name, title in zip(wanted, titles, strict=True)}
 
 
+def has_values(row: list[str]) -> bool:
+    """Whether a row is more than separators. Leaving out one that has cells is reported."""
+    if not (filled := bool("".join(row).strip())) and len(row) > 1:
+        warnings.warn("rows without any value were left out", stacklevel=1)  # shown once
+    return filled
+
+
 def read_csv(options: argparse.Namespace, wanted: list[str]) -> Iterator[dict[str, pa.Array]]:
     """The same, all as text, so that an id such as 007 stays as it is. Empty rows are left out."""
     with options.input.open(newline="", encoding=options.encoding) as file:
-        lines = csv.reader(
-            islice(file, options.skip_rows, None), delimiter=options.delimiter, strict=True
+        text = dropwhile(str.isspace, islice(file, options.skip_rows, None))
+        top, names = next(text, ""), {name.strip().lower() for name in wanted}
+        delimiter = options.delimiter or max(  # the one that splits the model's names out
+            ",;\t|",
+            key=lambda mark: len(names & {t.strip(' "\r\n') for t in top.lower().split(mark)}),
         )
-        rows = (row for row in lines if "".join(row).strip())
+        lines = csv.reader(chain([top], text), delimiter=delimiter, strict=True)
+        rows = filter(has_values, lines)
         header = next(rows, [])
         places = locate(wanted, header)
         while batch := list(islice(rows, options.batch_size)):
@@ -204,7 +268,7 @@ def as_plain_text(table: pa.Table) -> pa.Table:
 
 def score_file(options: argparse.Namespace) -> None:
     """Write to a temporary file beside the output, which takes its place when it is whole."""
-    model = Model(options.model, options.columns)
+    model = Model(options.model, options.columns, options.exact_text)
     if options.output.resolve() in (options.input.resolve(), options.model.resolve()):
         raise ValueError("the output would overwrite the input.")
     read = read_parquet if options.input.suffix.lower() == ".parquet" else read_csv
@@ -229,6 +293,12 @@ def score_file(options: argparse.Namespace) -> None:
         writer.close()
         partial.replace(options.output)
     print(file=sys.stderr)
+    for column in model.spellings.values():
+        if column.n_unknown:
+            print(
+                f"note: {column.n_unknown:,} row(s) have a {column.name!r} new to the model",
+                file=sys.stderr,
+            )
 
 
 def main() -> None:
@@ -243,12 +313,8 @@ def main() -> None:
     parser.add_argument(
         "--columns", nargs="+", metavar="COLUMN", help="for a model fitted without names"
     )
-    parser.add_argument(
-        "--delimiter",
-        default=",",
-        type=lambda text: text.replace(r"\t", "\t"),
-        help=r"such as ';' or '\t'",
-    )
+    parser.add_argument("--delimiter", help="if not a comma, semicolon, tab or bar")
+    parser.add_argument("--exact-text", action="store_true", help="pass text on as it is written")
     parser.add_argument("--encoding", default="utf-8-sig", help="such as cp1252 or utf-16")
     parser.add_argument("--skip-rows", type=int, default=0, help="lines above the header")
     parser.add_argument("--batch-size", type=int, default=20_000)

@@ -21,7 +21,7 @@ from ._networks import Learner
 from ._predictor import Predictor
 from ._records import Records, sorted_records
 from ._schema import by_column, declare, fit_bins, learn_values, to_users
-from ._targets import encode_targets, read_targets
+from ._targets import encode_targets, name_targets, read_targets
 
 MAX_COLUMNS = 2000
 MAX_JOINT_CLASSES = 10_000
@@ -191,9 +191,8 @@ class CollaborativeBNClassifier(Predictor):
         values, users = self._read(X, y, classes, reset=False)
         records = self._records = self._records.append(values, users)
         coded = ~self._bins.numeric & (np.arange(n_context) != self._schema.user)
-        self._n_novel += int(
-            (values[:, :n_context] > self._bins.n_states)[:, coded].any(axis=1).sum()
-        )
+        codes = values[:, :n_context][:, coded]  # or numbers, in a column that had only gaps
+        self._n_novel += int(((codes > self._bins.n_states[coded]) | (codes < 1)).any(axis=1).sum())
         new_classes = any(old is not new for old, new in zip(before, self._classes, strict=True))
         personal = self._fitted.model.personal.shape[1] > 0
         due = records.size >= records.n_sorted * (2 if personal else 1 + _NOVEL_SHARE)
@@ -227,9 +226,7 @@ class CollaborativeBNClassifier(Predictor):
             self._schema = declare(
                 self._column_names(), self.user_column, self.categorical_features, self.categories
             )
-            if names is None or set(names) & set(self._schema.names):
-                names = ["y"] if len(targets) == 1 else [f"y{k}" for k in range(len(targets))]
-            self.target_names_ = names
+            self.target_names_ = name_targets(names, len(targets), self._schema.names)
         else:
             self._check_targets(targets, names)
         known: list[Any] = [None] * len(targets) if reset else list(self._classes)

@@ -1,5 +1,6 @@
 """Raw tables, read column by column so that no value changes type on the way."""
 
+import re
 from collections.abc import Iterable
 from decimal import Decimal
 from numbers import Integral, Real
@@ -16,6 +17,7 @@ from .._labels import factorize
 
 # What a column holds: nothing yet; ordered numbers; categories that are numbers; or are text.
 EMPTY, NUMERIC, CODES, TEXT = "empty", "numeric", "codes", "text"
+_NUMBER = re.compile(r"-?\d+(\.\d*)?")
 
 
 class Column(NamedTuple):
@@ -52,7 +54,11 @@ def _from_pandas(series: Any, name: Any) -> Column:
     if series.dtype.kind == "f":
         return Column(series.to_numpy(dtype=series.dtype.numpy_dtype, na_value=np.nan))
     distinct, positions = factorize(series)
-    return Column(positions, distinct, series.dtype == "category")
+    if categorical := series.dtype == "category":  # levels such as pd.cut's go by their text
+        distinct = [
+            v if isinstance(v, str | Real | np.bool_) or is_gap(v) else str(v) for v in distinct
+        ]
+    return Column(positions, distinct, categorical)
 
 
 def _from_narwhals(series: Any, name: Any) -> Column:
@@ -173,6 +179,10 @@ def as_codes(
 ) -> Array:
     """A categorical column as numbers from its vocabulary, which grows if `learn`."""
     distinct, positions = column.levels()
+    if kind == CODES and not learn:  # a word among codes is one more value never seen
+        distinct = [
+            None if isinstance(v, str) and not _NUMBER.fullmatch(v) else v for v in distinct
+        ]
     keys = [key_of(value, kind, name) for value in distinct]
     if learn:
         add_keys(vocabulary, keys)

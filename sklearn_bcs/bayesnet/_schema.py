@@ -68,6 +68,8 @@ def declare(
     chosen = {user, *declared, *(column_index(c, names, "categorical_features") for c in listed)}
     kinds, vocabularies = [EMPTY] * len(names), [dict[Any, int]() for _ in names]
     for j, values in declared.items():
+        if j == user:
+            raise ValueError(f"categories names the user column, {names[j]!r}: users come from X.")
         if isinstance(values, str) or not len(values):
             raise ValueError(f"categories[{names[j]!r}] must be a list of values.")
         kinds[j] = TEXT if any(isinstance(value, str) for value in values) else CODES
@@ -150,7 +152,7 @@ def _states(columns: Array, n_states: Array, numeric: Array, edges: Array) -> Ar
                     below += step * (value > edges[j, below + step - 1])
                     step //= 2
                 states[r, j] = (below + 1) * (value == value)
-            elif value <= n_states[j]:
+            elif 1 <= value <= n_states[j]:
                 states[r, j] = np.int32(value)
     return states
 

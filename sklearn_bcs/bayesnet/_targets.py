@@ -16,7 +16,10 @@ def read_targets(y: Any) -> tuple[list[Any], list[str] | None]:
     if sparse.issparse(y):
         raise TypeError("Sparse y is not supported: pass a dense array.")
     if is_frame(y):
-        columns, names = [y[name] for name in y.columns], list(y.columns)
+        names = list(y.columns)
+        if len(set(names)) < len(names):
+            raise ValueError(f"y has two targets of one name: {names}.")
+        columns = [y[name] for name in names]
     elif nw.dependencies.is_into_series(y):
         columns, names = [y], [getattr(y, "name", None)]
     else:
@@ -26,6 +29,16 @@ def read_targets(y: Any) -> tuple[list[Any], list[str] | None]:
         columns = list(array.reshape(len(array), -1).T)
         names = [None] * len(columns)
     return columns, names if all(isinstance(name, str) and name for name in names) else None
+
+
+def name_targets(names: list[str] | None, n_targets: int, taken: list[str]) -> list[str]:
+    """The targets' own names, or y, or y0, y1, ...; with underscores until no column has them."""
+    unique: list[str] = []
+    for name in names or (["y"] if n_targets == 1 else [f"y{k}" for k in range(n_targets)]):
+        while name in taken or name in unique:
+            name += "_"
+        unique.append(name)
+    return unique
 
 
 def encode_targets(

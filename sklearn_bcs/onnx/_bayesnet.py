@@ -28,7 +28,7 @@ def _as_whole_number(key: Any) -> Any:
 def _codes(g: Graph, column: Tensor, keys: list[Any], kind: str, name: str) -> str:
     """A categorical column's codes."""
     if kind == TEXT and column.dtype == STRING:
-        return g.look_up(column.name, np.array(keys, dtype=object), 1 + np.arange(len(keys)))
+        return g.look_up_text(column, keys)
     numbers = [_as_whole_number(key) for key in keys]
 
     def look_up(value: str, dtype: np.dtype, of: type) -> str:

@@ -1,21 +1,21 @@
 """`to_onnx`, and its check against Python."""
 
 import json
+import warnings
 from typing import Any, NamedTuple
 
 import narwhals as nw
 import numpy as np
 import onnx
 from scipy import sparse
-from sklearn.impute import SimpleImputer
+from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import Pipeline
-from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder
-from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
 from .. import __version__
 from .._base import Array
 from .._validation import is_frame
+from ..bayesnet import CollaborativeBNClassifier
 from ._converters import converter_of, leaving_type, signature
 from ._graph import DOUBLE, INT64, Graph, Tensor
 from ._register import nested
@@ -113,15 +113,37 @@ def _declared(g: Graph, tensor: Tensor) -> Tensor:
     return tensor._replace(dtype=DOUBLE) if loose else tensor
 
 
-def _accepts_gaps(steps: list[Any]) -> bool:
-    """Whether NaN may be valid input: some step fills or encodes it, or the last one takes it."""
-    fillers = (SimpleImputer, OneHotEncoder, OrdinalEncoder)
-    return get_tags(steps[-1]).input_tags.allow_nan or any(
-        isinstance(s, fillers) for s in nested(steps)
-    )
+def _takes_gap(model: Any, row: Any, column: int) -> bool:
+    """Whether Python answers for a row with NaN in this column."""
+    if is_frame(row):
+        gap = nw.lit(np.nan, nw.Float64).alias(row.columns[column])
+        row = nw.from_native(row).with_columns(gap).to_native()
+    else:
+        row = np.array(row, dtype=float if np.asarray(row).dtype.kind in "fiub" else object)
+        row[0, column] = np.nan
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # such as an encoder's, of a value it has not seen
+            (model.predict if hasattr(model, "predict") else model.transform)(row)
+    except (ValueError, TypeError):
+        return False
+    return True
 
 
-def _metadata(steps: list[Any]) -> dict[str, str]:
+def _accepts_gaps(model: Any, X: Any, n_columns: int) -> list[bool]:
+    """For each column, whether NaN is valid input. A graph cannot refuse it, but its caller can."""
+    if any(isinstance(step, ColumnTransformer) for step in nested([model])):
+        return [_takes_gap(model, _head(X, 1), column) for column in range(n_columns)]
+    return [_takes_gap(model, _head(X, 1), 0)] * n_columns
+
+
+def _head(X: Any, n_rows: int) -> Any:
+    return nw.from_native(X).head(n_rows).to_native() if is_frame(X) else X[:n_rows]
+
+
+def _metadata(
+    steps: list[Any], categories: list[list[str] | None], gaps: list[bool]
+) -> dict[str, str]:
     first, last = steps[0], steps[-1]
     classes, targets = getattr(last, "classes_", None), getattr(last, "target_names_", None)
     if hasattr(last, "n_components_") and converter_of(last):
@@ -129,7 +151,8 @@ def _metadata(steps: list[Any]) -> dict[str, str]:
     entries = {
         "columns": getattr(first, "feature_names_in_", np.array(None)).tolist(),
         "target_names": targets,
-        "accepts_gaps": _accepts_gaps(steps),
+        "categories": categories if any(categories) else None,
+        "accepts_gaps": gaps,
         "classes": [c.tolist() for c in classes]
         if isinstance(classes, list)
         else np.asarray(classes).tolist(),
@@ -171,8 +194,12 @@ def to_onnx(model: Any, X: Any, *, check: bool = True) -> onnx.ModelProto:
     fitted_names = list(getattr(first, "feature_names_in_", []))
     if fitted_names and is_frame(X) and list(X.columns) != fitted_names:
         raise ValueError(f"X must have the columns seen in fit, in the same order: {fitted_names}.")
+    if np.shape(X)[1:] != (getattr(first, "n_features_in_", np.shape(X)[-1]),):
+        raise ValueError(f"X must be rows of the columns seen in fit, not of shape {np.shape(X)}.")
     public = [t.name for t in signature(last, False)] if converter_of(last) else _STOCK_OUTPUTS
-    inputs = describe_inputs(X, public)
+    inputs = describe_inputs(
+        X, public, first._schema.kinds if isinstance(first, CollaborativeBNClassifier) else None
+    )
     g, stages, columns = Graph.avoiding([tensor.name for tensor in inputs]), [], inputs
     for position, (name, step) in enumerate(steps, start=1):
         start = len(g.nodes)
@@ -190,11 +217,10 @@ def to_onnx(model: Any, X: Any, *, check: bool = True) -> onnx.ModelProto:
         g.publish(result.name, tensor.name, tensor.dtype)
     declared = [_declared(g, tensor) for tensor in inputs]
     if check:
-        sample = (
-            nw.from_native(X).head(_CHECKED_ROWS).to_native() if is_frame(X) else X[:_CHECKED_ROWS]
-        )
-        _check(g, stages, sample)
+        _check(g, stages, _head(X, _CHECKED_ROWS))
     exported = g.model(declared, leaving)
     exported.producer_name, exported.producer_version = "sklearn-bcs", __version__
-    onnx.helper.set_model_props(exported, _metadata([step for _, step in steps]))
+    gaps = _accepts_gaps(best_of(model), X, sum(tensor.width or 1 for tensor in inputs))
+    categories = [g.known_text.get(tensor.name) for tensor in inputs]
+    onnx.helper.set_model_props(exported, _metadata([step for _, step in steps], categories, gaps))
     return exported

@@ -23,7 +23,7 @@ class Tensor(NamedTuple):
     name: str
     dtype: np.dtype
     width: int | None
-    origin: str = ""  # the graph input that it is an exact part of, if any
+    origin: str = ""  # the graph input whose values it carries, if any
 
     def info(self) -> onnx.ValueInfoProto:
         """Its declaration as an input or output."""
@@ -44,6 +44,8 @@ class Graph:
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[onnx.TensorProto] = []
         self.integer_inputs: set[str] = set()  # inputs that must stay int64, because they are ids
+        self.known_text: dict[str, list[str]] = {}  # by input: the values that some step looks for
+        self.functions: dict[tuple[str, str], onnx.FunctionProto] = {}  # of stock steps
         self._bytes = [0]
 
     @classmethod
@@ -132,6 +134,11 @@ class Graph:
         table = {field: keys.tolist(), "values_int64s": codes.tolist(), "default_int64": 0}
         return self.LabelEncoder(value, domain="ai.onnx.ml", **table)
 
+    def look_up_text(self, column: Tensor, keys: list[str]) -> str:
+        """Each value's position among `keys`, from 1; or 0."""
+        self.known_text.setdefault(column.origin, []).extend(keys)
+        return self.look_up(column.name, np.array(keys, dtype=object), 1 + np.arange(len(keys)))
+
     def subgraph(
         self, inputs: Sequence[Any], outputs: Sequence[Any], build: Callable[..., Sequence[str]]
     ) -> onnx.GraphProto:
@@ -175,10 +182,15 @@ class Graph:
         """The graph, or a run of its nodes, as a model."""
         chosen = self.nodes[nodes]
         used = {name for node in chosen for name in node.input}
-        opsets = [helper.make_opsetid("", self.opset), helper.make_opsetid("ai.onnx.ml", ML_OPSET)]
+        versions = {domain: 1 for domain, _ in self.functions} | {
+            "": self.opset,
+            "ai.onnx.ml": ML_OPSET,
+        }
+        opsets = [helper.make_opsetid(*entry) for entry in versions.items()]
         model = helper.make_model(
             onnx.GraphProto(name="sklearn_bcs"), opset_imports=opsets, ir_version=8
         )
+        model.functions.extend(self.functions.values())
         model.graph.node.extend(chosen)
         model.graph.initializer.extend(c for c in self.constants if c.name in used)
         model.graph.input.extend(tensor.info() for tensor in inputs)

@@ -39,8 +39,9 @@ class _Tables(NamedTuple):
 def _embed(g: Graph, metric: Metric, X: str) -> str:
     z = g.Clip(g.Div(g.Sub(X, metric.centre), metric.width), -LIMIT, LIMIT)
     if metric.warped:  # onnxruntime has no float64 Asinh
-        size = g.Abs(z)
-        z = g.Mul(g.Sign(z), g.Log(g.Add(size, g.Sqrt(g.Add(g.Mul(z, z), 1.0)))))
+        size, square = g.Abs(z), g.Mul(z, z)
+        far = g.Mul(g.Sign(z), g.Log(g.Add(size, g.Sqrt(g.Add(square, 1.0)))))
+        z = g.Where(g.Less(size, 1e-4), g.Mul(z, g.Sub(1.0, g.Div(square, 6.0))), far)
     z = g.MatMul(z, metric.mixing) if metric.mixing.ndim == 2 else g.Mul(z, metric.mixing)
     return g.cast(g.cast(z, FLOAT), DOUBLE)
 

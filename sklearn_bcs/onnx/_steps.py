@@ -64,10 +64,8 @@ def _impute(g: Graph, step: SimpleImputer, inputs: list[Tensor]) -> list[Tensor]
     filled, flags = [], []
     for column, value in zip(_all_columns(g, inputs), step.statistics_, strict=True):
         if column.dtype == STRING:
-            missing = np.array(
-                ["" if is_gap(step.missing_values) else step.missing_values], dtype=object
-            )
-            x, gap = column, g.cast(g.look_up(column.name, missing, np.array([1])), bool)
+            missing = "" if is_gap(step.missing_values) else step.missing_values
+            x, gap = column, g.cast(g.look_up_text(column, [missing]), bool)
         else:
             x = Tensor(g.cast(column.name, _real_type(inputs)), _real_type(inputs), 1)
             gap = (
@@ -78,7 +76,11 @@ def _impute(g: Graph, step: SimpleImputer, inputs: list[Tensor]) -> list[Tensor]
         flags.append(Tensor(g.cast(gap, _real_type(inputs)), _real_type(inputs), 1))
         if value == value or step.keep_empty_features:  # a column without values is dropped
             filled.append(
-                Tensor(g.Where(gap, np.array([value], dtype=x.dtype), x.name), x.dtype, 1)
+                x._replace(
+                    name=g.Where(
+                        gap, np.array(["" if value is None else value], dtype=x.dtype), x.name
+                    )
+                )
             )
     return filled + [flags[j] for j in (step.indicator_.features_ if step.add_indicator else ())]
 
@@ -114,11 +116,7 @@ def _encode(g: Graph, step: OneHotEncoder | OrdinalEncoder, inputs: list[Tensor]
             warnings.simplefilter("ignore", UserWarning)  # of the unseen value
             table = lenient.transform(cases)[:, stops[j - 1] if j else 0 : stops[j]]
         if text:
-            code = g.look_up(
-                column.name,
-                np.array([*map(str, known), ""], dtype=object),
-                1 + np.arange(len(known) + 1),
-            )
+            code = g.look_up_text(column, [*map(str, known), ""])
         else:
             x = g.cast(column.name, DOUBLE)
             matches = g.cast(g.Equal(x, np.array(known, dtype=float)), DOUBLE)
@@ -140,6 +138,7 @@ def _inline(g: Graph, model: onnx.ModelProto, inputs: list[str]) -> dict[str, Te
     graph = onnx.compose.add_prefix_graph(model.graph, prefix)
     for source, value in zip(inputs, graph.input, strict=True):
         g.nodes.append(onnx.helper.make_node("Identity", [source], [value.name], g.new_name()))
+    g.functions.update({(f.domain, f.name): f for f in model.functions})
     g.nodes.extend(graph.node)
     g.constants.extend(graph.initializer)
     outputs = {}

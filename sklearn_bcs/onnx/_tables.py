@@ -9,33 +9,50 @@ import onnx
 
 from .._base import Array
 from .._validation import is_frame
-from ..bayesnet._columns import TEXT, Column, as_numbers, infer_kind, is_gap, key_of, read_columns
+from ..bayesnet._columns import (
+    CODES,
+    EMPTY,
+    TEXT,
+    Column,
+    as_numbers,
+    infer_kind,
+    is_gap,
+    key_of,
+    read_columns,
+)
 from ._graph import DOUBLE, FLOAT, INT64, STRING, Tensor
 
 NO_ID = np.iinfo(np.int64).min  # an int64 input has no gap, and no user has this id
 
 
-def _dtype(column: Column, name: str) -> np.dtype:
+def _dtype(column: Column, name: str, fitted_kind: str | None) -> np.dtype:
+    if infer_kind(column, True, name) == EMPTY and (column.distinct is not None or fitted_kind):
+        if fitted_kind is None:
+            raise ValueError(f"Column {name!r} has only gaps in X: give rows that show its type.")
+        return {TEXT: STRING, CODES: INT64}.get(fitted_kind, DOUBLE)
     if column.distinct is None:
         kind = column.values.dtype.kind
         return FLOAT if column.values.dtype == FLOAT else INT64 if kind in "iu" else DOUBLE
-    if infer_kind(column, True, name) == TEXT or all(map(is_gap, column.distinct)):
+    if infer_kind(column, True, name) == TEXT:
         return STRING
     return INT64 if all(type(v) is int or is_gap(v) for v in column.distinct) else DOUBLE
 
 
-def describe_inputs(X: Any, taken: list[str]) -> list[Tensor]:
-    """One input for a numeric array, else one a column. Integers are int64 for now."""
+def describe_inputs(X: Any, taken: list[str], fitted_kinds: list[str] | None) -> list[Tensor]:
+    """One input for a numeric array, else one a column, whose integers are int64 for now."""
     columns = read_columns(X)
-    if not is_frame(X) and (array := np.asarray(X)).dtype.kind in "fiub":
-        return [Tensor("X", _dtype(Column(array[:, 0]), "X"), len(columns), "X")]
+    array = np.asarray("" if is_frame(X) else X)
+    if array.dtype.kind == "f" or (array.dtype.kind in "iub" and np.abs(1.0 * array).max() < 2**53):
+        return [Tensor("X", FLOAT if array.dtype == FLOAT else DOUBLE, len(columns), "X")]
     labels, inputs, used = X.columns if is_frame(X) else [None] * len(columns), [], set(taken)
     for j, (label, column) in enumerate(zip(labels, columns, strict=True)):
         name = label if isinstance(label, str) and label else f"x{j}"
         while name in used:
             name += "_"
         used.add(name)
-        inputs.append(Tensor(name, _dtype(column, name), 1, name))
+        inputs.append(
+            Tensor(name, _dtype(column, name, fitted_kinds[j] if fitted_kinds else None), 1, name)
+        )
     return inputs
 
 
@@ -54,6 +71,8 @@ def _as_input(column: Column, dtype: np.dtype, name: str) -> Array:
 
 def feed(inputs: list[Tensor], X: Any) -> dict[str, Array]:
     """The columns of X, in order, as these inputs."""
+    if len(X) == 0:
+        return {tensor.name: np.empty((0, tensor.width or 1), tensor.dtype) for tensor in inputs}
     columns, arrays = read_columns(X), {}
     if len(columns) != sum(tensor.width or 1 for tensor in inputs):
         raise ValueError(f"X has {len(columns)} columns, which is not what the graph takes.")

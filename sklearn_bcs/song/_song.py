@@ -222,7 +222,9 @@ class SONGClassifier(ClassifierMixin, Estimator):
 
     def _read(self, X: Any, y: Any, *, reset: bool) -> tuple[Array, Array]:
         require_target(self, y)
-        X, y = check_numeric(self, X, reset=reset), np.asarray(y)
+        # NumPy would turn a NaN or a number among text into text.
+        mixed = isinstance(y, list | tuple) and len({isinstance(label, str) for label in y}) > 1
+        X, y = check_numeric(self, X, reset=reset), np.asarray(y, dtype=object if mixed else None)
         check_limit("columns", X.shape[1], MAX_FEATURES, "Reduce the dimension first.")
         if y.ndim != 1:
             y = column_or_1d(y, warn=True)

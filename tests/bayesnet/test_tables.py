@@ -87,6 +87,7 @@ def test_large_ids_stay_distinct(make, form):
         (X, {"bin_edges": {"docExt": [1]}}, "categorical"),
         (X, {"bin_edges": {"user": [1]}}, "categorical"),
         (X.assign(n=1), {"bin_edges": {"n": [2, 1]}}, "increasing"),
+        (X, {"categories": {"user": [1, 99]}}, "users come from X"),
         (X, {"user_prior": {1: -1}}, "weights of 0 or more"),
         (X, {"user_prior": dict.fromkeys(range(12), 0)}, "no weight"),
     ],
@@ -228,3 +229,21 @@ def test_a_stream_may_start_with_one_row_of_gaps(make):
         model.partial_fit(X[k : k + 1], y[k : k + 1])
     expected = neg_joint_log_loss(make().fit(X[:200], y[:200]), X[:200], y[:200])
     assert neg_joint_log_loss(model, X[:200], y[:200]) > expected - 0.2
+
+
+def test_cut_columns_words_for_ids_and_clashing_names(make):
+    table = X.assign(y=pd.cut(np.arange(len(X)) % 9, 3))
+    labels = table.y.cat.codes.to_numpy()
+    model = make().fit(table, labels)
+    assert model.score(table, labels) == 1
+    assert {"y", "y_"} in map(set, model.network(0))
+    guest, stranger = (model.predict_proba(table.assign(user=user)) for user in ("guest", 999))
+    np.testing.assert_array_equal(guest, stranger)
+    with pytest.raises(ValueError, match="two targets of one name"):
+        make().fit(X, y[["duplex", "duplex"]])
+
+
+def test_a_column_that_was_empty_is_learned_when_it_fills(make):
+    labels = np.random.default_rng(0).integers(2, size=len(X))
+    model, later = make().fit(X.assign(e=np.nan), labels), X[:120].assign(e=-1.0 - labels[:120])
+    assert model.partial_fit(later, labels[:120]).score(later, labels[:120]) > 0.95

@@ -163,3 +163,20 @@ def test_a_large_grove_is_exported_in_groups_of_trees(monkeypatch):
     X, y = numeric_frame()
     graph = assert_onnx_agrees(SONGClassifier(3, random_state=0).fit(X, y), X)
     assert [node.op_type for node in graph.graph.node].count("Scan") == 3
+
+
+def test_song_on_values_of_every_magnitude():
+    X = np.c_[1.5 ** np.arange(600.0)]
+    assert_onnx_agrees(SONGClassifier(3, random_state=0).fit(X, np.arange(600) % 2), X)
+
+
+def test_the_sample_does_not_decide_what_the_graph_can_take():
+    X, y = printer_frames()
+    X = X.assign(n=pd.array((y.duplex == "duplex") * 5, "Int64"), user=X.user.astype("Int64"))
+    model = CollaborativeBNClassifier(user_column="user", random_state=0).fit(X, y)
+    gaps = X[:1].assign(docExt=np.nan, n=pd.array([None], "Int64"), user=None)
+    graph = assert_onnx_agrees(model, X, to_onnx(model, gaps))
+    assert len(run(graph, X[:0])["label_0"]) == 0
+    whole = X[["user", "n"]].to_numpy(int)
+    model = CollaborativeBNClassifier(user_column=0).fit(whole, y.duplex)
+    assert_onnx_agrees(model, np.array([[1, np.nan], [2, 2.6]]), to_onnx(model, whole))

@@ -79,7 +79,7 @@ def test_labels_do_not_become_formulas(tmp_path):
     exported(SONGClassifier, tmp_path)[1].to_csv(
         tmp_path / "in.csv", index=False, sep=";", encoding="utf-16"
     )
-    score(tmp_path, "in.csv", "out.csv", "--delimiter", ";", "--encoding", "utf-16")
+    score(tmp_path, "in.csv", "out.csv", "--encoding", "utf-16")
     assert set(pd.read_csv(tmp_path / "out.csv").label) == {"'=1+1", "-2"}
 
 
@@ -120,3 +120,19 @@ def test_javascript_agrees_with_python(kind, tmp_path):
             assert list(map(str, found[name])) == list(map(str, expected))
         else:
             np.testing.assert_allclose(found[name], expected, atol=1e-5)
+
+
+def test_near_spellings_are_mended_or_named(tmp_path):
+    exported(CollaborativeBNClassifier, tmp_path)
+    header = "user,docExt,docPages,pages\n"
+    (tmp_path / "in.csv").write_text(
+        f"{header}007,pdf,1,\n007 ,\u00a0pdf, 1,NA\n7,pdf,1,\n", "utf-8"
+    )
+    assert "1 row(s) have a 'user' new" in score(tmp_path, "in.csv", "out.csv").stderr
+    clean, spaced, stranger = (
+        pd.read_csv(tmp_path / "out.csv").select_dtypes(float).round(9).to_numpy().tolist()
+    )
+    assert clean == spaced != stranger
+    (tmp_path / "in.csv").write_text(f"{header}007,PDF,1,\n")
+    assert "knows 'pdf', not 'PDF'" in score(tmp_path, "in.csv", "out.csv").stderr
+    assert score(tmp_path, "in.csv", "out.csv", "--exact-text").returncode == 0

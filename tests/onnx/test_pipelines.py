@@ -5,7 +5,7 @@ import pytest
 import skl2onnx
 from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
-from sklearn.impute import SimpleImputer
+from sklearn.impute import KNNImputer, SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, RandomizedSearchCV
 from sklearn.pipeline import make_pipeline, make_union
@@ -43,6 +43,7 @@ def mixed_table():
     [
         [StandardScaler(), LiNGAM()],
         [SimpleImputer(), RobustScaler(), LatentClassLiNGAM(2, random_state=0)],
+        [KNNImputer(), SONGClassifier(random_state=0)],
         [LiNGAM(), "passthrough", SONGClassifier(random_state=0)],
         [MinMaxScaler(), PCA(3), CollaborativeBNClassifier()],
         [KBinsDiscretizer(encode="ordinal"), SONGClassifier(random_state=0)],
@@ -161,3 +162,11 @@ def test_check_names_the_step_that_disagrees(monkeypatch):
     monkeypatch.setattr(StandardScaler, "transform", lambda _, rows: rows.to_numpy())
     with pytest.raises(ValueError, match="step 'standardscaler'"):
         to_onnx(pipeline, X)
+
+
+def test_the_file_says_which_columns_may_have_gaps():
+    columns = make_column_transformer((SimpleImputer(), ["a"]), ("passthrough", ["b", "c"]))
+    graph = to_onnx(make_pipeline(columns, SONGClassifier(2)).fit(X, y), X)
+    assert {p.key: p.value for p in graph.metadata_props}[
+        "accepts_gaps"
+    ] == "[true, false, false, true]"

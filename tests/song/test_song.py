@@ -158,3 +158,9 @@ def test_labels_keep_their_type(labels):
 def test_an_oversized_grove_is_refused_after_one_tree():
     with pytest.raises(ValueError, match=r"nodes × columns.*limit is 2,000,000,000"):
         SONGClassifier(30_000).fit(X, np.arange(len(X)) % 50)
+
+
+@pytest.mark.parametrize(("odd", "message"), [(np.nan, "NaN"), (1, "mixes text and numeric")])
+def test_a_gap_or_number_among_text_labels_is_refused(odd, message):
+    with pytest.raises(ValueError, match=message):
+        SONGClassifier().fit(X[:3], ["a", "b", odd])

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pandas as pd
-import skl2onnx
 from sklearn.ensemble import RandomForestClassifier
 
 from sklearn_bcs import LatentClassLiNGAM, LiNGAM, SONGClassifier
@@ -37,11 +36,7 @@ def speed(data):
         f"Faster than RandomForest's `predict`, {shown(baseline)}",
     )
     for name, (model, rows) in cases.items():
-        graph = (
-            skl2onnx.to_onnx(model, rows[:1], options={"zipmap": False})
-            if model is forest
-            else to_onnx(model, rows)
-        )
+        graph = to_onnx(model, rows)  # for the forest, this is skl2onnx's graph
         runtime, inputs = session(graph), make_inputs(graph, rows)
         batch, one = (
             warm(runtime.run, None, inputs),

@@ -130,7 +130,7 @@ def changes(data):
         "Collaboration, users with 5 rows",
         "Collaboration, the other users",
         "The caps on lenders, against every user lending",
-        "The last third by `partial_fit`, against `fit`",
+        "The last third by `partial_fit` in 20 batches, against `fit`",
     ]
     columns = [
         np.mean([_changes(data, name, method, seed) for name in SETS for seed in range(3)], axis=0)
@@ -157,9 +157,10 @@ def _changes(data, name, method, seed):
         X[train].groupby("user").cumcount(ascending=False)
         < X[train].groupby("user").user.transform("size") // 3
     ).reindex(X.index, fill_value=False)
-    updated = losses(
-        ours(method=method).fit(X[train & ~last], y[train & ~last]).partial_fit(X[last], y[last])
-    )
+    model = ours(method=method).fit(X[train & ~last], y[train & ~last])
+    for rows in np.array_split(np.flatnonzero(last), 20):
+        model.partial_fit(X.iloc[rows], y.iloc[rows])
+    updated = losses(model)
     gain, few = together - alone, few[test].to_numpy()
     return (
         gain[few].mean(),

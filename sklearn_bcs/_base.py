@@ -45,8 +45,10 @@ def fit_method(method: Method) -> Method:
             # scikit-learn's wrapper would check nothing here, yet take longer than one row.
             bare = updates and "n_features_in_" in before and not self._has_callbacks()
             return (method if bare else validated)(self, *args, **kwargs)
-        except BaseException:
+        except BaseException as error:
             self.__dict__ = before
+            if isinstance(error, SystemError) and isinstance(error.__cause__, KeyboardInterrupt):
+                raise error.__cause__ from None  # Ctrl-C while numba was wrapping up a result
             raise
 
     updates = method.__name__ == "partial_fit"

@@ -6,6 +6,8 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 from hypothesis import HealthCheck, settings
 
+import sklearn_bcs.onnx  # noqa: F401  (before any test imports skl2onnx, which may not load alone)
+
 settings.register_profile(
     "quick",
     derandomize=True,

@@ -9,7 +9,7 @@ import pytest
 from numpydoc.docscrape import NumpyDocString
 from scipy import sparse
 from sklearn.base import clone, is_classifier
-from sklearn.callback import ProgressBar
+from sklearn.callback import FitCallback, ProgressBar
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV, cross_validate
 from sklearn.pipeline import make_pipeline
@@ -124,7 +124,7 @@ def test_bad_input_names_the_column_and_keeps_the_model(estimator, column, error
         answer(fresh, X)
 
 
-class Recorder:
+class Recorder(FitCallback):
     def __init__(self):
         self.ended = []
 

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from distributed import Client, LocalCluster
 from sklearn.base import clone
+from sklearn.callback import FitCallback
 from sklearn.model_selection import GridSearchCV
 
 from sklearn_bcs import CollaborativeBNClassifier, LatentClassLiNGAM, LiNGAM, SONGClassifier
@@ -57,7 +58,7 @@ def test_local_backends(backend):
     assert_same_as_one_core(results)
 
 
-class KillAWorker:
+class KillAWorker(FitCallback):
     """A callback that kills a worker when the first task has come back."""
 
     def __init__(self, pid):

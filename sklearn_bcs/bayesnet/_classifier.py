@@ -27,6 +27,7 @@ MAX_COLUMNS = 2000
 MAX_JOINT_CLASSES = 10_000
 MAX_BINS = 1024
 _AUTO_BINS = {"hierarchical": 64, "per_user": 4}
+_GROWTH = {"hierarchical": 0.2, "per_user": 1.0}  # of the rows, before all is fitted again
 _NOVEL_SHARE = 0.02  # of rows with a category that the model lacks, before it is fitted again
 
 
@@ -168,7 +169,8 @@ class CollaborativeBNClassifier(Predictor):
         The batch's users are fitted again from all their rows. The structure, the bins, the
         population's weights and the set of lenders stay fixed, until the whole model is fitted
         again: when a class is new, when 2% of all rows have a new category, or when the rows
-        have doubled. Where users do not differ, or there is one, 2% more rows are enough.
+        have grown by a fifth ("per_user": doubled). Where users do not differ, or there is one,
+        2% more rows are enough.
 
         Parameters
         ----------
@@ -195,7 +197,9 @@ class CollaborativeBNClassifier(Predictor):
         self._n_novel += int(((codes > self._bins.n_states[coded]) | (codes < 1)).any(axis=1).sum())
         new_classes = any(old is not new for old, new in zip(before, self._classes, strict=True))
         personal = self._fitted.model.personal.shape[1] > 0
-        due = records.size >= records.n_sorted * (2 if personal else 1 + _NOVEL_SHARE)
+        due = records.size >= records.n_sorted * (
+            1 + (_GROWTH[self.method] if personal else _NOVEL_SHARE)
+        )
         stale = due or self._n_novel > _NOVEL_SHARE * records.size
         if new_classes or stale:
             values = np.array(records.values[: records.size])

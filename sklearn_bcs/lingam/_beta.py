@@ -165,7 +165,7 @@ def extract_classes(
     )
     n_iter, converged = max(c.n_iter for c in classes), all(c.converged for c in classes)
     mixture = Mixture(memberships, graphs, n_iter=max(n_iter, 1), converged=converged)
-    for _ in range(2):  # the divergence fits a class too wide, so its own LiNGAM assigns the rows
+    for _ in range(6):  # the divergence fits a class too wide, so its own LiNGAM assigns the rows
         mixture = mixture._replace(memberships=transfer(problem, mixture, problem)[0])
     return mixture
 

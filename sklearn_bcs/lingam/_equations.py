@@ -83,7 +83,8 @@ def direction_confidence(sample: Sample, equations: Equations, parents: Array) -
     unit = 1 / np.sqrt(np.maximum(equations.variances, EXACT))
     shape = [negentropy(x, x, a, 0.0, share, size) for x, a in zip(e, unit, strict=True)]
     own = [entropy(x, share, size, width) for x, width in zip(e, blur, strict=True)]
-    confidence = 0.5 * parents
+    # What normal disturbances can reach by luck; on few rows one far value goes a long way.
+    chance, confidence = np.log(size) + 7 + 150 / np.sqrt(size), 0.5 * parents
     for effect, cause in np.argwhere(parents & ~silent & ~silent[:, None]).tolist():
         weight, variance = equations.weights[effect, cause], equations.variances[cause]
         back = weight * variance / (equations.variances[effect] + weight**2 * variance)
@@ -91,6 +92,6 @@ def direction_confidence(sample: Sample, equations: Equations, parents: Array) -
         reversal = entropy(source, share, size, blur[effect])
         reversal += entropy(e[cause] - np.float32(back) * source, share, size, blur[cause])
         ratio = size * (reversal - own[cause] - own[effect])
-        non_normal = expit(size * (shape[cause] + shape[effect]) - np.log(size) - 7)
+        non_normal = expit(size * (shape[cause] + shape[effect]) - chance)
         confidence[effect, cause] += non_normal * (expit(ratio / 2) - 0.5)
     return confidence

@@ -5,14 +5,17 @@ from typing import Any
 
 import numpy as np
 from onnx import TensorProto, helper
-from skl2onnx import update_registered_converter, update_registered_parser
-from skl2onnx._parse import sklearn_parsers_map
-from skl2onnx.common import data_types
 from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import FeatureUnion, Pipeline
 
 from ._converters import CONVERTERS, convert, leaving_type, signature
 from ._graph import DOUBLE, FLOAT, INT64, LOWEST_OPSET, STRING, Graph, Tensor
+from ._skl2onnx import (
+    data_types,
+    sklearn_parsers_map,
+    update_registered_converter,
+    update_registered_parser,
+)
 
 TENSOR_TYPES = {
     FLOAT: data_types.FloatTensorType,

@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 import onnx
 import onnxruntime
-import skl2onnx
 from sklearn.base import is_classifier
 from sklearn.compose import ColumnTransformer
 from sklearn.impute import SimpleImputer
@@ -24,6 +23,7 @@ from ..bayesnet._columns import is_gap
 from ._converters import convert, converter_of
 from ._graph import DOUBLE, FLOAT, INT64, ML_OPSET, STRING, Graph, Tensor
 from ._register import TENSOR_TYPES
+from ._skl2onnx import convert_sklearn
 
 
 def start_session(model: onnx.ModelProto) -> onnxruntime.InferenceSession:
@@ -160,7 +160,7 @@ def _stock(g: Graph, step: Any, inputs: list[Tensor]) -> dict[str, Tensor]:
     text = any(tensor.dtype == STRING for tensor in inputs)
     for dtype in [STRING] if text else dict.fromkeys([_real_type(inputs), FLOAT]):
         try:
-            model = skl2onnx.convert_sklearn(
+            model = convert_sklearn(
                 step,
                 initial_types=[("X", TENSOR_TYPES[dtype]([None, width]))],
                 options=options,

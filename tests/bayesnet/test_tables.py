@@ -203,7 +203,7 @@ def test_the_last_third_by_partial_fit_is_about_as_good(make):
     model = make().fit(table[early], targets[early])
     for _, rows in table[late & ~early].groupby("user"):
         model.partial_fit(rows, targets.loc[rows.index])
-    assert model._records.n_sorted == early.sum()  # no refit
+    assert model._records.n_sorted < late.sum()  # the last users came without a full fit
     whole = make().fit(table[late], targets[late])
     found, expected = (neg_joint_log_loss(m, table[test], targets[test]) for m in (model, whole))
     assert found == pytest.approx(expected, rel=0.03)

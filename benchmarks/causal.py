@@ -90,10 +90,8 @@ def calibration(_):
 
 def real(data):
     yield "Data", "Measure", *MODELS
-    table, edges = (
-        read(data, "causal/sachs").drop(columns="condition"),
-        read(data, "causal/sachs_edges"),
-    )
+    table = read(data, "causal/sachs").drop(columns="condition")
+    edges = read(data, "causal/sachs_edges")
     true = np.array(
         [[((edges.cause == j) & (edges.effect == i)).any() for j in table] for i in table]
     )

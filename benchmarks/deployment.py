@@ -15,10 +15,8 @@ def speed(data):
     X, y, X_test, _ = song.load_letter(data)
     forest, X_test = RandomForestClassifier(random_state=0).fit(X, y), X_test.astype("f")
     baseline = seconds(forest.predict, X_test[:1])
-    cells, logs = (
-        np.log(read(data, "causal/sachs").drop(columns="condition").to_numpy()),
-        users.split(data, "nasa_jobs"),
-    )
+    cells = np.log(read(data, "causal/sachs").drop(columns="condition").to_numpy())
+    logs = users.split(data, "nasa_jobs")
     cases = {
         "RandomForest(100), letter": (forest, X_test),
         "SONG, letter": (SONGClassifier(random_state=0).fit(X, y), X_test),
@@ -38,10 +36,8 @@ def speed(data):
     for name, (model, rows) in cases.items():
         graph = to_onnx(model, rows)  # for the forest, this is skl2onnx's graph
         runtime, inputs = session(graph), make_inputs(graph, rows)
-        batch, one = (
-            warm(runtime.run, None, inputs),
-            warm(runtime.run, None, {k: v[:1] for k, v in inputs.items()}),
-        )
+        batch = warm(runtime.run, None, inputs)
+        one = warm(runtime.run, None, {k: v[:1] for k, v in inputs.items()})
         methods = (
             [model.transform, model.score_samples] if isinstance(model, LiNGAM) else [model.predict]
         )

@@ -163,15 +163,11 @@ def speed(_):
     )
     rows = []
     for seed in SEEDS[:8]:
-        drawn, start = (
-            make_latent_class_lingam([1000, 1000], 5, random_state=seed),
-            time.perf_counter(),
-        )
+        drawn = make_latent_class_lingam([1000, 1000], 5, random_state=seed)
+        start = time.perf_counter()
         rival = jamica.Amica(jamica.AmicaConfig(num_models=2), random_state=0).fit(drawn.data.T)
-        peer, labels = (
-            time.perf_counter() - start,
-            (ours(2).fit_predict(drawn.data), np.argmax(rival.model_posteriors_, axis=0)),
-        )
+        peer = time.perf_counter() - start
+        labels = (ours(2).fit_predict(drawn.data), np.argmax(rival.model_posteriors_, axis=0))
         rows.append(
             [
                 warm(ours(2).fit, drawn.data, budget=0.3),

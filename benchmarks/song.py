@@ -5,6 +5,7 @@ import time
 
 import numpy as np
 from river.forest import AMFClassifier
+from sklearn.datasets import make_classification
 from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
 from sklearn.metrics import log_loss
 from sklearn.model_selection import RepeatedStratifiedKFold, StratifiedShuffleSplit
@@ -30,15 +31,13 @@ def load_letter(data):
 def letter(data):
     X, y, X_test, y_test = load_letter(data)
     yield "letter", "Accuracy, 5 seeds", "fit", "predict 4,000", "Pickle"
-    models, rows = (
-        {
-            "ours": SONGClassifier(),
-            "RandomForest(100)": RandomForestClassifier(),
-            "ExtraTrees(100)": ExtraTreesClassifier(),
-            "the paper's settings": SONGClassifier(25, metric="euclidean", max_children=None),
-        },
-        [],
-    )
+    models = {
+        "ours": SONGClassifier(),
+        "RandomForest(100)": RandomForestClassifier(),
+        "ExtraTrees(100)": ExtraTreesClassifier(),
+        "the paper's settings": SONGClassifier(25, metric="euclidean", max_children=None),
+    }
+    rows = []
     for name, model in models.items():
         right = np.mean(
             [
@@ -101,12 +100,10 @@ def stream(X, y, batch, predict=False):
 
 
 def stream_river(X, y, predict=False):
-    rows, model, right, start = (
-        [dict(enumerate(x)) for x in X.tolist()],
-        AMFClassifier(seed=0),
-        0,
-        time.perf_counter(),
-    )
+    rows = [dict(enumerate(x)) for x in X.tolist()]
+    model = AMFClassifier(seed=0)
+    right = 0
+    start = time.perf_counter()
     for x, label in zip(rows, y.tolist(), strict=True):
         right += predict and model.predict_one(x) == label
         model.learn_one(x, label)
@@ -145,13 +142,11 @@ def streams(data):
 
 def threads(data):
     yield "Two threads over one", "fit", "predict"
-    for name in ("letter", "electricity"):
-        X, y = load(data, name)
+    sets = {name: load(data, name) for name in ("letter", "electricity")}
+    for name, (X, y) in {**sets, "simulated": make_classification(200_000, random_state=0)}.items():
         models = [SONGClassifier(n_jobs=n, random_state=0) for n in (1, 2)]
-        fits, predictions = (
-            [warm(m.fit, X, y, budget=2) for m in models],
-            [warm(m.predict, X) for m in models],
-        )
+        fits = [warm(m.fit, X, y, budget=2) for m in models]
+        predictions = [warm(m.predict, X) for m in models]
         yield (
             f"{name}, {len(X):,} rows",
             times(fits[0] / fits[1]),

@@ -34,11 +34,9 @@ ours = partial(CollaborativeBNClassifier, user_column="user", random_state=0)
 
 def split(data, name, cut=False, seed=0):
     """X, y, and masks of the training rows, the test rows and a fifth of the users."""
-    table, (context, targets), rng = (
-        read(data, f"users/{name}"),
-        SETS[name],
-        np.random.RandomState(seed),
-    )
+    table = read(data, f"users/{name}")
+    (context, targets) = SETS[name]
+    rng = np.random.RandomState(seed)
     if name in ("verbagg", "swissmetro", "coupon"):
         table = table.sample(frac=1, random_state=rng)
     table = table[table.user.isin(np.unique(table.user)[:500])]
@@ -211,10 +209,8 @@ def speed(data):
             seconds(learn_with_pyagrum, alarm, budget=3),
         ),
     )
-    theirs, score = (
-        learn_with_pyagrum(alarm),
-        BDeu(alarm.astype("category"), equivalent_sample_size=1),
-    )
+    theirs = learn_with_pyagrum(alarm)
+    score = BDeu(alarm.astype("category"), equivalent_sample_size=1)
     graphs = (
         model.network(),
         [tuple(theirs.variable(end).name() for end in arc) for arc in theirs.arcs()],

@@ -31,11 +31,9 @@ def experiment(X, y, ax):
         train = [
             draw[200 : 200 + size] for draw, size in zip(draws, np.repeat(SIZES, RUNS), strict=True)
         ]
-        ids, rows, test = (
-            -1 - np.arange(len(draws)),
-            np.concatenate(train),
-            np.concatenate([d[:200] for d in draws]),
-        )
+        ids = -1 - np.arange(len(draws))
+        rows = np.concatenate(train)
+        test = np.concatenate([d[:200] for d in draws])
         cut = X.iloc[rows].assign(user=np.repeat(ids, [len(part) for part in train]))
         for collaborate in (True, False):
             updated = (

@@ -17,11 +17,9 @@ from sklearn.datasets import load_digits
 from sklearn_bcs import SONGClassifier
 
 table = pd.read_csv(sys.argv[1]) if sys.argv[1:] else load_digits(as_frame=True).frame
-X, y, n_train = (
-    table.drop(columns="target").to_numpy(float),
-    table.target.to_numpy(),
-    len(table) * 4 // 5,
-)
+X = table.drop(columns="target").to_numpy(float)
+y = table.target.to_numpy()
+n_train = len(table) * 4 // 5
 groves = {
     "the paper": {"n_estimators": 25, "metric": "euclidean", "max_children": None},
     "the default": {},

@@ -25,10 +25,8 @@ StreamDisplay.from_estimator(model, X, y, batch_size=500)
 # %%
 # A file larger than the memory used goes through ``partial_fit`` a chunk at a time.
 with tempfile.TemporaryDirectory() as folder:
-    path, text = (
-        Path(folder, "stream.csv"),
-        pd.DataFrame(X).assign(label=y).to_csv(index=False, header=False),
-    )
+    path = Path(folder, "stream.csv")
+    text = pd.DataFrame(X).assign(label=y).to_csv(index=False, header=False)
     with path.open("w") as file:
         file.writelines([text] * 6)
     tracemalloc.start()

@@ -73,10 +73,8 @@ class Model:
             self.session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
         except Exception as error:  # onnxruntime's errors share no other base class
             sys.exit(f"error: {path} does not load as an ONNX model: {error}")
-        self.inputs, metadata = (
-            self.session.get_inputs(),
-            self.session.get_modelmeta().custom_metadata_map,
-        )
+        self.inputs = self.session.get_inputs()
+        metadata = self.session.get_modelmeta().custom_metadata_map
         self.classes, self.targets = (
             json.loads(metadata.get(k, "null")) for k in ("classes", "target_names")
         )

@@ -160,10 +160,8 @@ def make_latent_class_paper(experiment: str = "example1", *, random_state: Any =
     rng = check_random_state(random_state)
     forward = np.array([[0, 0], [0.3, 0]])
     if experiment == "simulation":
-        graphs, scales = (
-            [_random_graph(4, 1.5, rng) for _ in range(2)],
-            rng.uniform(0.5, 1.5, (2, 4)),
-        )
+        graphs = [_random_graph(4, 1.5, rng) for _ in range(2)]
+        scales = rng.uniform(0.5, 1.5, (2, 4))
         reach = _deviations(graphs[0], scales[0]) + _deviations(graphs[1], scales[1])
         mean, n, noise = 1.5 * reach * rng.choice([-1, 1], 4), 500, "uniform"
     elif experiment in ("example1", "example2"):

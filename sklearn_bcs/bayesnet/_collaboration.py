@@ -73,10 +73,8 @@ def _log_prior(lending: Lending, users: Array) -> Array:
 
 def heaviest(candidates: Array, weights: Array, n_slots: int) -> tuple[Array, Array]:
     """Each row's `n_slots` largest weights, in order, without the negligible."""
-    lenders, kept = (
-        np.zeros((len(weights), n_slots), np.int32),
-        np.zeros((len(weights), n_slots), "f"),
-    )
+    lenders = np.zeros((len(weights), n_slots), np.int32)
+    kept = np.zeros((len(weights), n_slots), "f")
     order = np.argsort(-weights, axis=1, kind="stable")[:, :n_slots]
     lenders[:, : order.shape[1]] = np.take_along_axis(candidates, order, axis=1)
     kept[:, : order.shape[1]] = np.take_along_axis(weights, order, axis=1)

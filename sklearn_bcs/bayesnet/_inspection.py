@@ -43,11 +43,9 @@ def tables_of(
     fitted: Fitted, user: int, states: Array, n_states: Array
 ) -> dict[int, tuple[list[int], Array]]:
     """Each variable's parents and table in a user's own network, whose rows are `states`."""
-    edges, method, targets = (
-        edges_of(fitted, user, len(n_states)),
-        fitted.method,
-        fitted.lending.targets,
-    )
+    edges = edges_of(fitted, user, len(n_states))
+    method = fitted.method
+    targets = fitted.lending.targets
     if not isinstance(method, Learner) and edges[: min(targets), targets].any():
         raise ValueError(
             'With a required edge from a target to a column, BIF needs method="per_user".'

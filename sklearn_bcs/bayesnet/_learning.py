@@ -75,7 +75,6 @@ def _fit_users(
 
 def _joined(pieces: list[Networks]) -> Networks:
     starts = np.cumsum([0] + [len(piece.table) for piece in pieces])
-    check_table(starts[-1], pieces[0].table.shape[1])
     counts, depth, fields = zip(*(piece.terms.shape for piece in pieces), strict=True)
     terms = np.zeros((sum(counts), max(depth), max(fields)), np.int32)
     for piece, start, stop in zip(pieces, starts, np.cumsum(counts), strict=False):
@@ -97,9 +96,13 @@ def _install_users(
     """The model with these users fitted; the users; and their graphs, if each has its own."""
     users = np.concatenate([part.users[part.bounds()[:-1]] for part in parts])
     tasks = [(fitted.method, fitted.model, part) for part in parts]
-    pieces, extras = zip(*progress(run_tasks(_fit_users, tasks, n_jobs)), strict=True)
-    networks = _joined(list(pieces))
-    del pieces
+    pieces, extras = [], []
+    for piece, extra in progress(run_tasks(_fit_users, tasks, n_jobs)):
+        pieces.append(piece)
+        extras.append(extra)
+        check_table(sum(len(done.table) for done in pieces), piece.table.shape[1])
+    networks = _joined(pieces)
+    del pieces, piece
     return install(fitted.model, users, networks, headroom), users, np.concatenate(extras)
 
 
@@ -135,18 +138,15 @@ def _choose_pool(
 
 def _set_population(model: Model, lending: Lending, sample: Batch, options: Options) -> None:
     row_weights = np.where(sample.users > 0, options.prior_of(np.maximum(sample.users, 1)), 0)
-    model.lenders[:1], model.weights[:1] = population_mixture(
-        model, lending, sample, row_weights + 1e-9 * row_weights.max() + 1e-300
-    )
+    row_weights = row_weights if row_weights.any() else np.ones(len(row_weights))
+    model.lenders[:1], model.weights[:1] = population_mixture(model, lending, sample, row_weights)
 
 
 def fit_per_user(learner: Learner, batch: Batch, options: Options, progress: Progress) -> Fitted:
     """The paper's model."""
-    rng, n_users, sizes = (
-        np.random.default_rng(options.seed),
-        int(batch.users[-1]),
-        learner.n_states,
-    )
+    rng = np.random.default_rng(options.seed)
+    n_users = int(batch.users[-1])
+    sizes = learner.n_states
     targets = list(range(learner.n_context, len(sizes)))
     width = prod(sizes[targets].tolist())
     check_table(n_users, width + len(sizes) ** 2 // 32)
@@ -180,25 +180,17 @@ def fit_hierarchical(
     progress: Progress,
 ) -> Fitted:
     """The default model."""
-    rng, n_users, sizes = (
-        np.random.default_rng(options.seed),
-        int(batch.users[-1]),
-        variables.n_states,
-    )
-    targets = (
-        n_context
-        + sort_within(np.arange(len(sizes) - n_context), known.after[n_context:, n_context:])
-    ).tolist()
+    rng = np.random.default_rng(options.seed)
+    n_users = int(batch.users[-1])
+    sizes = variables.n_states
+    among_targets = known.after[n_context:, n_context:]
+    targets = (n_context + sort_within(np.arange(len(among_targets)), among_targets)).tolist()
     # A column that is required to follow a target cannot also be its parent.
     follows = known.after[:, n_context:].any(axis=1) & (np.arange(len(sizes)) < n_context)
     known = known._replace(allowed=known.allowed & ~follows)
     check_table(n_users, np.cumprod(sizes[targets]).sum())
-    check_limit(
-        "rows × classes",
-        len(batch.users) * sizes[targets].max(),
-        MAX_ROW_CLASSES,
-        "Merge rare classes.",
-    )
+    cells = len(batch.users) * sizes[targets].max()
+    check_limit("rows × classes", cells, MAX_ROW_CLASSES, "Merge rare classes.")
     lending = Lending(
         *_choose_pool(batch, _POOL, options, rng), targets, sizes[targets].tolist(), half=1.0
     )

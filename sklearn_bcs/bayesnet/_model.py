@@ -169,10 +169,8 @@ def _joint(model: Model, states: Array, base: Array, rows: Array, lenders: Array
     start, previous, groups = 0, 0, 1
     for size in model.blocks:
         for group in range(groups):
-            block, earlier = (
-                work[start + group * size : start + (group + 1) * size],
-                work[previous + group],
-            )
+            block = work[start + group * size : start + (group + 1) * size]
+            earlier = work[previous + group]
             for i in range(n):
                 top[i], total[i] = block[0, i], 0.0
             for k in range(1, size):
@@ -226,10 +224,8 @@ def likelihoods(model: Model, states: Array, joint: Array, lenders: Array, base:
         for r in range(n):
             own = min(start + r, len(lenders) - 1)
             for slot in range(n_lenders):
-                rows[r * n_lenders + slot], owners[r * n_lenders + slot] = (
-                    start + r,
-                    lenders[own, slot],
-                )
+                rows[r * n_lenders + slot] = start + r
+                owners[r * n_lenders + slot] = lenders[own, slot]
         found = _joint(model, states, base, rows, owners)
         for r in range(n):
             for slot in range(n_lenders):

@@ -80,10 +80,8 @@ def _add_logs(table: Array, family: Array, n_states: Array, n_context: int, rows
         first, rest = 0, row
         for j in range(n_context - 1, -1, -1):
             if strides[j]:
-                first, rest = (
-                    first + strides[j] * (rest % (n_states[j] + 1)),
-                    rest // (n_states[j] + 1),
-                )
+                first = first + strides[j] * (rest % (n_states[j] + 1))
+                rest = rest // (n_states[j] + 1)
         for joint in range(len(offsets)):
             rows[row, joint] += logs[first + offsets[joint]]
 

@@ -107,10 +107,8 @@ class Predictor(MultiOutputMixin, ClassifierMixin, Estimator):
         columns = self._columns(X, reset=False)
         values, (model, lending, *_) = read_values(self._schema, columns), self._fitted
         states, users = to_states(self._bins, values), to_users(self._schema, values)
-        joint, step = (
-            np.empty((len(states), *lending.n_classes)),
-            _CELLS_AT_ONCE // model.table.shape[1] + 1,
-        )
+        joint = np.empty((len(states), *lending.n_classes))
+        step = _CELLS_AT_ONCE // model.table.shape[1] + 1
         for rows in (slice(start, start + step) for start in range(0, len(states), step)):
             base = shared_logits(model, states[rows])
             predict_joint(
@@ -122,10 +120,8 @@ class Predictor(MultiOutputMixin, ClassifierMixin, Estimator):
         joint = self._joint(X)
         if joint.ndim == 2:
             return [joint]
-        flat, codes = (
-            joint.reshape(len(joint), -1),
-            np.indices(joint.shape[1:]).reshape(joint.ndim - 1, -1),
-        )
+        flat = joint.reshape(len(joint), -1)
+        codes = np.indices(joint.shape[1:]).reshape(joint.ndim - 1, -1)
         return [flat @ (code[:, None] == np.arange(code[-1] + 1.0)).astype(float) for code in codes]
 
     def predict_proba(self, X: Any) -> Any:
@@ -202,10 +198,8 @@ class Predictor(MultiOutputMixin, ClassifierMixin, Estimator):
         check_same_length(n_rows, len(targets[0]))
         codes = []
         for column, classes in zip(targets, self._classes, strict=True):
-            index, (distinct, positions) = (
-                {c: k for k, c in enumerate(classes.tolist())},
-                factorize(column),
-            )
+            index = {c: k for k, c in enumerate(classes.tolist())}
+            (distinct, positions) = factorize(column)
             codes.append(np.array([index.get(label, -1) for label in distinct])[positions])
         return np.array(codes)
 
@@ -262,10 +256,8 @@ class Predictor(MultiOutputMixin, ClassifierMixin, Estimator):
             raise ValueError("similar_users needs a model with a user_column, and one of users_.")
         weights = model.weights[code][model.weights[code] > 0].astype(np.float64)
         lenders = np.empty(len(weights), dtype=[("user", ids.dtype), ("weight", float)])
-        lenders["user"], lenders["weight"] = (
-            ids[model.lenders[code, : len(weights)] - 1],
-            weights / weights.sum(),
-        )
+        lenders["user"] = ids[model.lenders[code, : len(weights)] - 1]
+        lenders["weight"] = weights / weights.sum()
         return lenders
 
     def network(self, user: Any = None) -> list[tuple[str, str]]:

@@ -130,10 +130,8 @@ def fit_bins(schema: Schema, values: Array, n_bins: int, declared: dict[int, Any
         if j not in found:
             found[j] = quantile_edges(values[:, j], n_bins)
     most = max((len(edges) for edges in found.values()), default=0)
-    table, n_states = (
-        np.full((len(numeric), 2 ** most.bit_length() - 1), np.inf),
-        np.array(schema.sizes),
-    )
+    table = np.full((len(numeric), 2 ** most.bit_length() - 1), np.inf)
+    n_states = np.array(schema.sizes)
     for j, edges in found.items():
         table[j, : len(edges)], n_states[j] = edges, (len(edges) + 1) * numeric[j]
     n_states[np.arange(len(numeric)) == schema.user] = 0

@@ -173,11 +173,9 @@ def fit_densities(
             if held_out <= last + margin / 2:
                 break
             if held_out > best:
-                best, table, excess = (
-                    held_out,
-                    smooth,
-                    _log_likelihood(counts, smooth, 0.0) - held_out,
-                )
+                best = held_out
+                table = smooth
+                excess = _log_likelihood(counts, smooth, 0.0) - held_out
             last, factor = held_out, factor * 0.6
         optimism += excess
         area = (table.sum() - (table[0] + table[-1]) / 2) * STEP

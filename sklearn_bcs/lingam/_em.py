@@ -102,10 +102,8 @@ def complexity(n_variables: int, n_edges: list[int], n_rows: int) -> float:
 
 def bic(mixture: Mixture) -> float:
     """The Bayesian information criterion; lower is better."""
-    n_edges, n_rows = (
-        [int(graph.parents.sum()) for graph in mixture.graphs],
-        mixture.memberships.shape[1],
-    )
+    n_edges = [int(graph.parents.sum()) for graph in mixture.graphs]
+    n_rows = mixture.memberships.shape[1]
     return complexity(len(mixture.graphs[0].order), n_edges, n_rows) - 2 * mixture.log_likelihood
 
 

@@ -293,11 +293,9 @@ class LiNGAM(OneToOneFeatureMixin, TransformerMixin, CausalEstimator):
         """Solve the equations, with those of the columns in `do` replaced by their values."""
         if not isinstance(do, Mapping):
             raise TypeError(f"do must be a dict of {{column: value}}, not {type(do).__name__}.")
-        names, adjacency, inputs = (
-            self._column_names(),
-            self.adjacency_matrix_.copy(),
-            disturbances.copy(),
-        )
+        names = self._column_names()
+        adjacency = self.adjacency_matrix_.copy()
+        inputs = disturbances.copy()
         fixed = {}
         for column, given in do.items():
             i, value = column_index(column, names, "do"), np.asarray(given)

@@ -86,10 +86,8 @@ def _states(
         if j < 0 or schema.kinds[j] not in (TEXT, CODES):
             parts.append(g.Expand([int(j < 0)], g.Concat(g.rows(inputs[0].name), [1], axis=0)))
             continue
-        (column,), size = (
-            g.pick(inputs, [j]),
-            schema.sizes[j] if j == schema.user else bins.n_states[j],
-        )
+        (column,) = g.pick(inputs, [j])
+        size = schema.sizes[j] if j == schema.user else bins.n_states[j]
         keys = list(islice(schema.vocabularies[j], size))
         _keep_ids_exact(g, column, keys, schema.kinds[j], schema.names[j], j == schema.user)
         parts.append(_codes(g, column, keys, schema.kinds[j], schema.names[j]))
@@ -181,10 +179,8 @@ def _predict(g: Graph, fitted: Model, used: list[int], states: str) -> str:
 
 def outputs(model: CollaborativeBNClassifier) -> list[Tensor]:
     """What `convert` returns."""
-    suffixes, results = (
-        [""] if model.n_outputs_ == 1 else [f"_{k}" for k in range(model.n_outputs_)],
-        [],
-    )
+    suffixes = [""] if model.n_outputs_ == 1 else [f"_{k}" for k in range(model.n_outputs_)]
+    results = []
     for suffix, classes in zip(suffixes, model._classes, strict=True):
         results.append(Tensor(f"label{suffix}", portable(classes).dtype, None))
         results.append(Tensor(f"probabilities{suffix}", DOUBLE, len(classes)))
@@ -206,10 +202,8 @@ def convert(
         columns.update(np.unique(terms[..., PARTS::2][terms[..., PARTS + 1 :: 2] > 0]).tolist())
         columns.update(np.unique(terms[..., SCALED_BY]).tolist())
     used = sorted(columns - {-1}, key=lambda j: (model._bins.numeric[j], j))
-    states, n_joint = (
-        Tensor(_states(g, model, inputs, used), INT64, len(used) + 1),
-        prod(lending.n_classes),
-    )
+    states = Tensor(_states(g, model, inputs, used), INT64, len(used) + 1)
+    n_joint = prod(lending.n_classes)
     n_lenders = np.count_nonzero(fitted.weights) / len(fitted.weights)
     size = (
         int(
@@ -224,12 +218,10 @@ def convert(
     order = np.arange(n_joint).reshape(lending.n_classes).transpose(np.argsort(lending.targets))
     if lending.targets != sorted(lending.targets):
         joint = g.Gather(joint, order.ravel(), axis=1)
-    labels, best, results, joint_labels = (
-        [portable(c) for c in model._classes],
-        g.first_best(joint),
-        [],
-        [],
-    )
+    labels = [portable(c) for c in model._classes]
+    best = g.first_best(joint)
+    results = []
+    joint_labels = []
     if len(labels) == 1:
         return [g.Gather(labels[0], best), joint]
     for classes, codes in zip(

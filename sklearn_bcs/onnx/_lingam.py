@@ -17,11 +17,9 @@ def log_densities(g: Graph, models: list[LiNGAM], X: str) -> str:
     # A variable of a model is a row here, so that operators run along the samples. The rows that
     # fill the last group have z = 0 and a density of 1.
     shape = len(models), n_groups * size
-    unmixing, shift, tables = (
-        np.zeros((*shape, p)),
-        np.zeros(shape),
-        np.full((*shape, KNOTS), WARP**3),
-    )
+    unmixing = np.zeros((*shape, p))
+    shift = np.zeros(shape)
+    tables = np.full((*shape, KNOTS), WARP**3)
     for k, model in enumerate(models):
         unmixing[k, :p] = (np.eye(p) - model.adjacency_matrix_) / model._scales[:, None]
         shift[k], tables[k, :p] = unmixing[k] @ (centre - model.mean_), model._tables

@@ -60,10 +60,8 @@ def _runs(g: Graph, first: Array, counts: Array) -> str:
 
 
 def _coefficients(g: Graph, points: Array, stretch: Array, tree: Array, rank: Array) -> str:
-    w, handicap = (
-        g.cast(g.constant(points), DOUBLE),
-        g.Mul(_compact(g, rank[:, None], DOUBLE), HANDICAP),
-    )
+    w = g.cast(g.constant(points), DOUBLE)
+    handicap = g.Mul(_compact(g, rank[:, None], DOUBLE), HANDICAP)
     linear = g.Mul(w, g.Gather(-2.0 * stretch.astype(np.float64), _compact(g, tree, INT64)))
     scaled = (
         g.Mul(part, g.Add(handicap, 1.0)) for part in (linear, g.reduce("ReduceSumSquare", w))

@@ -95,19 +95,15 @@ def _encode(g: Graph, step: OneHotEncoder | OrdinalEncoder, inputs: list[Tensor]
     lenient.__dict__.pop("feature_names_in_", None)
     lenient._sklearn_output_config, lenient.sparse_output = {"transform": "default"}, True
     if step.handle_unknown == "error":
-        lenient.handle_unknown, lenient.unknown_value = (
-            "use_encoded_value" if ordinal else "ignore",
-            np.nan,
-        )
+        lenient.handle_unknown = "use_encoded_value" if ordinal else "ignore"
+        lenient.unknown_value = np.nan
     usual, outputs = np.array([c[0] for c in step.categories_], dtype=object), []
     stops = np.cumsum([1] * len(usual) if ordinal else encoded_widths(step))
     for j, (column, categories) in enumerate(
         zip(_all_columns(g, inputs), step.categories_, strict=True)
     ):
-        gaps, known = (
-            [c for c in categories if is_gap(c)],
-            [c for c in categories.tolist() if not is_gap(c)],
-        )
+        gaps = [c for c in categories if is_gap(c)]
+        known = [c for c in categories.tolist() if not is_gap(c)]
         text = column.dtype == STRING
         unseen = "".join(map(str, known[-1:])) + "\x01?" if text else max(known, default=0) + 1
         cases = np.tile(usual, (len(known) + 2, 1))
@@ -153,10 +149,8 @@ def _inline(g: Graph, model: onnx.ModelProto, inputs: list[str]) -> dict[str, Te
 
 def _stock(g: Graph, step: Any, inputs: list[Tensor]) -> dict[str, Tensor]:
     """A step that skl2onnx converts: in float64 if the input is and that loads, else in float32."""
-    width, options = (
-        sum(tensor.width or 1 for tensor in inputs),
-        {"zipmap": False} if is_classifier(step) and hasattr(step, "predict_proba") else None,
-    )
+    width = sum(tensor.width or 1 for tensor in inputs)
+    options = {"zipmap": False} if is_classifier(step) and hasattr(step, "predict_proba") else None
     text = any(tensor.dtype == STRING for tensor in inputs)
     for dtype in [STRING] if text else dict.fromkeys([_real_type(inputs), FLOAT]):
         try:

@@ -111,10 +111,14 @@ def _replace(forest: Forest, t: int, node: int, size: int, tree: Forest) -> Fore
 
 
 def _rebalance(forest: Forest, t: int, path: Array, limits: Limits) -> Forest:
-    """Plant again the highest subtree on `path` that is too tall for its rows."""
-    counts = forest.nodes[t, path, COUNT]
+    """Plant again a subtree on `path` that is too tall for its rows.
+
+    It is the highest of those near the lowest in size, so that a long chain at the bottom of a
+    large tree does not cost the whole tree.
+    """
+    counts = forest.nodes[t, path, COUNT].astype(np.int64)
     too_tall = np.arange(len(path), 0, -1) > 1.5 * np.log2(counts) + 2
-    too_tall &= counts <= 4 * counts[too_tall].min(initial=MAX_COUNT // 8) * limits.depth
+    too_tall &= counts <= 4 * limits.depth * counts[too_tall].min(initial=MAX_COUNT)
     node = int(path[too_tall.argmax()])
     leaves, size = leaves_under(forest, t, node)
     return _replace(forest, t, node, size, _plant(leaves, limits.children))

@@ -20,15 +20,11 @@ def fit(X, y, **options):
 @given(seeds, st.integers(2, 5), st.booleans())
 def test_newton_steps_reach_the_ridge_solution(seed, n_classes, scaled):
     rng = np.random.default_rng(seed)
-    cells, labels = (
-        rng.integers(4, size=1500, dtype=np.uint32),
-        rng.integers(n_classes, size=1500, dtype=np.int32),
-    )
+    cells = rng.integers(4, size=1500, dtype=np.uint32)
+    labels = rng.integers(n_classes, size=1500, dtype=np.int32)
     values = rng.normal(size=1500 * scaled).astype("f")
-    state, weights = (
-        _softmax.start_fit(labels, np.zeros((n_classes, 1500), "f")),
-        np.zeros((n_classes, 4), "f"),
-    )
+    state = _softmax.start_fit(labels, np.zeros((n_classes, 1500), "f"))
+    weights = np.zeros((n_classes, 4), "f")
     for _ in range(40):
         _softmax.newton_step(
             state, _softmax.Design(cells, values, 4), weights, np.full(n_classes, 0.1), False

@@ -110,11 +110,9 @@ def test_densities_integrate_to_one_and_are_near_the_truth(truth, unimodal):
 @given(seeds, st.integers(1, 20))
 def test_log_density_is_the_interpolated_table(seed, p):
     rng = np.random.default_rng(seed)
-    e, scales, tables = (
-        rng.standard_cauchy((p, 600)),
-        rng.uniform(0.1, 9, p),
-        rng.uniform(1e-6, 2, (p, 129)),
-    )
+    e = rng.standard_cauchy((p, 600))
+    scales = rng.uniform(0.1, 9, p)
+    tables = rng.uniform(1e-6, 2, (p, 129))
     z = e / scales[:, None]
     heights = [
         np.interp(u, np.linspace(-1, 1, 129), t)
@@ -136,10 +134,8 @@ def test_ica_steps_recover_a_scrambled_unmixing_matrix(seed):
 @given(seeds, st.floats(0.1, 2))
 def test_beta_divergence_gradient(seed, beta):
     rng = np.random.default_rng(seed)
-    step, arguments = (
-        np.eye(4, 3).ravel() + rng.normal(0, 0.1, 12),
-        (rng.normal(size=(3, 50)), rng.random(3) < 0.5, beta),
-    )
+    step = np.eye(4, 3).ravel() + rng.normal(0, 0.1, 12)
+    arguments = (rng.normal(size=(3, 50)), rng.random(3) < 0.5, beta)
     numeric = optimize.approx_fprime(step, lambda s: _beta.beta_divergence(s, *arguments)[0])
     np.testing.assert_allclose(_beta.beta_divergence(step, *arguments)[1], numeric, atol=1e-4)
 

@@ -87,10 +87,8 @@ def test_iris():
 @settings(max_examples=8)
 @given(seeds, methods)
 def test_units_and_column_order_do_not_matter(seed, method):
-    rng, X = (
-        np.random.default_rng(seed),
-        make_latent_class_lingam((300, 200), separation=4, random_state=seed).data,
-    )
+    rng = np.random.default_rng(seed)
+    X = make_latent_class_lingam((300, 200), separation=4, random_state=seed).data
     moved = (X * 10 ** rng.uniform(-6, 6, 4) * rng.choice([-1, 1], 4))[:, rng.permutation(4)]
     first, second = (
         LatentClassLiNGAM(2, method=method, random_state=0).fit(data) for data in (X, moved)

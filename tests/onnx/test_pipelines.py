@@ -77,10 +77,8 @@ def test_numeric_pipelines(steps, dtype):
 )
 @pytest.mark.filterwarnings("ignore:Found unknown categories")
 def test_column_transformer_with_gaps_and_unseen_categories(encoder):
-    table, numbers = (
-        mixed_table(),
-        make_pipeline(SimpleImputer(add_indicator=True), StandardScaler()),
-    )
+    table = mixed_table()
+    numbers = make_pipeline(SimpleImputer(add_indicator=True), StandardScaler())
     columns = make_column_transformer(
         (numbers, ["a", "b"]),
         (encoder, ["colour", "size"]),

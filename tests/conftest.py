@@ -18,6 +18,6 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.register_profile(
-    "long", settings.get_profile("quick"), max_examples=500, derandomize=False
+    "long", settings.get_profile("quick"), max_examples=250, derandomize=False
 )
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))

@@ -227,6 +227,8 @@ class LatentClassLiNGAM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Causa
         return min(tried, key=rank)
 
     def _fit_beta(self, problem: Problem, seed: int) -> Mixture:
+        # At a large β the descent can turn on the last bits, which depend on the data's units.
+        problem = problem._replace(columns=np.round(problem.columns, 6))
         least, most = 1, min(self.max_components, most_classes(problem))
         if self.n_components != "auto":
             least = most = int(self.n_components)

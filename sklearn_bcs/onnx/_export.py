@@ -95,7 +95,8 @@ def _check(g: Graph, stages: list[_Stage], X: Any) -> None:
         inputs = [_declared(g, tensor) for tensor in stage.inputs]
         outputs = [_declared(g, tensor) for tensor in stage.outputs.values()]
         part = g.model(list(dict.fromkeys(inputs)), list(dict.fromkeys(outputs)), stage.nodes)
-        results = start_session(part).run([tensor.name for tensor in outputs], feed(inputs, X))
+        given = feed(inputs, X)  # kept alive: a column that is passed through comes back as a view
+        results = start_session(part).run([tensor.name for tensor in outputs], given)
         if stage is stages[-1]:
             for name, found in zip(stage.outputs, results, strict=True):
                 if (expected := _expected(stage.step, name, X)).size:

@@ -37,6 +37,7 @@ class Metric(NamedTuple):
             )
         return points
 
+    @np.errstate(over="ignore")
     def restore(self, points: Array) -> Array:
         """Points back in the data's units."""
         z = points[..., : len(self.centre)].astype(np.float64)
@@ -58,10 +59,11 @@ def _median(X: Array) -> Array:
     return np.asarray(np.sort(X.T, axis=1)[:, len(X) // 2].copy())
 
 
+@np.errstate(over="ignore")  # values near the largest float: what overflows is clipped
 def euclidean(X: Array) -> Metric:
     """The data's own distances, shifted and scaled by a power of two to suit float32."""
     centre = _median(X)
-    unit = 2.0 ** np.frexp(np.median(np.abs(X - centre).max(axis=1)))[1]
+    unit = 2.0 ** np.frexp(min(np.median(np.abs(X - centre).max(axis=1)), 1e300))[1]
     return Metric(centre, np.full(len(centre), unit), np.ones(len(centre)), False)
 
 
@@ -152,6 +154,7 @@ def _sharpen(z: Array, labels: Array, rng: np.random.Generator, mix: bool) -> tu
     return np.exp(logs - logs.max(), dtype=np.float64), shear.astype(np.float64)
 
 
+@np.errstate(over="ignore")
 def learn(X: Array, labels: Array, rng: np.random.Generator) -> Metric:
     """Tame the tails, even out the spread within classes, then sharpen class neighbourhoods."""
     n, d = X.shape

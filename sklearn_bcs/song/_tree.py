@@ -22,6 +22,8 @@ DONE, PAUSED, NO_ROOM, TOO_DEEP, TOO_LARGE = range(5)
 
 _WORK_BEFORE_PAUSE = 2**22  # row cells inserted before Python can see a Ctrl-C
 _ABREAST = 64
+_CROWDED = 0.6  # share of a full node's rows
+_HUB_ADVANTAGE = np.float32(2.2)
 PATH_LENGTH = 4096
 
 # In prediction the k-th child is set back by k × HANDICAP × (|w|² - 2 w·q + REACH × |x|²), for a
@@ -77,8 +79,17 @@ def _choose(points: Array, nodes: Array, query: Array, most: int, path: Array) -
         for child in range(first, first + count):
             distance = squared_distance(points, child, query, 0)
             nearest, least = child if distance < least else nearest, min(least, distance)
-        if own < least and count < most:
-            break
+        if count < most:
+            if own < least:
+                break
+        elif _CROWDED * nodes[node, COUNT] + 16 < nodes[nearest, COUNT]:
+            # Among many noisy features a mean of many rows is nearer than any single row, by up
+            # to half, and would take them all. So a crowded child must win by more than that.
+            crowded, bar = nearest, _HUB_ADVANTAGE * least
+            for child in range(first, first + count):
+                distance = squared_distance(points, child, query, 0)
+                if child != crowded and distance < bar:
+                    nearest, least, bar = child, distance, distance
         node, depth, own = nearest, depth + 1, least
         path[depth] = node
     return depth, own

@@ -164,3 +164,11 @@ def test_an_oversized_grove_is_refused_after_one_tree():
 def test_a_gap_or_number_among_text_labels_is_refused(odd, message):
     with pytest.raises(ValueError, match=message):
         SONGClassifier().fit(X[:3], ["a", "b", odd])
+
+
+def test_many_noisy_features_do_not_make_a_chain():
+    rng = np.random.default_rng(0)
+    model = SONGClassifier(2, random_state=0).fit(
+        rng.normal(size=(3000, 300)), rng.integers(4, size=3000)
+    )
+    assert depth(model) < 25

@@ -47,8 +47,12 @@ def fit_method(method: Method) -> Method:
             return (method if bare else validated)(self, *args, **kwargs)
         except BaseException as error:
             self.__dict__ = before
-            if isinstance(error, SystemError) and isinstance(error.__cause__, KeyboardInterrupt):
-                raise error.__cause__ from None  # Ctrl-C while numba was wrapping up a result
+            # Ctrl-C while numba wraps up a result comes out under a SystemError for each array.
+            cause: BaseException | None = error
+            while isinstance(cause, SystemError):
+                cause = cause.__cause__ or cause.__context__
+            if cause is not error and isinstance(cause, KeyboardInterrupt):
+                raise cause from None
             raise
 
     updates = method.__name__ == "partial_fit"

@@ -112,6 +112,8 @@ def test_threads_may_predict_at_once(estimator):
 )
 def test_ctrl_c_ends_a_long_fit(estimator):
     rows = np.random.default_rng(0).normal(size=(200_000, 4))
+    # Loads the kernels first: LLVM's callbacks would swallow a signal.
+    type(estimator)(2).fit(rows[:3000], rows[:3000, 0] > 0)
     threading.Timer(0.5, signal.raise_signal, [signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt):
         estimator.fit(rows, rows[:, 0] > 0)

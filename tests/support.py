@@ -1,5 +1,9 @@
 """Data and comparisons that several test files use."""
 
+import os
+import subprocess
+import sys
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -25,6 +29,12 @@ VARIANTS = [
     SONGClassifier(random_state=0),
     SONGClassifier(metric="euclidean", max_children=None, merge_threshold="auto", random_state=0),
 ]
+
+
+def python(script, cwd=None, **variables):
+    """What a script prints in a new process."""
+    command, variables = [sys.executable, "-c", script], {**os.environ, **variables}
+    return subprocess.check_output(command, env=variables, cwd=cwd, text=True, timeout=600).strip()
 
 
 def numeric_frame(seed=0, n=150):

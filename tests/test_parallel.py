@@ -2,7 +2,6 @@
 
 import os
 import signal
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import joblib
@@ -15,7 +14,7 @@ from sklearn.model_selection import GridSearchCV
 
 from sklearn_bcs import CollaborativeBNClassifier, LatentClassLiNGAM, LiNGAM, SONGClassifier
 from sklearn_bcs.lingam import bootstrap_graph
-from support import VARIANTS, answer, numeric_frame, printer_frames
+from support import VARIANTS, answer, numeric_frame, printer_frames, python
 
 X, y = numeric_frame(n=1200)
 LOGS = printer_frames([110] * 200)
@@ -107,14 +106,21 @@ def test_threads_may_predict_at_once(estimator):
             np.testing.assert_array_equal(found, answer(model, part))
 
 
-@pytest.mark.parametrize(
-    "estimator", [SONGClassifier(2000), LatentClassLiNGAM(6, n_init=50_000)], ids=repr
-)
-def test_ctrl_c_ends_a_long_fit(estimator):
-    rows = np.random.default_rng(0).normal(size=(200_000, 4))
-    # Loads the kernels first: LLVM's callbacks would swallow a signal.
-    type(estimator)(2).fit(rows[:3000], rows[:3000, 0] > 0)
+INTERRUPTED = """
+import signal, threading, numpy as np, sklearn_bcs
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts without it
+estimator = sklearn_bcs.{}
+rows = np.random.default_rng(0).normal(size=(200_000, 4))
+type(estimator)(2).fit(rows[:3000], rows[:3000, 0] > 0)  # LLVM's callbacks would swallow a signal
+try:
     threading.Timer(0.5, signal.raise_signal, [signal.SIGINT]).start()
-    with pytest.raises(KeyboardInterrupt):
-        estimator.fit(rows, rows[:, 0] > 0)
-    assert not hasattr(estimator, "n_features_in_")
+    estimator.fit(rows, rows[:, 0] > 0)
+except KeyboardInterrupt:
+    print("fitted" if hasattr(estimator, "n_features_in_") else "as before")
+"""
+
+
+@pytest.mark.parametrize("call", ["SONGClassifier(2000)", "LatentClassLiNGAM(6, n_init=50_000)"])
+def test_ctrl_c_ends_a_long_fit(call):
+    # In a process of its own: here, Hypothesis's garbage collection hook could swallow the signal.
+    assert python(INTERRUPTED.format(call)) == "as before"

@@ -1,12 +1,4 @@
-import os
-import subprocess
-import sys
-
-
-def python(script, cwd=None, **variables):
-    return subprocess.check_output(
-        [sys.executable, "-c", script], env={**os.environ, **variables}, cwd=cwd, text=True
-    ).strip()
+from support import python
 
 
 def test_the_import_is_light():

@@ -12,6 +12,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state
 from sklearn.utils.parallel import Parallel, delayed
 
+from ._jit import kernel
 from ._sklearn import CallbackSupportMixin, fit_context
 
 Array = NDArray[Any]
@@ -24,10 +25,17 @@ FORMAT_VERSION = 1
 TIE_TOLERANCE = 1e-6
 
 
+@kernel
 def first_best(probabilities: Array) -> Array:
     """Index of each row's largest probability; the lowest index in a near-tie."""
-    best = probabilities.max(axis=1, keepdims=True)
-    return np.asarray((probabilities >= best - TIE_TOLERANCE).argmax(axis=1))
+    found = np.zeros(len(probabilities), np.int64)
+    for r in range(len(found)):
+        best = 0.0
+        for k in range(probabilities.shape[1]):
+            best = max(best, probabilities[r, k])
+        for k in range(probabilities.shape[1] - 1, -1, -1):
+            found[r] = k if probabilities[r, k] >= best - TIE_TOLERANCE else found[r]
+    return found
 
 
 def draw_seed(random_state: Any) -> int:

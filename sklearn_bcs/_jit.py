@@ -34,20 +34,28 @@ def _imported_kernels(function: Callable[..., Any]) -> set[str]:
     return digests
 
 
-def kernel(function: Any = None, *, reorder: bool = False, inline: bool = False) -> Any:
+def kernel(
+    function: Any = None, *, reorder: bool = False, inline: bool = False, allocates: bool = True
+) -> Any:
     """Compile with numba: no GIL, and cached on disk where a folder is writable.
 
-    `reorder` lets floating-point sums be reordered, which they need to vectorise.
+    `reorder` lets floating-point sums be reordered, which they need to vectorise. A kernel that
+    `allocates` nothing counts no references to its arrays, which takes a lock for each view.
     """
     if function is None:
-        return partial(kernel, reorder=reorder, inline=inline)
+        return partial(kernel, reorder=reorder, inline=inline, allocates=allocates)
     # numba names a cache file after the function and watches that function's file alone. With
     # its callees' files and the bounds setting in the name, stale machine code is never loaded.
     function.__qualname__ += "".join(f"_{d}" for d in sorted(_imported_kernels(function)))
     function.__qualname__ += "_checked" * bool(numba.config.BOUNDSCHECK)  # type: ignore[attr-defined]
-    options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-    compiled = numba.njit(**options, fastmath=_REORDER if reorder else False, forceinline=inline)(
-        function
+    compiled = numba.njit(  # type: ignore[call-overload]
+        function,
+        nogil=True,
+        error_model="numpy",
+        fastmath=_REORDER if reorder else False,
+        forceinline=inline,
+        no_cfunc_wrapper=True,
+        _nrt=allocates,
     )
     with contextlib.suppress(RuntimeError):  # no writable folder: compile in each process
         compiled.enable_caching()

@@ -1,6 +1,7 @@
 """Numeric input checks that name the column, and cost little on one row."""
 
 from collections.abc import Sequence
+from math import isfinite
 from numbers import Integral
 from typing import Any
 
@@ -64,7 +65,8 @@ def check_numeric(estimator: Estimator, X: Any, *, reset: bool, min_rows: int = 
                 _name_text_column(X)
             raise
     matrix = np.asarray(matrix, dtype=np.float64)
-    if not np.isfinite(matrix).all():
+    flat = matrix.ravel("K")
+    if not isfinite(np.vdot(flat, flat)) and not np.isfinite(flat).all():  # the first is quicker
         row, column = np.argwhere(~np.isfinite(matrix))[0]
         cause = "NaN" if np.isnan(matrix[row, column]) else "infinity"
         raise ValueError(

@@ -9,8 +9,8 @@ def test_the_import_is_light():
 def test_it_works_where_no_cache_can_be_written(tmp_path):
     (tmp_path / "file").touch()  # nothing can be made under a file, not even by root
     script = (
-        "from sklearn_bcs.song._stream import absorption_limits as f; import numpy;"
-        "print(f(numpy.zeros(3, 'i'), 0, 0)[1], f.stats.cache_path)"
+        "from sklearn_bcs._base import first_best as f; import numpy;"
+        "print(f(numpy.eye(4))[3], f.stats.cache_path)"
     )
     blocked = {
         "NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator",

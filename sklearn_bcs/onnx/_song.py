@@ -2,7 +2,8 @@
 
 A child's score is |w|² - 2 w·q, the squared distance less |q|², with the handicap that breaks
 ties. It is a dot product with (x, 1, |x|²), in float64, so it picks the child that Python picks.
-The file holds the nodes as they are; the runtime works out the tables when it loads them.
+The file holds the nodes that a descent can reach; the runtime works out the tables when it loads
+them.
 """
 
 from functools import reduce
@@ -16,8 +17,9 @@ from .._validation import check_limit
 from ..song import SONGClassifier
 from ..song._forest import packed
 from ..song._metric import LIMIT, Metric
-from ..song._song import smoothing
-from ..song._tree import CHILDREN, COUNT, FIRST, HANDICAP, INNER, LABEL, REACH, SIZE, TIED, Forest
+from ..song._predictor import smoothing
+from ..song._simd import HANDICAP, REACH
+from ..song._tree import CHILDREN, COUNT, FIRST, INNER, LABEL, SIZE, Forest
 from ._graph import DOUBLE, FLOAT, INT64, Graph, Tensor
 from ._labels import portable
 
@@ -28,20 +30,67 @@ _CHUNK_CELLS = 2**18
 _ALL_PAIRS = 0.25  # while this share of the descents goes on, the finished ones ride along
 
 
+class _Nodes(NamedTuple):
+    """The nodes of some trees that a descent can reach, breadth first, a tree after another."""
+
+    points: Array
+    tree: Array
+    rank: Array  # among its siblings
+    roots: Array
+    first: Array  # child; the node itself where a descent ends
+    n_children: Array  # 0 there
+    going_on: Array  # for each level, the share of the training rows whose descent passes it
+    # The classes of the rows under each end, and their numbers: `n_voices` entries a node.
+    n_voices: Array
+    labels: Array
+    counts: Array
+
+
+def _reachable(forest: Forest, min_split: int, n_classes: int) -> _Nodes:
+    sizes = forest.totals[:, SIZE]
+    tree, place = (np.arange(forest.nodes.shape[1]) < sizes[:, None]).nonzero()
+    nodes, index = forest.nodes[tree, place], np.arange(len(tree))
+    first, goes_on = index - place + nodes[:, FIRST], (nodes[:, LABEL] == INNER)
+    goes_on &= nodes[:, COUNT] >= min_split
+    # In breadth-first order, the nodes other than roots are their parents' children in turn.
+    parent = index.copy()
+    parent[place > 0] = np.repeat(index, nodes[:, CHILDREN])
+    kept = goes_on[parent] | (place == 0)
+    end, number, leaves = np.where(kept, index, parent), np.cumsum(kept) - 1, nodes[:, LABEL] >= 0
+    while not kept[end].all():
+        end = end[end]
+    keys = number[end[leaves]] * n_classes + nodes[leaves, LABEL]
+    voices, voice = np.unique(keys, return_inverse=True)
+    going_on, level = [], goes_on & (place == 0)
+    while level.any():
+        going_on.append(nodes[level, COUNT].sum() / nodes[place == 0, COUNT].sum())
+        level = goes_on & level[parent] & (place > 0)
+    return _Nodes(
+        forest.points[tree[kept], place[kept]],
+        tree[kept],
+        ((index - first[parent]) * (place > 0))[kept],
+        number[place == 0],
+        number[np.where(goes_on, first, index)[kept]],
+        (nodes[:, CHILDREN] * goes_on)[kept],
+        np.array(going_on),
+        np.bincount(voices // n_classes, minlength=kept.sum()),
+        voices % n_classes,
+        np.bincount(voice, nodes[leaves, COUNT]).astype(np.int64),
+    )
+
+
 class _Tables(NamedTuple):
     coefficients: str  # (nodes, features + 2)
     children: str  # (nodes, most children); short lists repeat their last, and a leaf is its own
     inner: str
     n_children: int
-    going_on: Array  # for each level, the share of the training rows whose descent passes it
+    going_on: Array
 
 
 def _embed(g: Graph, metric: Metric, X: str) -> str:
     z = g.Clip(g.Div(g.Sub(X, metric.centre), metric.width), -LIMIT, LIMIT)
     if metric.warped:  # onnxruntime has no float64 Asinh
-        size, square = g.Abs(z), g.Mul(z, z)
-        far = g.Mul(g.Sign(z), g.Log(g.Add(size, g.Sqrt(g.Add(square, 1.0)))))
-        z = g.Where(g.Less(size, 1e-4), g.Mul(z, g.Sub(1.0, g.Div(square, 6.0))), far)
+        z = g.Mul(g.Sign(z), g.Log(g.Add(g.Abs(z), g.Sqrt(g.Add(g.Mul(z, z), 1.0)))))
     z = g.MatMul(z, metric.mixing) if metric.mixing.ndim == 2 else g.Mul(z, metric.mixing)
     return g.cast(g.cast(z, FLOAT), DOUBLE)
 
@@ -53,20 +102,21 @@ def _compact(g: Graph, values: Array, dtype: Any) -> str:
 
 def _runs(g: Graph, first: Array, counts: Array) -> str:
     """first, first + 1, ... for each entry, with the last repeated to fill the row."""
-    steps = g.Min(
-        np.arange(counts.max(), dtype=np.int32), _compact(g, counts[:, None] - 1, np.int32)
-    )
+    last = _compact(g, np.maximum(counts[:, None], 1) - 1, np.int32)
+    steps = g.Min(np.arange(counts.max(), dtype=np.int32), last)
     return g.Add(first.astype(np.int32)[:, None], steps)
 
 
-def _coefficients(g: Graph, points: Array, stretch: Array, tree: Array, rank: Array) -> str:
-    w = g.cast(g.constant(points), DOUBLE)
-    handicap = g.Mul(_compact(g, rank[:, None], DOUBLE), HANDICAP)
-    linear = g.Mul(w, g.Gather(-2.0 * stretch.astype(np.float64), _compact(g, tree, INT64)))
-    scaled = (
-        g.Mul(part, g.Add(handicap, 1.0)) for part in (linear, g.reduce("ReduceSumSquare", w))
-    )
-    return g.Concat(*scaled, g.Mul(handicap, REACH), axis=1)
+def _coefficients(g: Graph, nodes: _Nodes, stretch: Array) -> str:
+    """In few steps, because the runtime holds every step's result while it loads the graph."""
+    d, n_ranks = stretch.shape[1], nodes.rank.max() + 1
+    handicaps = HANDICAP * np.arange(n_ranks)[:, None]
+    factors = g.Reshape(g.Mul(-2.0 * stretch[:, None].astype(DOUBLE), 1 + handicaps), [-1, d])
+    w, rank = g.cast(g.constant(nodes.points[:, :d]), DOUBLE), _compact(g, nodes.rank, INT64)
+    kind = g.Add(g.Mul(_compact(g, nodes.tree, INT64), n_ranks), rank)
+    squares = g.Mul(g.reduce("ReduceSumSquare", w), g.Gather(1 + handicaps, rank))
+    linear = g.Mul(w, g.Gather(factors, kind))
+    return g.Concat(linear, squares, g.Gather(REACH * handicaps, rank), axis=1)
 
 
 def _step(g: Graph, tables: _Tables, queries: str, nodes: str, n_trees: int) -> str:
@@ -109,19 +159,18 @@ def _descend(g: Graph, tables: _Tables, queries: str, nodes: str, n_trees: int, 
     )
 
 
-def _vote(g: Graph, nodes: Array, leaves: str, n_trees: int, n_classes: int, weighted: bool) -> str:
-    """The votes of each row's leaves. A tied leaf votes through its children."""
-    tied, counts = nodes[:, LABEL] == TIED, nodes[:, COUNT]
-    n_voices = np.where(tied, nodes[:, CHILDREN], 1)
-    voices = _runs(g, np.where(tied, nodes[:, FIRST], np.arange(len(nodes))), n_voices)
-    rows = _compact(g, counts * (nodes[:, LABEL] != INNER), DOUBLE)
-    own = g.Unsqueeze(g.Max(rows, 1.0), [1])
-    present = g.Less(np.arange(n_voices.max()), _compact(g, n_voices[:, None], INT64))
-    shares = g.Mul(g.Div(g.Gather(rows, voices), own), g.cast(present, DOUBLE))
-    shares = g.Mul(shares, g.Sqrt(g.Sqrt(own))) if weighted else shares
-    labels = g.Gather(_compact(g, nodes[:, LABEL].clip(0), np.int32), voices)
+def _vote(g: Graph, nodes: _Nodes, ends: str, n_classes: int, weighted: bool) -> str:
+    """The votes of the nodes where each row's descents have ended."""
+    n_voices, most = nodes.n_voices, nodes.n_voices.max()
+    voices = _runs(g, np.cumsum(n_voices) - n_voices, n_voices)
+    present = g.Less(np.arange(most), _compact(g, n_voices[:, None], INT64))
+    rows = g.Mul(g.Gather(_compact(g, nodes.counts, DOUBLE), voices), g.cast(present, DOUBLE))
+    total = g.Max(g.sum(rows, 1, keep=True), 1.0)
+    shares = g.Mul(rows, g.Div(g.Sqrt(g.Sqrt(total)) if weighted else 1.0, total))
+    labels = g.Gather(_compact(g, nodes.labels, np.int32), voices)
     chosen, weights = (
-        g.Reshape(g.Gather(t, leaves), [-1, n_trees * n_voices.max()]) for t in (labels, shares)
+        g.Reshape(g.Gather(table, ends), [-1, len(nodes.roots) * most])
+        for table in (labels, shares)
     )
     none = g.Expand(0.0, g.Concat(g.rows(chosen), [n_classes], axis=0))
     return g.ScatterElements(none, chosen, weights, axis=1, reduction="add")
@@ -135,51 +184,32 @@ def outputs(model: SONGClassifier) -> list[Tensor]:
     ]
 
 
-def _shares_going_on(nodes: Array, roots: Array) -> Array:
-    """For each level, the share of the training rows whose descent passes it."""
-    shares, level = [], roots
-    while len(level := level[nodes[level, LABEL] == INNER]):
-        shares.append(nodes[level, COUNT].sum() / nodes[roots, COUNT].sum())
-        counts = nodes[level, CHILDREN]
-        level = np.repeat(nodes[level, FIRST] - np.cumsum(counts) + counts, counts) + np.arange(
-            counts.sum()
-        )
-    return np.array(shares)
-
-
-def _votes(g: Graph, x: Tensor, forest: Forest, n_classes: int, metric: Metric) -> str:
+def _votes(g: Graph, x: Tensor, forest: Forest, model: SONGClassifier) -> str:
     """The votes of some packed trees."""
-    sizes, d = forest.totals[:, SIZE], len(metric.centre)
-    alive = np.arange(forest.nodes.shape[1]) < sizes[:, None]
-    tree, roots, nodes = alive.nonzero()[0], np.cumsum(sizes) - sizes, forest.nodes[alive]
-    nodes[:, FIRST] += roots[tree].astype(np.int32)
-    inner, index = nodes[:, LABEL] == INNER, np.arange(len(nodes))
-    counts, going_on = np.where(inner, nodes[:, CHILDREN], 1), _shares_going_on(nodes, roots)
-    # In breadth-first order, the nodes other than roots are their parents' children in turn.
-    rank, others = np.zeros(len(nodes), int), np.delete(index, roots)
-    rank[others] = others - np.repeat(nodes[:, FIRST], nodes[:, CHILDREN])
+    metric, n_classes, d = model._metric, len(model.classes_), model.n_features_in_
+    nodes = _reachable(forest, model.min_samples_split_, n_classes)
+    n_trees, most = len(nodes.roots), int(nodes.n_children.max())
 
     def chunk(body: Graph, X: str) -> str:
-        if not len(going_on):
-            leaves = body.Tile(roots, body.rows(X))
+        if not most:
+            ends = body.Tile(nodes.roots, body.rows(X))
         else:
             z = _embed(body, metric, X)
-            queries = body.Concat(
-                body.Pad(z, [0, 0, 0, 1], 1.0), body.reduce("ReduceSumSquare", z), axis=1
-            )
-            coefficients = _coefficients(
-                body, forest.points[alive][:, :d], forest.stretch[:, :d], tree, rank
-            )
-            children = _runs(body, np.where(inner, nodes[:, FIRST], index), counts)
+            squares = body.reduce("ReduceSumSquare", z)
+            queries = body.Concat(body.Pad(z, [0, 0, 0, 1], 1.0), squares, axis=1)
             tables = _Tables(
-                coefficients, children, body.constant(inner), int(counts.max()), going_on
+                _coefficients(body, nodes, forest.stretch[:, :d]),
+                _runs(body, nodes.first, nodes.n_children),
+                body.constant(nodes.n_children > 0),
+                most,
+                nodes.going_on,
             )
-            leaves = _first_step(body, tables, queries, roots)
-            leaves = _descend(body, tables, body.Unsqueeze(queries, [2]), leaves, len(roots), 1)
-        return _vote(body, nodes, leaves, len(roots), n_classes, metric.warped)
+            ends = _first_step(body, tables, queries, nodes.roots)
+            ends = _descend(body, tables, body.Unsqueeze(queries, [2]), ends, n_trees, 1)
+        return _vote(body, nodes, ends, n_classes, metric.warped)
 
-    size = _CHUNK_CELLS // (len(roots) * int(counts.max()) * (d + 2) + n_classes) + 1
-    return g.in_chunks(x, size, n_classes, chunk)
+    cells = n_trees * (most * (d + 2) + int(nodes.n_voices.max())) + n_classes
+    return g.in_chunks(x, _CHUNK_CELLS // cells + 1, n_classes, chunk)
 
 
 def convert(
@@ -192,9 +222,7 @@ def convert(
     tree_bytes = 8 * widest * forest.nodes.shape[1]
     check_limit("bytes for one tree in ONNX", tree_bytes, MAX_TREE_BYTES, "Set max_nodes.")
     groups = gen_batches(len(forest.nodes), max(_GROUP_BYTES // tree_bytes, 1))
-    votes = reduce(
-        g.Add, (_votes(g, x, Forest(*(a[t] for a in forest)), n_classes, metric) for t in groups)
-    )
+    votes = reduce(g.Add, (_votes(g, x, Forest(*(a[t] for a in forest)), model) for t in groups))
     doubt = smoothing(forest, metric)
     probabilities = g.Add(
         g.Mul(votes, g.Div(1 - doubt, g.sum(votes, 1, keep=True))), doubt / n_classes

@@ -1,36 +1,42 @@
 """Growing a forest: room for new nodes, bounded depth and a node budget."""
 
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 
 from .._base import Array
 from .._validation import check_limit
+from ._growth import DONE, NO_ROOM, TOO_DEEP, TOO_LARGE, TRIAL, Limits, Rows, insert_rows
 from ._tree import (
     CHILDREN,
     COUNT,
-    DONE,
     LABEL,
     MAX_COUNT,
-    NO_ROOM,
-    PATH_LENGTH,
     SIZE,
     STAMP,
-    TOO_DEEP,
-    TOO_LARGE,
     USED,
     Forest,
-    Limits,
-    Rows,
     graft,
-    insert_rows,
     merge_leaves,
     pack,
 )
+from ._votes import SPLITS
 
 UNBOUNDED = 2**31 - 1
 MAX_CELLS = 2_000_000_000
 _KEPT_AT_THE_BOUND = 0.8
+_MAX_DEPTH = 40
+_ABREAST = 32
+
+
+@cache
+def make_limits(children: int | None, nodes: int | None) -> Limits:
+    """The limits for these parameters. Without a bound on the children it is the paper's tree."""
+    if children is None:
+        return Limits(UNBOUNDED, UNBOUNDED, int(nodes or UNBOUNDED), 1, 2)
+    margin = _ABREAST * (min(int(children), 64) + 2)
+    return Limits(int(children), _MAX_DEPTH, int(nodes or UNBOUNDED), _ABREAST, margin)
 
 
 def allocate(stretch: Array, capacity: int) -> Forest:
@@ -78,25 +84,30 @@ def leaves_under(forest: Forest, t: int, node: int = 0) -> tuple[Rows, int]:
     copy = allocate(forest.stretch[t : t + 1], most)
     size = pack(forest.points[t], forest.nodes[t], node, copy.points[0], copy.nodes[0])
     leaves = np.flatnonzero(copy.nodes[0, :size, CHILDREN] == 0)
-    labels, counts, stamps = (copy.nodes[0, leaves, field] for field in (LABEL, COUNT, STAMP))
-    return Rows(copy.points[0, leaves], labels, counts, stamps, np.zeros_like(labels)), size
+    return Rows(copy.points[0, leaves], copy.nodes[0, leaves]), size
 
 
-def keep_best(priority: Array, labels: Array, n_kept: int) -> Array:
-    """Sorted indices of the `n_kept` highest priorities, with half shared evenly among classes."""
-    by_class = np.lexsort((-priority, labels))
-    ordered = labels[by_class]
-    rank = np.arange(len(labels)) - np.searchsorted(ordered, ordered)
-    quota = max(n_kept // (2 * int((rank == 0).sum())), 1)
-    return np.sort(by_class[np.lexsort((-priority[by_class], rank >= quota))[:n_kept]])
+def keep_best(priority: Array, labels: Array, n_kept: int, favoured: Array | bool = True) -> Array:
+    """Sorted indices of the `n_kept` highest priorities, after a quota for each class.
+
+    The quotas make up half. Only `favoured` entries can fill one.
+    """
+    order = np.argsort(-priority)
+    classes = labels[order].astype(np.min_scalar_type(labels.max()))  # small ones sort faster
+    by_class, sizes = order[np.argsort(classes, kind="stable")], np.bincount(labels)
+    quota = max(n_kept // (2 * np.count_nonzero(sizes)), 1)
+    first = np.zeros(len(labels), bool)
+    first[by_class] = np.arange(len(labels)) - np.repeat(sizes.cumsum() - sizes, sizes) < quota
+    return np.sort(order[np.argsort(~(first & favoured)[order], kind="stable")[:n_kept]])
 
 
-def _plant(leaves: Rows, most_children: int) -> Forest:
+def _plant(leaves: Rows, limits: Limits) -> Forest:
     """A new tree of leaves that are already stretched."""
     n, width = leaves.points.shape
-    order = np.random.default_rng([n, int(leaves.stamps.max())]).permutation(n)
-    tree = allocate(np.ones((1, width), np.float32), 4 * n + 16)
-    return packed([grow(tree, leaves, order[None], Limits(most_children, UNBOUNDED, UNBOUNDED))])
+    order = np.random.default_rng([n, int(leaves.facts[:, STAMP].max())]).permutation(n)
+    tree = allocate(np.ones((1, width), np.float32), 4 * n + limits.margin)
+    free = limits._replace(depth=UNBOUNDED, nodes=UNBOUNDED)
+    return packed([grow(tree, leaves, order[None], free, no_votes(0))])
 
 
 def _replace(forest: Forest, t: int, node: int, size: int, tree: Forest) -> Forest:
@@ -121,39 +132,52 @@ def _rebalance(forest: Forest, t: int, path: Array, limits: Limits) -> Forest:
     too_tall &= counts <= 4 * limits.depth * counts[too_tall].min(initial=MAX_COUNT)
     node = int(path[too_tall.argmax()])
     leaves, size = leaves_under(forest, t, node)
-    return _replace(forest, t, node, size, _plant(leaves, limits.children))
+    return _replace(forest, t, node, size, _plant(leaves, limits))
 
 
 def _evict(forest: Forest, t: int, limits: Limits) -> Forest:
     """Plant a tree again without the leaves that have gone longest without taking in a row."""
     leaves, size = leaves_under(forest, t)
-    n_kept, planted = len(leaves.labels), size
+    stamps, labels = leaves.facts[:, STAMP], leaves.facts[:, LABEL]
+    # A class that has stopped arriving keeps a quota. For a rare one that goes on arriving, a
+    # quota would keep its leaves longer than its neighbours', and so overstate it.
+    stopped = ~np.isin(labels, labels[stamps >= np.median(stamps)])
+    n_kept, planted = len(labels), size
     while planted > max(limits.nodes * (1 + _KEPT_AT_THE_BOUND) / 2, 1):
         n_kept = max(int(n_kept * _KEPT_AT_THE_BOUND * limits.nodes / planted), 1)
-        kept = keep_best(leaves.stamps, leaves.labels, n_kept)
-        tree = _plant(Rows(*(field[kept] for field in leaves)), limits.children)
+        kept = keep_best(stamps, labels, n_kept, stopped)
+        tree = _plant(Rows(*(field[kept] for field in leaves)), limits)
         planted = int(tree.totals[0, SIZE])
     return _replace(forest, t, 0, size, tree)
 
 
-def grow(forest: Forest, rows: Rows, orders: Array, limits: Limits) -> Forest:
+def grow(forest: Forest, rows: Rows, orders: Array, limits: Limits, trials: Array) -> Forest:
     """Insert rows[orders[t]] into each tree t: in place, until the forest needs more room."""
-    done, path = np.zeros(len(orders), np.int64), np.empty(PATH_LENGTH, np.int64)
+    done = 0
     while True:
-        event, t, depth = insert_rows(forest, rows, orders, done, limits, path)
+        event, done, path = insert_rows(forest, rows, orders, done, limits, trials)
         if event == DONE:
             return forest
+        t = (done - 1) // orders.shape[1]
         if event == NO_ROOM:
             check_size(forest, len(orders))
-            forest = packed([forest], spare=2 * int(forest.totals[:, SIZE].max()) + 64)
+            forest = packed([forest], spare=2 * int(forest.totals[:, SIZE].max() + limits.margin))
         elif event == TOO_DEEP:
-            forest = _rebalance(forest, t, path[: depth + 1], limits)
+            forest = _rebalance(forest, t, path, limits)
         elif event == TOO_LARGE:
             forest = _evict(forest, t, limits)
 
 
-def grow_tree(tree: Forest, rows: Rows, limits: Limits, seed: tuple[int, ...]) -> Forest:
-    """A copy of one tree that has taken in the rows in its own shuffle."""
-    n = len(rows.labels)
-    tree = packed([tree], spare=min(2 * n, 3 * limits.nodes) + 16)
-    return packed([grow(tree, rows, np.random.default_rng(seed).permutation(n)[None], limits)])
+def no_votes(n_trials: int) -> Array:
+    """Room for the votes on so many trials."""
+    return np.zeros((n_trials, len(SPLITS), 2))
+
+
+def grow_tree(
+    tree: Forest, rows: Rows, limits: Limits, seed: tuple[int, ...]
+) -> tuple[Forest, Array]:
+    """A copy of one tree that has taken in the rows in its own shuffle; and its trial votes."""
+    n, trials = len(rows.facts), no_votes(rows.facts[:, TRIAL].max())
+    tree = packed([tree], spare=min(2 * n, 3 * limits.nodes) + limits.margin)
+    order = np.random.default_rng(seed).permutation(n)
+    return packed([grow(tree, rows, order[None], limits, trials)]), trials

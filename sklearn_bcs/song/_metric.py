@@ -13,6 +13,7 @@ _MAX_MIXED = 1024  # wider data gets a weight for each feature, and no rotation
 _STEPS = 50
 _RATE = 0.07
 _QUERIES = 128
+_COMPARED = 1024
 
 
 class Metric(NamedTuple):
@@ -25,17 +26,7 @@ class Metric(NamedTuple):
 
     def embed(self, X: Array) -> Array:
         """Rows as float32 points, padded with zeros."""
-        n, d = X.shape
-        points = np.zeros((n, -(-d // LANES) * LANES), np.float32)
-        step = 2**17 // d + 64
-        for start in range(0, n, step):
-            z = _scale(np.array(X[start : start + step], order="C"), self.centre, self.width)
-            if self.warped:
-                np.arcsinh(z, out=z)
-            points[start : start + step, :d] = (
-                z @ self.mixing if self.mixing.ndim == 2 else z * self.mixing
-            )
-        return points
+        return _embed(X if X.flags.carray else np.array(X, order="C"), *self)  # type: ignore[no-any-return]
 
     @np.errstate(over="ignore")
     def restore(self, points: Array) -> Array:
@@ -46,12 +37,30 @@ class Metric(NamedTuple):
 
 
 @kernel
-def _scale(X: Array, centre: Array, width: Array) -> Array:
+def _scale(X: Array, centre: Array, width: Array, warped: bool) -> Array:
     z = np.empty(X.shape)
     for r in range(len(X)):
         for k in range(len(centre)):
             z[r, k] = min(max((X[r, k] - centre[k]) / width[k], -LIMIT), LIMIT)
+    if warped:  # arcsinh, by the formula that ONNX uses, which is also the faster one
+        flat = z.reshape(-1)
+        for k, x in enumerate(flat):
+            flat[k] = np.copysign(np.log(abs(x) + np.sqrt(x * x + 1)), x)
     return z
+
+
+@kernel
+def _embed(X: Array, centre: Array, width: Array, mixing: Array, warped: bool) -> Array:
+    n, d = X.shape
+    points, step = np.zeros((n, -(-d // LANES) * LANES), np.float32), 2**14 // d + 64
+    for start in range(0, n, step):
+        z = _scale(X[start : start + step], centre, width, warped)
+        if mixing.ndim == 2:
+            z = np.dot(z, mixing)
+        for r in range(len(z)):
+            for k in range(d):
+                points[start + r, k] = z[r, k] if mixing.ndim == 2 else z[r, k] * mixing[k]
+    return points
 
 
 def _median(X: Array) -> Array:
@@ -164,7 +173,7 @@ def learn(X: Array, labels: Array, rng: np.random.Generator) -> Metric:
     cap = 10 * np.sort(deviations.T, axis=1)[:, n * 9 // 10]
     width = 4 * (np.minimum(deviations, np.where(cap > 0, cap, np.inf)) / n).sum(axis=0)
     width = np.where(width > 1e-300, np.minimum(width, 1e300), np.maximum(np.abs(centre), 1))
-    z = np.arcsinh(_scale(X, centre, width))
+    z = _scale(X, centre, width, True)
     spread = z.std(axis=0)
     mixing = 1 / np.where(spread > 1e-9, spread, 1)
     if n < 24 or (labels == labels[0]).all():
@@ -178,3 +187,18 @@ def learn(X: Array, labels: Array, rng: np.random.Generator) -> Metric:
     values, vectors = np.linalg.eigh(np.eye(d) + shear)
     turn = vectors * np.maximum(np.abs(values), 0.05) @ vectors.T
     return Metric(centre, width, mixing[:, None] * shrink * weights @ turn, True)
+
+
+def _has_right_neighbour(metric: Metric, X: Array, labels: Array, queries: Array) -> Array:
+    points = metric.embed(X).clip(-1e3, 1e3)
+    nearness = points[queries] @ (2 * points.T)
+    nearness -= np.einsum("ij,ij->i", points, points)
+    nearness[np.arange(len(queries)), queries] = -np.inf
+    return np.asarray(labels[nearness.argmax(axis=1)] == labels[queries])
+
+
+def is_better(new: Metric, old: Metric, X: Array, labels: Array) -> bool:
+    """Whether more rows lie nearest to one of their own class, by more than chance."""
+    queries = np.arange(len(X))[:: -(-len(X) // _COMPARED)]
+    now, before = (_has_right_neighbour(metric, X, labels, queries) for metric in (new, old))
+    return bool(int(now.sum()) - int(before.sum()) > 1.5 * np.sqrt((now != before).sum()))

@@ -4,49 +4,46 @@ from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from joblib import effective_n_jobs
-from sklearn.base import ClassifierMixin
 from sklearn.utils import column_or_1d
 
-from .._base import Array, Estimator, draw_seed, first_best, fit_method, run_tasks
+from .._base import Array, draw_seed, first_best, fit_method, run_tasks
 from .._labels import check_same_length, encode_labels, require_target
 from .._sklearn import Interval, StrOptions
 from .._validation import check_limit, check_numeric
 from ._forest import (
-    UNBOUNDED,
     allocate,
     check_size,
     grow,
     grow_tree,
     leaves_under,
+    make_limits,
     merged,
+    no_votes,
     one_tree,
     packed,
 )
-from ._metric import Metric, euclidean, learn
-from ._stream import Buffer, absorption_limits, count_strange, thin
-from ._tree import LABEL, MAX_COUNT, SIZE, STAMP, Forest, Limits, Rows, find_leaves, vote
+from ._growth import Limits, Rows
+from ._metric import Metric, euclidean, is_better, learn
+from ._predictor import Predictor, vote
+from ._stream import (
+    ALONE,
+    LAST,
+    SEEN,
+    Buffer,
+    add_losses,
+    best_split,
+    count_strange,
+    describe_rows,
+    thin,
+    trial_share,
+)
+from ._tree import LABEL, MAX_COUNT, SIZE, STAMP, Forest
+from ._votes import SPLITS
 
 MAX_FEATURES = 100_000
 _STRETCH = 0.45  # deviation of the logarithms of a tree's feature weights
-_SMOOTHING = 0.4  # of one tree's vote, shared by all classes
-_MAX_DEPTH = 40
 _IN_PLACE_ROWS = 2000  # larger batches grow copies of the trees, in parallel
-_PREDICTED_AT_ONCE = 2**20  # cells of X
 _THRESHOLDS = (0.5, 0.6, 0.7, 0.8, 0.9, 1.0)
-
-
-def _probabilities(forest: Forest, metric: Metric, X: Array, n_classes: int) -> Array:
-    votes = vote(forest.nodes, find_leaves(forest, metric.embed(X)), n_classes, metric.warped)
-    doubt = smoothing(forest, metric)
-    votes *= (1 - doubt) / votes.sum(axis=1, keepdims=True)
-    votes += doubt / n_classes
-    return np.asarray(votes)
-
-
-def smoothing(forest: Forest, metric: Metric) -> float:
-    """The probability spread evenly over the classes; the paper's vote has none."""
-    return metric.warped * _SMOOTHING / (len(forest.nodes) + 4)
 
 
 def _replant(
@@ -55,10 +52,10 @@ def _replant(
     """Grow a tree again from its own leaves, carried over to a new metric."""
     leaves, _ = leaves_under(tree, 0)
     moved = leaves._replace(points=new.embed(old.restore(leaves.points / tree.stretch)))
-    return grow_tree(allocate(tree.stretch, 0), moved, limits, seed)
+    return grow_tree(allocate(tree.stretch, 0), moved, limits, seed)[0]
 
 
-class SONGClassifier(ClassifierMixin, Estimator):
+class SONGClassifier(Predictor):
     """A self-organizing neural grove: a forest of prototype trees that learns incrementally.
 
     Like a nearest-neighbour model, a fitted grove and its ONNX file contain training rows.
@@ -73,6 +70,10 @@ class SONGClassifier(ClassifierMixin, Estimator):
         paper's method.
     max_children : int or None, default=8
         The most children of a node. None bounds neither them nor the depth.
+    min_samples_split : int or "auto", default="auto"
+        A prediction does not descend into a node with fewer rows: they all vote. Larger values
+        suit noisy labels. "auto" follows what would have predicted recent rows best, from 2 to
+        80; with "euclidean" it is 2, which always reaches a leaf.
     merge_threshold : float or "auto", default=1.0
         Off-line pruning: a node absorbs its leaves if their commonest class has this share of
         the rows. "auto" chooses it on a held-out fifth in :meth:`fit`, and is 1 in a stream.
@@ -89,6 +90,8 @@ class SONGClassifier(ClassifierMixin, Estimator):
         The labels seen or declared so far, sorted.
     n_nodes_ : ndarray of shape (n_estimators,)
         Each tree's nodes.
+    min_samples_split_ : int
+        The value in use.
     merge_threshold_ : float
         The threshold in use.
     n_samples_seen_ : int
@@ -109,13 +112,15 @@ class SONGClassifier(ClassifierMixin, Estimator):
     """
 
     _buffer: Buffer
-    _last_label: int
-    _run: int
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         "n_estimators": [Interval(Integral, 1, None, closed="left")],
         "metric": [StrOptions({"learned", "euclidean"})],
         "max_children": [Interval(Integral, 2, None, closed="left"), None],
+        "min_samples_split": [
+            Interval(Integral, 2, MAX_COUNT, closed="both"),
+            StrOptions({"auto"}),
+        ],
         "merge_threshold": [Interval(Real, 0.5, 1, closed="both"), StrOptions({"auto"})],
         "max_nodes": [Interval(Integral, 3, None, closed="left"), None],
         "n_jobs": [Integral, None],
@@ -128,6 +133,7 @@ class SONGClassifier(ClassifierMixin, Estimator):
         *,
         metric: str = "learned",
         max_children: int | None = 8,
+        min_samples_split: int | str = "auto",
         merge_threshold: float | str = 1.0,
         max_nodes: int | None = None,
         n_jobs: int | None = None,
@@ -136,6 +142,7 @@ class SONGClassifier(ClassifierMixin, Estimator):
         self.n_estimators = n_estimators
         self.metric = metric
         self.max_children = max_children
+        self.min_samples_split = min_samples_split
         self.merge_threshold = merge_threshold
         self.max_nodes = max_nodes
         self.n_jobs = n_jobs
@@ -160,17 +167,13 @@ class SONGClassifier(ClassifierMixin, Estimator):
         X, y = self._read(X, y, reset=True)
         self.classes_, labels = encode_labels(y, None)
         self._start(X, labels)
-        rows = self._rows(X, labels, np.full(len(X), UNBOUNDED, np.int32))
         if self.merge_threshold == "auto" and len(X) >= 25:
-            shuffle = self._rng().permutation(len(X))
-            held, rest = np.split(shuffle, [min(len(X) // 5, 10_000)])
-            self._grow_trees(Rows(*(field[rest] for field in rows)), report=True)
+            held, rest = np.split(self._rng().permutation(len(X)), [min(len(X) // 5, 10_000)])
+            self._grow(X[rest], labels[rest], report=True)
             self.merge_threshold_ = self._validate_threshold(X[held], labels[held])
-            self._grow_trees(Rows(*(field[held] for field in rows)))
-        else:
-            self._grow_trees(rows, report=True)
-        self._merge()
-        self._count(len(X), reviewed=True)
+            X, labels = X[held], labels[held]
+        self._grow(X, labels, report=not self.n_samples_seen_)
+        self._end_review()
         return self
 
     @fit_method
@@ -203,21 +206,11 @@ class SONGClassifier(ClassifierMixin, Estimator):
         elif self.classes_ is not before:
             self._renumber(np.searchsorted(self.classes_, before).astype(np.int32))
         review = first or self._remember(X, labels)
-        absorb, self._run = absorption_limits(labels, self._last_label, self._run)
-        self._last_label = int(labels[-1])
-        if not self._metric.warped:  # the paper prunes without limit
-            absorb[:] = UNBOUNDED
         if review and not first and self._metric.warped and self._learn_metric_again(len(X)):
-            buffer = self._buffer
-            absorb, _ = absorption_limits(buffer.labels, -1, 0)
-            self._grow_trees(self._rows(buffer.rows, buffer.labels, absorb, first_stamp=0))
-        elif first or len(X) > _IN_PLACE_ROWS:
-            self._grow_trees(self._rows(X, labels, absorb), report=True)
-        else:
-            self._grow_in_place(self._rows(X, labels, absorb))
+            X, labels = self._buffer[:2]
+        self._grow(X, labels, report=first or len(X) > _IN_PLACE_ROWS, in_order=True)
         if review:
-            self._merge()
-        self._count(len(X), reviewed=review)
+            self._end_review()
         return self
 
     def _read(self, X: Any, y: Any, *, reset: bool) -> tuple[Array, Array]:
@@ -234,14 +227,9 @@ class SONGClassifier(ClassifierMixin, Estimator):
     def _rng(self) -> np.random.Generator:
         return np.random.default_rng([self._seed, self.n_samples_seen_])
 
-    def _limits(self) -> Limits:
-        depth = UNBOUNDED if self.max_children is None else _MAX_DEPTH
-        return Limits(int(self.max_children or UNBOUNDED), depth, int(self.max_nodes or UNBOUNDED))
-
     def _start(self, X: Array, labels: Array) -> None:
         """Set up the metric and trees without nodes."""
-        self._seed, self.n_samples_seen_, self._clock = draw_seed(self.random_state), 0, 0
-        self._last_label, self._run, self._n_waiting = -1, 0, 0
+        self._seed, self.n_samples_seen_, self._n_waiting = draw_seed(self.random_state), 0, 0
         self.merge_threshold_ = (
             1.0 if self.merge_threshold == "auto" else float(self.merge_threshold)
         )
@@ -253,13 +241,19 @@ class SONGClassifier(ClassifierMixin, Estimator):
         self._buffer = sample if learned else Buffer(*(part[:0].copy() for part in sample))
         self._waiting: list[tuple[Array, Array]] = []
         logs = rng.normal(size=(self.n_estimators, self._metric.embed(X[:1]).shape[1]))
-        self._forest = allocate(np.exp(learned * _STRETCH * logs.clip(-3, 3)).astype(np.float32), 0)
+        self._empty(np.exp(learned * _STRETCH * logs.clip(-3, 3)).astype(np.float32))
+
+    def _empty(self, stretch: Array) -> None:
+        self._forest, self.n_samples_seen_, self._clock = allocate(stretch, 0), 0, 0
+        self._history = np.zeros(SEEN + len(self.classes_), np.int64)
+        self._losses, self.min_samples_split_, self._credit = np.zeros(len(SPLITS)), SPLITS[0], 0
 
     def _set_metric(self, metric: Metric, sample: Buffer) -> None:
         low, high = sample.rows.min(axis=0) / 8, sample.rows.max(axis=0) / 8
         with np.errstate(over="ignore"):
             self._usual = 8 * np.array([low - 2 * (high - low), high + 2 * (high - low)])
-        self._usual_classes = np.bincount(sample.labels, minlength=len(self.classes_)) >= 8
+        sizes = np.bincount(sample.labels, minlength=len(self.classes_))
+        self._usual_classes = sizes >= max(sizes.mean() / 4, 8)
         self._metric = metric
 
     def _renumber(self, codes: Array) -> None:
@@ -270,7 +264,9 @@ class SONGClassifier(ClassifierMixin, Estimator):
         self._buffer = self._buffer._replace(labels=codes[self._buffer.labels])
         self._waiting = [(X, codes[labels]) for X, labels in self._waiting]
         self._usual_classes = np.isin(np.arange(len(self.classes_)), codes[self._usual_classes])
-        self._last_label = int(codes[self._last_label]) if self._run else -1
+        old, self._history = self._history, np.zeros(SEEN + len(self.classes_), np.int64)
+        self._history[:SEEN], self._history[SEEN + codes] = old[:SEEN], old[SEEN:]
+        self._history[LAST] = codes[old[LAST]]
 
     def _remember(self, X: Array, labels: Array) -> bool:
         """Add a batch to the buffer; whether the metric and the merging are due for review."""
@@ -286,14 +282,12 @@ class SONGClassifier(ClassifierMixin, Estimator):
                 self._waiting, self._n_waiting = [], 0
         return self._credit <= len(X)
 
-    def _count(self, n: int, *, reviewed: bool) -> None:
-        self.n_samples_seen_, self._clock = self.n_samples_seen_ + n, self._clock + n
-        if reviewed:
-            # Reviews cost as much as the nodes, so they are spaced out in proportion.
-            steady = max(16_384, 2 * int(self._forest.totals[:, SIZE].max()))
-            self._credit = min(3 * self.n_samples_seen_, steady)
-        else:
-            self._credit -= n
+    def _end_review(self) -> None:
+        if self.merge_threshold_ < 1:
+            self._forest = merged(self._forest, self.merge_threshold_, len(self.classes_))
+        # Reviews cost as much as the nodes, so they are spaced out in proportion.
+        steady = max(16_384, 2 * int(self._forest.totals[:, SIZE].max()))
+        self._credit = min(3 * self.n_samples_seen_, steady)
         if self._clock > MAX_COUNT:
             self._forest, self._clock = packed([self._forest]), self._clock // 2
             self._forest.nodes[..., STAMP] //= 2
@@ -301,128 +295,86 @@ class SONGClassifier(ClassifierMixin, Estimator):
     def _learn_metric_again(self, n_new: int) -> bool:
         """Move the trees to a new metric; or empty them, and say so, if every row is at hand."""
         old, forest, sample = self._metric, self._forest, self._buffer
+        known = self._usual_classes
         self._set_metric(learn(sample.rows, sample.labels, self._rng()), sample)
         if len(sample.labels) == self.n_samples_seen_ + n_new:
-            self._forest = allocate(forest.stretch, 0)
+            self._empty(forest.stretch)
             return True
-        tasks = [(tree, old, self._metric, self._limits(), seed) for tree, seed in self._trees()]
-        self._forest = packed(list(run_tasks(_replant, tasks, self.n_jobs)), spare=4 * n_new)
+        if self._history[ALONE] or (self._usual_classes > known).any():
+            self._try_splits_on_buffer()
+        elif not is_better(self._metric, old, sample.rows, sample.labels):
+            self._metric = old  # trees planted from their leaves lose a little
+            return False
+        limits = make_limits(self.max_children, self.max_nodes)
+        tasks = [(tree, old, self._metric, limits, seed) for tree, seed in self._trees()]
+        self._forest = packed(
+            list(run_tasks(_replant, tasks, self.n_jobs)), spare=forest.nodes.shape[1]
+        )
         return False
+
+    def _try_splits_on_buffer(self) -> None:
+        """A sorted stream's own rows cannot show how its classes overlap; a pilot grove can."""
+        X, labels, _ = self._buffer
+        share, limits = trial_share(0, len(X)), make_limits(self.max_children, self.max_nodes)
+        rows = Rows(self._metric.embed(X), describe_rows(labels, 0, self._history, False, share)[0])
+        tasks = [(allocate(tree.stretch, 0), rows, limits, seed) for tree, seed in self._trees()]
+        trials = sum(votes for _, votes in run_tasks(grow_tree, tasks, self.n_jobs))
+        self._weigh_splits(0 * self._losses, np.asarray(trials))
+
+    def _weigh_splits(self, losses: Array, trials: Array) -> None:
+        self._losses = add_losses(losses, trials)
+        if self.min_samples_split == "auto":
+            self.min_samples_split_ = best_split(self._losses, self.n_samples_seen_)
 
     def _trees(self) -> list[tuple[Forest, tuple[int, ...]]]:
         seed = self._seed, self.n_samples_seen_
         return [(one_tree(self._forest, t), (*seed, t + 1)) for t in range(len(self._forest.nodes))]
 
-    def _rows(self, X: Array, labels: Array, absorb: Array, first_stamp: int | None = None) -> Rows:
-        start = self._clock if first_stamp is None else first_stamp
-        stamps = np.arange(start, start + len(X), dtype=np.int32)
-        return Rows(self._metric.embed(X), labels, np.ones(len(X), np.int32), stamps, absorb)
+    def _grow(self, X: Array, labels: Array, *, report: bool, in_order: bool = False) -> None:
+        """Insert rows, which are `in_order` if they are a part of a stream."""
+        n, learned = len(X), self._metric.warped  # the paper has no guard and no trials
+        chooses = learned and self.min_samples_split == "auto" and not self._history[ALONE]
+        share = trial_share(self.n_samples_seen_, n) if chooses else 0.0
+        facts, self._history, n_trials = describe_rows(
+            labels, self._clock, self._history, learned and in_order, share
+        )
+        rows, trials = Rows(self._metric.embed(X), facts), no_votes(n_trials)
+        limits = make_limits(self.max_children, self.max_nodes)
+        if report or n > _IN_PLACE_ROWS:
+            self._grow_copies(rows, limits, trials, report)
+        else:
+            self._grow_in_place(rows, limits, trials)
+        self.n_samples_seen_, self._clock = self.n_samples_seen_ + n, self._clock + n
+        self._credit -= n
+        if n_trials:
+            self._weigh_splits(self._losses, trials)
+        elif self.min_samples_split != "auto":
+            self.min_samples_split_ = int(self.min_samples_split)
 
-    def _grow_trees(self, rows: Rows, *, report: bool = False) -> None:
-        tasks = [(tree, rows, self._limits(), seed) for tree, seed in self._trees()]
-        trees = run_tasks(grow_tree, tasks, self.n_jobs if len(rows.labels) > _IN_PLACE_ROWS else 1)
-        trees = (check_size(tree, len(tasks)) for tree in trees)
-        self._forest = packed(list(self._progress(trees, "tree", len(tasks)) if report else trees))
+    def _grow_copies(self, rows: Rows, limits: Limits, trials: Array, report: bool) -> None:
+        tasks, trees = [(tree, rows, limits, seed) for tree, seed in self._trees()], []
+        grown = run_tasks(grow_tree, tasks, self.n_jobs if len(rows.facts) > _IN_PLACE_ROWS else 1)
+        for tree, votes in self._progress(grown, "tree", len(tasks)) if report else grown:
+            trees.append(check_size(tree, len(tasks)))
+            trials += votes
+        self._forest = packed(trees)
 
-    def _grow_in_place(self, rows: Rows) -> None:
-        forest, n = self._forest, len(rows.labels)
+    def _grow_in_place(self, rows: Rows, limits: Limits, trials: Array) -> None:
+        forest, n = self._forest, len(rows.facts)
         if not forest.points.flags.owndata:  # such as a memory-mapped file
             forest = packed([forest], spare=4 * n)
         orders = np.zeros((len(forest.nodes), n), np.int64)
         if n > 1:
             orders += np.arange(n)
             self._rng().permuted(orders, axis=1, out=orders)
-        self._forest = grow(forest, rows, orders, self._limits())
-
-    def _merge(self) -> None:
-        if self.merge_threshold_ < 1:
-            self._forest = merged(self._forest, self.merge_threshold_, len(self.classes_))
+        self._forest = grow(forest, rows, orders, limits, trials)
 
     def _validate_threshold(self, X: Array, labels: Array) -> float:
         """The lowest of the thresholds that are most accurate on held-out rows."""
         n_classes = len(self.classes_)
         forests = (merged(self._forest, threshold, n_classes) for threshold in _THRESHOLDS)
-        votes = (_probabilities(forest, self._metric, X, n_classes) for forest in forests)
+        votes = (vote(f, self._metric, self.min_samples_split_, n_classes, X) for f in forests)
         return _THRESHOLDS[np.argmax([(first_best(v) == labels).sum() for v in votes])]
-
-    @property
-    def n_nodes_(self) -> Array:
-        """Each tree's nodes."""
-        self._check_fitted()
-        return np.array(self._forest.totals[:, SIZE])
-
-    def predict_proba(self, X: Any) -> Array:
-        """Compute class probabilities from the trees' votes.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            Rows to classify.
-
-        Returns
-        -------
-        ndarray of shape (n_samples, n_classes)
-            In the order of `classes_`.
-        """
-        X = check_numeric(self, X, reset=False)
-        model, n_classes = (self._forest, self._metric), len(self.classes_)
-        if len(X) < 512:
-            return _probabilities(*model, X, n_classes)
-        n_parts = min(max(effective_n_jobs(self.n_jobs), X.size // _PREDICTED_AT_ONCE), len(X))
-        tasks = [(*model, part, n_classes) for part in np.array_split(X, n_parts)]
-        return np.concatenate(list(run_tasks(_probabilities, tasks, self.n_jobs)))
-
-    def predict(self, X: Any) -> Array:
-        """Find each row's likeliest class.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            Rows to classify.
-
-        Returns
-        -------
-        ndarray of shape (n_samples,)
-            Labels.
-        """
-        best = first_best(self.predict_proba(X))
-        return np.asarray(self.classes_[best])
-
-    def apply(self, X: Any) -> Array:
-        """Find the leaf that each row reaches in each tree.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            Rows to look up.
-
-        Returns
-        -------
-        ndarray of shape (n_samples, n_estimators)
-            Node numbers, breadth first and below `n_nodes_`. Further learning changes them.
-        """
-        X = check_numeric(self, X, reset=False)
-        return np.asarray(find_leaves(packed([self._forest]), self._metric.embed(X)).T)
-
-    def prototypes(self, X: Any) -> Array:
-        """Find the stored points that decide each row.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            Rows to look up.
-
-        Returns
-        -------
-        ndarray of shape (n_samples, n_estimators, n_features)
-            The leaf reached in each tree, in the data's units: a training row, or the mean in
-            the trees' space of several with one class.
-        """
-        X, forest = check_numeric(self, X, reset=False), self._forest
-        leaves = find_leaves(forest, self._metric.embed(X)).T
-        return self._metric.restore(
-            forest.points[np.arange(len(forest.nodes)), leaves] / forest.stretch
-        )
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()

@@ -1,4 +1,4 @@
-"""What a grove remembers of its stream, so that it can learn its metric again."""
+"""What a grove remembers of its stream, so that it can review its settings."""
 
 from typing import NamedTuple
 
@@ -7,9 +7,18 @@ import numpy as np
 from .._base import Array
 from .._jit import kernel
 from ._forest import UNBOUNDED, keep_best
+from ._growth import ABSORB, TRIAL
+from ._tree import COUNT, LABEL, STAMP
+from ._votes import SPLITS
 
 _HORIZON = 4  # buffer lengths after which a row is e times less likely to be kept
-_SORTED_RUN = 32  # rows of one class in a row, after which a stream looks sorted
+_SORTED_RUN = 32  # rows of one class in a row, after which a stream may be sorted
+_SURPRISE = 16  # rows of other classes that such a run must have kept waiting
+_TRIALS = 512  # in a fit
+_TRIAL_HORIZON = 1024
+_STEADY_TRIALS = 1 / 32  # of the rows of a long stream
+# A history: the last class, its run, whether that looks sorted, and from SEEN on each class's rows.
+LAST, RUN, ALONE, SEEN = range(4)
 
 
 def buffer_size(n_features: int) -> int:
@@ -58,14 +67,46 @@ def count_strange(X: Array, labels: Array, usual: Array, usual_classes: Array) -
 
 
 @kernel
-def absorption_limits(labels: Array, last: int, run: int) -> tuple[Array, int]:
-    """How many rows a leaf may hold and still take in each row, and the new length of the run.
+def describe_rows(
+    labels: Array, clock: int, history: Array, guard: bool, trial_share: float
+) -> tuple[Array, Array, int]:
+    """The facts of new rows, the history after them, and the number of trials.
 
     On-line pruning would shrink a class that arrives alone to one prototype, because no other
-    class is there to contest it. So leaves stay small during a long run of one class.
+    class is there to contest it. With `guard`, leaves stay small during a run of one class that
+    is too long to be chance, given how common the other classes were.
     """
-    limits = np.empty(len(labels), np.int32)
+    facts, history, n_trials, total = np.empty((len(labels), 5), np.int32), history.copy(), 0, 0
+    for rows in history[SEEN:]:
+        total += rows
     for r, label in enumerate(labels):
-        last, run = label, run + 1 if label == last else 1
-        limits[r] = 2 + run // 256 if run > _SORTED_RUN else UNBOUNDED
-    return limits, run
+        history[RUN] = run = history[RUN] + 1 if label == history[LAST] else 1
+        history[LAST], total = label, total + 1
+        history[SEEN + label] += 1
+        others = total - history[SEEN + label]
+        alone = run > _SORTED_RUN and float(run) * others >= _SURPRISE * (total - run)
+        history[ALONE] = guard and alone
+        facts[r, ABSORB] = 2 + run // 256 if history[ALONE] else UNBOUNDED
+        # Multiples of the golden ratio spread evenly over any cycle in the data.
+        tried = (total * 0.6180339887498949) % 1 < trial_share
+        n_trials += tried
+        facts[r, TRIAL] = n_trials * tried
+        facts[r, LABEL], facts[r, COUNT], facts[r, STAMP] = label, 1, clock + r
+    return facts, history, n_trials
+
+
+def trial_share(n_seen: int, n_new: int) -> float:
+    """The share of a batch to predict before it is learned."""
+    return max(_TRIALS / (n_seen + n_new), min(_STEADY_TRIALS, _TRIALS / n_new))
+
+
+def add_losses(losses: Array, trials: Array) -> Array:
+    """Each of SPLITS' running loss, with the [wrong, right] votes of these trials added."""
+    voted = trials[trials[:, 0].any(axis=1)]
+    new = -np.log(voted[..., 1] / voted.sum(axis=2) + 0.02).sum(axis=0)
+    return np.asarray(losses * np.exp(-len(voted) / _TRIAL_HORIZON) + new)
+
+
+def best_split(losses: Array, n_seen: int) -> int:
+    """The value with the least loss, of those that leave the trees several votes to tell apart."""
+    return SPLITS[losses[: np.searchsorted(SPLITS[1:], n_seen / 8) + 1].argmin()]

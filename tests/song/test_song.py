@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
+from scipy.special import expit
 from sklearn.datasets import load_digits, make_classification
 from sklearn.model_selection import train_test_split
 
@@ -91,6 +92,40 @@ def test_it_follows_drift_in_bounded_memory():
     assert model.score(rows[-2000:], labels[-2000:]) > 0.88
     assert len(model._buffer.rows) + model._n_waiting < 2 * buffer_size(5)
     assert model._forest.nodes.shape[1] < 3000
+
+
+@pytest.mark.parametrize(("batch", "by_class"), [(4000, False), (20, False), (100, True)])
+def test_noisy_labels_make_more_rows_vote_together(batch, by_class):
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(9000, 3))
+    truth = expit(2 * rows[:, 0])
+    labels = rng.random(9000) < truth
+    order = np.argsort(labels[:4000], kind="stable") if by_class else np.arange(4000)
+    errors = [
+        np.abs(model.predict_proba(rows[4000:])[:, 1] - truth[4000:]).mean()
+        for split in ("auto", 2)
+        for model in [stream(rows[order], labels[order], batch, min_samples_split=split)]
+    ]
+    assert errors[0] < 0.6 * errors[1]
+
+
+def test_clean_classes_and_toy_data_keep_their_detail():
+    assert SONGClassifier(random_state=0).fit(X, y).min_samples_split_ <= 5
+    corners, parity = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0]
+    assert SONGClassifier(random_state=0).fit(corners, parity).score(corners, parity) == 1
+
+
+def test_a_rare_class_neither_bloats_a_stream_nor_is_overstated():
+    rows, labels = make_classification(20_000, 8, weights=[0.99], flip_y=0, random_state=0)
+    assert stream(rows, labels, 100).n_nodes_.max() < 3000
+    bounded = stream(rows[:15_000], labels[:15_000], 100, max_nodes=150)
+    assert bounded.predict_proba(rows[15_000:])[:, 1].mean() < 0.03
+    assert bounded.score(rows[15_000:], labels[15_000:]) > 0.985
+
+
+def test_a_bounded_sorted_stream_keeps_its_early_classes():
+    order = np.argsort(y, kind="stable")
+    assert stream(X[order], y[order], 20, max_nodes=300).score(X_test, y_test) > 0.85
 
 
 def test_merging_shrinks_noisy_trees_and_auto_keeps_the_accuracy():

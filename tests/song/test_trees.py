@@ -109,6 +109,46 @@ def test_a_node_is_the_mean_of_its_rows(seed, metric, max_children, decimals):
             )
 
 
+@given(seeds, st.integers(1, 20), st.sampled_from([2, 8, 20]), st.sampled_from([2, 6, 40, 500]))
+def test_a_vote_is_that_of_the_rows_under_the_node_reached(seed, d, max_children, min_split):
+    rng = np.random.default_rng(seed)
+    X, y, queries = rng.normal(size=(200, d)), rng.integers(3, size=200), rng.normal(size=(9, d))
+    X[:40] = X[40:80]
+    model = SONGClassifier(
+        3, max_children=max_children, min_samples_split=min_split, random_state=0
+    ).fit(X, y)
+    forest, expected = packed([model._forest]), np.zeros((9, 3))
+
+    def children(nodes, node):
+        return nodes[node, FIRST] + np.arange(nodes[node, CHILDREN])
+
+    def classes(nodes, node):
+        own = nodes[node, COUNT] * (np.arange(3) == nodes[node, LABEL])
+        return own + sum(classes(nodes, child) for child in children(nodes, node))
+
+    for points, nodes, stretch in zip(forest.points, forest.nodes, forest.stretch, strict=True):
+        for votes, query in zip(expected, model._metric.embed(queries), strict=True):
+            node = 0
+            while nodes[node, LABEL] == -1 and nodes[node, COUNT] >= min_split:
+                rivals = children(nodes, node)
+                node = rivals[
+                    ((points[rivals] - query * stretch.astype(float)) ** 2).sum(1).argmin()
+                ]
+            votes += classes(nodes, node) / nodes[node, COUNT] ** 0.75
+    expected /= expected.sum(axis=1, keepdims=True)
+    np.testing.assert_allclose(
+        model.predict_proba(queries), expected + (1 / 3 - expected) * 0.4 / 7
+    )
+
+
+@given(seeds, st.integers(1, 20))
+def test_the_embedding_is_its_formula(seed, d):
+    X = np.random.default_rng(seed).standard_cauchy((60, d))
+    metric = SONGClassifier(1, random_state=0).fit(X, X[:, 0] > 0)._metric
+    expected = np.arcsinh((X - metric.centre) / metric.width) @ metric.mixing
+    np.testing.assert_allclose(metric.embed(X)[:, :d], expected, rtol=1e-6, atol=1e-9)
+
+
 @given(seeds)
 def test_neighbour_gradient(seed):
     rng = np.random.default_rng(seed)

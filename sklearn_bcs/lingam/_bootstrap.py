@@ -24,14 +24,19 @@ Draw = tuple[sparse.csr_array, sparse.csr_array]
 
 
 def _fit_draws(
-    columns: Array, known: Constraints, find: Callable[[Sample, Constraints], Graph], seeds: Array
+    columns: Array,
+    weights: Array,
+    known: Constraints,
+    find: Callable[[Sample, Constraints], Graph],
+    seeds: Array,
 ) -> list[Draw]:
     """The flattened direct and total effects of one resample a seed."""
     columns = np.require(columns, requirements="W")
     n, blur, draws = columns.shape[1], rounding_blur(columns), []
     for seed in seeds:
         counts = np.bincount(np.random.default_rng(seed).integers(n, size=n), minlength=n)
-        sample = standardize(columns.compress(counts, axis=1), counts[counts > 0].astype("f"), blur)
+        drawn = (counts * weights)[counts > 0].astype(np.float32)
+        sample = standardize(columns.compress(counts, axis=1), drawn, blur)
         order, parents = discover(sample, known, find)
         direct = (
             least_squares(sample.correlation, parents)[0] * sample.scale[:, None] / sample.scale
@@ -44,8 +49,10 @@ def _fit_draws(
 @fit_method
 def _resample(model: LiNGAM, X: Any, seeds: Array) -> tuple[list[Draw], Constraints]:
     columns, known = model._read(X)
+    sample, searched = model._samples(columns)
+    model._adopt(sample, searched, known, model._search())
     batches = np.split(seeds, range(_DRAWS_A_TASK, len(seeds), _DRAWS_A_TASK))
-    tasks = [(columns, known, model._search(), batch) for batch in batches]
+    tasks = [(columns, searched.weights, known, model._search(), batch) for batch in batches]
     draws = chain.from_iterable(run_tasks(_fit_draws, tasks, model.n_jobs))
     return list(model._progress(draws, "resample", len(seeds))), known
 
@@ -94,7 +101,9 @@ def bootstrap_graph(
         A row for each `cause` and `effect` that a path joined in some resample, commonest edges
         first. `frequency` is the share of resamples with the edge and `path_frequency` with a
         path. `direct` and `total` are median effects, between `direct_low` and `direct_high`,
-        and `total_low` and `total_high`.
+        and `total_low` and `total_high`. `confidence` is that of the edge's direction in a fit
+        to all the rows, and NaN if that fit lacks the edge. At 0.5 the direction is arbitrary,
+        however frequent.
     """
     model = clone(estimator)
     model.n_jobs = model.n_jobs if n_jobs is None else n_jobs
@@ -104,10 +113,12 @@ def bootstrap_graph(
     pairs = np.union1d(stacked[1].indices, np.flatnonzero(known.required))
     direct, total = (kind[:, pairs].toarray() for kind in stacked)
     names, tail = np.array(model._column_names()), (1 - confidence_level) / 2
+    confidence = model.direction_confidence_.flat[pairs]
     table = {
         "cause": names[pairs % len(names)],
         "effect": names[pairs // len(names)],
         "frequency": ((direct != 0) | known.required.flat[pairs]).mean(axis=0),
+        "confidence": np.where(confidence > 0, confidence, np.nan),
         "path_frequency": (total != 0).mean(axis=0),
     }
     for name, effects in (("direct", direct), ("total", total)):

@@ -18,6 +18,9 @@ _MIN_SCALE = 1e-6
 _BLOCK = 512
 _FLOOR = 0.3  # pseudo-rows spread evenly over u
 
+_QUANTILE_ROWS = 2**15
+_LEVELS = np.sin(np.linspace(0, np.pi / 2, 513)) ** 2  # closer together in the tails
+
 _U = np.linspace(-1 + STEP / 4, 1 - STEP / 4, KNOTS)
 _U[1:-1] = np.linspace(-1, 1, KNOTS)[1:-1]
 _Z = WARP * _U / np.sqrt(1 - _U**2)
@@ -232,15 +235,15 @@ def weighted_scores(e: Array, weights: Array, scale: float, table: Array) -> tup
     return scores, information
 
 
-def draw(tables: Array, n_samples: int, rng: np.random.RandomState) -> Array:
-    """Disturbances of shape (n_samples, columns), with mean 0 and variance 1."""
-    drawn = np.empty((n_samples, len(tables)))
-    for i, table in enumerate(tables):
-        # The floor, whose tails go out to infinity, is only for scoring outliers.
-        mass = table[1:-1] - table[1:-1].min()
-        mass /= mass.sum()
-        u = rng.choice(_U[1:-1], n_samples, p=mass) + STEP * rng.uniform(-0.5, 0.5, n_samples)
-        mean = mass @ _Z[1:-1]
-        variance = mass @ ((_Z - mean) ** 2 + (STEP / _SLOPE) ** 2 / 12)[1:-1]
-        drawn[:, i] = (WARP * u / np.sqrt(1 - u**2) - mean) / np.sqrt(variance)
-    return drawn
+def quantiles(disturbances: Array, weights: Array) -> Array:
+    """Each disturbance's values at `_LEVELS`, from rows picked in proportion to their weights."""
+    totals = np.cumsum(weights, dtype=np.float64)
+    n = min(max(round(totals[-1]), 1), _QUANTILE_ROWS)
+    picked = disturbances.take(np.searchsorted(totals, (np.arange(n) + 0.5) * totals[-1] / n), 1)
+    picked.sort(axis=1)
+    return picked[:, np.minimum(_LEVELS * n, n - 1).astype(int)]
+
+
+def draw(quantiles: Array, n_samples: int, rng: np.random.RandomState) -> Array:
+    """Disturbances of shape (n_samples, columns). They keep to the range that was seen."""
+    return np.column_stack([np.interp(rng.random(n_samples), _LEVELS, q) for q in quantiles])

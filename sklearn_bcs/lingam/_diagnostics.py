@@ -14,10 +14,11 @@ from ._table import Table
 
 _DEGREE = 4
 _MIN_ROWS = 20
+_ANY_KURTOSIS = 7
 
 
 def _features(e: Array) -> Array:
-    """Orthonormal rows: `e`, then polynomials of its ranks; zero where ties leave none."""
+    """Orthonormal rows: `e`, then polynomials of its ranks; zero where ties or tails spoil one."""
     ranks = 2 * stats.rankdata(e) / (len(e) + 1) - 1
     basis = np.ascontiguousarray(np.polynomial.legendre.legvander(ranks, _DEGREE).T)
     basis[1] = e
@@ -25,6 +26,8 @@ def _features(e: Array) -> Array:
         row -= (basis[:k] @ row) @ basis[:k]
         norm = np.linalg.norm(row)
         row *= 1 / norm if norm > 1e-6 * np.sqrt(len(e)) else 0
+    # A product of features that sit on a few rows each would be far from normal.
+    basis[len(e) * np.square(basis**2).sum(axis=1) > max(np.sqrt(len(e)) / 2, _ANY_KURTOSIS)] = 0
     return basis[1:]
 
 
@@ -39,8 +42,9 @@ def _pairwise_independence(e: Array, order: Array, adjacent: Array) -> Array:
     features = np.concatenate([_features(row) for row in e])
     squares = n * (features @ features.T).reshape(p, _DEGREE, p, _DEGREE) ** 2
     present = features.any(axis=1).reshape(p, _DEGREE)
-    statistic = squares[:, :, :, 1:].sum(axis=(1, 3)) + squares[:, 0, :, 0] * ~adjacent
-    freedom = np.outer(present.sum(axis=1), present[:, 1:].sum(axis=1)) + ~adjacent
+    plain = ~adjacent & np.outer(present[:, 0], present[:, 0])
+    statistic = squares[:, :, :, 1:].sum(axis=(1, 3)) + squares[:, 0, :, 0] * plain
+    freedom = np.outer(present.sum(axis=1), present[:, 1:].sum(axis=1)) + plain
     position = np.argsort(order)
     later = (position[:, None] > position) & (freedom > 0)
     p_values = np.where(later, stats.chi2.sf(statistic, np.maximum(freedom, 1)), 1)
@@ -54,7 +58,7 @@ def _pairwise_independence(e: Array, order: Array, adjacent: Array) -> Array:
 def check_assumptions(estimator: LiNGAM, X: Any, *, alpha: float = 0.05) -> Table:
     """Test whether each disturbance is non-Gaussian, and independent of the others.
 
-    Dependence points to a hidden common cause, a nonlinear effect or a cycle.
+    Dependence points to a hidden common cause, a nonlinear effect, a cycle or wrong cells.
 
     Parameters
     ----------
@@ -78,7 +82,7 @@ def check_assumptions(estimator: LiNGAM, X: Any, *, alpha: float = 0.05) -> Tabl
     if len(X) < _MIN_ROWS:
         raise ValueError(f"The tests need at least {_MIN_ROWS} rows, but X has {len(X)}.")
     e = estimator._disturbances(X) / estimator._scales[:, None]
-    testable = (estimator._deviations > 0) & (np.ptp(e, axis=1) > 0)
+    testable = ~estimator._exact & (np.ptp(e, axis=1) > 0)
     e[~testable] = 0
     normality = np.ones(len(e))
     normality[testable] = [stats.normaltest(row).pvalue for row in e[testable]]

@@ -21,7 +21,9 @@ from ._sample import Sample, standardize
 
 _MAX_BACKGROUND = 0.03
 _MIN_BLUR = 1e-6
+_COARSE = 0.03  # a blur that can pass for structure
 _MOST_TIED = 0.7
+_OVERLAP = 0.05  # of the smaller side, in rows that the other side explains better
 _SEARCH_EVERY = 8  # iterations between searches for each class's graph
 _DISTURBANCE_PARAMETERS = 2  # in the BIC: place and scale
 _CLASS_PARAMETERS = 5  # the share, and an allowance for the search over shapes and starts
@@ -35,6 +37,7 @@ class Problem(NamedTuple):
     known: Constraints
     penalty: float
     background: float  # the background's log density
+    dither: Array | None = None
 
     def take(self, rows: Array) -> "Problem":
         """The same problem on some of the rows."""
@@ -72,19 +75,59 @@ def make_problem(
     return Problem(centred[order], blur[order], known.subset(order), penalty, -box), order
 
 
-def off_point_masses(problem: Problem) -> Array:
-    """The rows without a value far commoner than its neighbours, such as a limit or a default.
+def _stands_apart(problem: Problem, share: Array, tied: Array) -> bool:
+    """Whether the columns that are not `tied` in a group of rows tell it from the rest."""
+    sides = np.array([share, 1 - share], np.float32).clip(0)
+    if tied.all() or sides.sum(axis=1).min() < min_class_size(len(tied)):
+        return False
+    inside, outside = (
+        normal_log_density(standardize(problem.columns[~tied], side, problem.blur[~tied]))
+        for side in sides
+    )
+    mistakes = sides[0] @ (inside < outside), sides[1] @ (inside > outside)
+    return bool(sum(mistakes) < _OVERLAP * sides.sum(axis=1).min())
 
-    Any such heap would be worth a class of its own, so the search leaves those rows out, as
-    long as they are not most.
+
+def _tied_columns(problem: Problem, share: Array) -> Array:
+    """A mask of the columns in which a group of rows mostly has one value, and others do not."""
+    tied = problem.blur > _MIN_BLUR
+    for i in np.flatnonzero(tied):
+        _, values, counts = np.unique(problem.columns[i], return_inverse=True, return_counts=True)
+        most = np.maximum(_MOST_TIED, (1 + counts / len(values)) / 2)
+        tied[i] = (np.bincount(values, share) > most * share.sum()).any()
+    return tied
+
+
+def _without_copies(columns: Array) -> Array:
+    """A mask without the repeats of a row, if the columns are too fine to repeat by chance."""
+    keys = sum(np.cos(k) * column for k, column in enumerate(columns))
+    kept = np.zeros(columns.shape[1], bool)
+    kept[np.unique(keys, return_index=True)[1]] = True
+    if kept.all():
+        return kept
+    shares = (np.unique(column[kept], return_counts=True)[1] / kept.sum() for column in columns)
+    by_chance = kept.sum() * np.prod([share @ share for share in shares])
+    return kept | (by_chance > 0.1) | (kept.sum() < min_class_size(len(columns)))
+
+
+def ordinary_rows(problem: Problem) -> Array:
+    """The rows to search: no copies, and none with a value far commoner than its neighbours.
+
+    A heap on a limit or a default would be worth a class of its own. It is left out unless it is
+    most of the rows, or the other columns show that it is a class.
     """
     heaped = np.zeros(problem.columns.shape[1], bool)
     for column in problem.columns[problem.blur > _MIN_BLUR]:
         _, values, counts = np.unique(column, return_inverse=True, return_counts=True)
         beside = np.maximum(np.append(counts[1:], 0), np.append(0, counts[:-1]))
-        wider = heaped | (counts > 10 * beside + 0.02 * len(column))[values]
-        heaped = wider if wider.mean() < 0.6 else heaped
-    return np.flatnonzero(~heaped)
+        for value in np.flatnonzero(counts > 10 * beside + 0.02 * len(column)):
+            heap = values == value
+            if (heaped | heap).mean() < 0.6 and not _stands_apart(
+                problem, heap, _tied_columns(problem, heap)
+            ):
+                heaped |= heap
+    rows = np.flatnonzero(~heaped)
+    return rows[_without_copies(problem.columns[:, rows])]
 
 
 def min_class_size(n_variables: int) -> int:
@@ -92,19 +135,18 @@ def min_class_size(n_variables: int) -> int:
     return 2 * n_variables + 3
 
 
-def complexity(n_variables: int, n_edges: list[int], n_rows: int) -> float:
-    """The BIC's penalty: the parameters times the logarithm of an average class's rows."""
-    parameters = len(n_edges) * (_CLASS_PARAMETERS + n_variables * _DISTURBANCE_PARAMETERS) + sum(
-        n_edges
-    )
-    return float(parameters * np.log(max(n_rows / len(n_edges), 2)))
+def complexity(n_variables: int, n_edges: list[int], sizes: Array) -> float:
+    """The BIC's penalty for classes of these sizes, with the AICc's term for the small ones."""
+    each = n_variables * _DISTURBANCE_PARAMETERS + np.array(n_edges)
+    usual = (each + _CLASS_PARAMETERS).sum() * np.log(max(sizes.mean(), 2))
+    return float(usual + (2 * each * (each + 1) / np.maximum(sizes, 1)).sum())
 
 
 def bic(mixture: Mixture) -> float:
     """The Bayesian information criterion; lower is better."""
     n_edges = [int(graph.parents.sum()) for graph in mixture.graphs]
-    n_rows = mixture.memberships.shape[1]
-    return complexity(len(mixture.graphs[0].order), n_edges, n_rows) - 2 * mixture.log_likelihood
+    sizes = mixture.memberships.sum(axis=1, dtype=np.float64)
+    return complexity(len(mixture.graphs[0].order), n_edges, sizes) - 2 * mixture.log_likelihood
 
 
 @kernel(reorder=True)
@@ -154,33 +196,29 @@ def normal_log_density(sample: Sample) -> Array:
 
 
 def lingam_log_density(
-    sample: Sample, graph: Graph, weights: Array | None = None
+    sample: Sample, graph: Graph, weights: Array | None = None, dither: Array | None = None
 ) -> tuple[Array, float, Array]:
     """The same under a LiNGAM; by how many nats its densities overfit; and better weights.
 
-    `weights` are in the problem's units. Without them, least squares gives a start.
+    `weights` are in the problem's units. Without them, least squares gives a start. `dither`, of
+    variance 1, spreads rounded values over their intervals, in place of smoothing the densities.
     """
     units = sample.scale[:, None] / sample.scale
     equations = fit_equations(sample, graph.parents, None if weights is None else weights / units)
+    if dither is not None:
+        equations.disturbances[:] += dither * sample.blur.astype(np.float32)[:, None]
+        sample = sample._replace(blur=sample.blur / 4)
     scales, tables, optimism = disturbance_densities(sample, equations, cautious=True)
     values = log_density(equations.disturbances, scales, tables) - np.log(sample.scale).sum()
     return values, optimism, scoring_step(sample, graph.parents, equations, scales, tables) * units
 
 
 def has_collapsed(problem: Problem, memberships: Array) -> bool:
-    """Whether a class has only a few rows, or is mostly the rows that share one value."""
-    sizes = memberships.sum(axis=1)
-    if sizes.min() < min_class_size(len(problem.columns)):
+    """Whether a class has only a few rows, or nothing to set it apart but a shared value."""
+    if memberships.sum(axis=1).min() < min_class_size(len(problem.columns)):
         return True
-    for column in problem.columns[problem.blur > _MIN_BLUR]:
-        _, values, counts = np.unique(column, return_inverse=True, return_counts=True)
-        most = np.maximum(_MOST_TIED, (1 + counts / len(column)) / 2)
-        if any(
-            (np.bincount(values, w) > most * size).any()
-            for w, size in zip(memberships, sizes, strict=True)
-        ):
-            return True
-    return False
+    each = ((share, _tied_columns(problem, share)) for share in memberships)
+    return any(tied.any() and not _stands_apart(problem, share, tied) for share, tied in each)
 
 
 def warm_up(problem: Problem, memberships: Array, n_iter: int) -> Array:
@@ -220,7 +258,7 @@ def _iterate(
         densities, optimism = np.empty((n_classes, n)), np.empty(n_classes)
         for k, (sample, graph) in enumerate(zip(samples, graphs, strict=True)):
             densities[k], optimism[k], weights[k] = lingam_log_density(
-                sample, graph, weights.get(k)
+                sample, graph, weights.get(k), problem.dither
             )
         shares = np.array([sample.size for sample in samples]) / n
         memberships, likelihoods = expectation(problem, densities, shares)
@@ -239,6 +277,16 @@ def maximize(problem: Problem, start: Mixture, max_iter: int, tol: float) -> Mix
     return mixture._replace(
         collapsed=len(mixture.graphs) > 1 and has_collapsed(problem, mixture.memberships)
     )
+
+
+def rests_on_rounding(problem: Problem, mixture: Mixture, fewer: Mixture) -> bool:
+    """Whether a mixture loses to one with fewer classes once rounded values are spread out."""
+    if problem.blur.max() < _COARSE:
+        return False
+    noise = np.random.default_rng(0).uniform(-(3**0.5), 3**0.5, problem.columns.shape)
+    dithered = problem._replace(dither=noise.astype(np.float32))
+    more, less = (bic(maximize(dithered, m, 2 * _SEARCH_EVERY, 0.0)) for m in (mixture, fewer))
+    return more >= less
 
 
 def wander(problem: Problem, start: Mixture, n_iter: int, seed: int) -> Mixture:

@@ -1,7 +1,7 @@
 """The LiNGAM estimator."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
@@ -14,11 +14,11 @@ from sklearn.utils import Tags, check_array, check_random_state, check_scalar
 from .._base import Array, Estimator, fit_method
 from .._constraints import Constraints, resolve_constraints
 from .._sklearn import Interval, StrOptions
-from .._validation import check_numeric, column_index
-from ._density import draw, log_density
+from .._validation import check_numeric, column_index, is_frame
+from ._density import draw, log_density, quantiles
 from ._discover import Graph, discover, search
 from ._equations import direction_confidence, disturbance_densities, fit_equations, is_exact
-from ._sample import Sample, as_columns, rounding_blur, standardize
+from ._sample import Sample, as_columns, rounding_blur, standardize, temper
 
 
 class CausalEstimator(Estimator):
@@ -116,8 +116,8 @@ class LiNGAM(OneToOneFeatureMixin, TransformerMixin, CausalEstimator):
     method : {"direct", "ica"}, default="direct"
         How the first causal order is found: DirectLiNGAM, or the ICA algorithm.
     refine : bool, default=True
-        Move variables within that order while the penalised likelihood improves. False gives
-        the published order.
+        Move variables within that order while the penalised likelihood improves, and give
+        gross outliers less weight. False gives the published order.
     penalty : float, default=1.0
         Scales the cost of an edge, which is the extended BIC's at 1. 0 keeps every edge.
     required_edges : list of (cause, effect), default=None
@@ -205,30 +205,50 @@ class LiNGAM(OneToOneFeatureMixin, TransformerMixin, CausalEstimator):
             The fitted estimator.
         """
         columns, known = self._read(X)
-        sample = standardize(columns, np.ones(columns.shape[1], np.float32), rounding_blur(columns))
+        samples = self._samples(columns)
         del columns
-        progress = partial(self._progress, name="variable", total=len(sample.z))
-        self._adopt(sample, discover(sample, known, self._search(progress=progress)))
-        self._warn_of_derived(self._deviations == 0, self.adjacency_matrix_)
+        progress = partial(self._progress, name="variable", total=self.n_features_in_)
+        self._adopt(*samples, known, self._search(progress=progress))
+        self._warn_of_derived(self._exact, self.adjacency_matrix_)
         return self
+
+    def _samples(self, columns: Array) -> tuple[Sample, Sample]:
+        """All the rows, and the same as the search weighs them."""
+        sample = standardize(columns, np.ones(columns.shape[1], np.float32), rounding_blur(columns))
+        return sample, temper(columns, sample) if self.refine else sample
 
     def _search(self, **options: Any) -> partial[Graph]:
         penalty = float(self.penalty)
         return partial(search, start=self.method, refine=self.refine, penalty=penalty, **options)
 
-    def _adopt(self, sample: Sample, graph: Graph, *, cautious: bool = False) -> None:
-        """Set every fitted attribute from a graph and the rows that it was found on."""
-        equations, order = fit_equations(sample, graph.parents), graph.order
-        scales, self._tables, _ = disturbance_densities(sample, equations, cautious=cautious)
-        self._scales = scales * sample.scale
-        self._deviations = (
-            np.sqrt(equations.variances) * sample.scale * ~is_exact(sample, equations)
+    def _adopt(
+        self,
+        sample: Sample,
+        searched: Sample,
+        known: Constraints,
+        find: Callable[[Sample, Constraints], Graph],
+        *,
+        cautious: bool = False,
+    ) -> None:
+        """Set every fitted attribute: the graph from `searched`, the densities from `sample`."""
+        order, parents = discover(searched, known, find)
+        equations = fit_equations(searched, parents)
+        self.mean_, self.causal_order_, self._exact = (
+            sample.mean,
+            order,
+            is_exact(searched, equations),
         )
-        self.mean_, self.causal_order_ = sample.mean, order
-        self.adjacency_matrix_ = equations.weights * sample.scale[:, None] / sample.scale
+        self.adjacency_matrix_ = equations.weights * searched.scale[:, None] / searched.scale
         self.total_effects_ = total_effects(self.adjacency_matrix_, order)
-        self.direction_confidence_ = direction_confidence(sample, equations, graph.parents)
-        causes, effects = order[np.argwhere(graph.parents[np.ix_(order, order)].T).T]
+        self.direction_confidence_ = direction_confidence(searched, equations, parents)
+        if searched is not sample:
+            del equations
+            weights = self.adjacency_matrix_ * sample.scale / sample.scale[:, None]
+            equations = fit_equations(sample, parents, weights)
+        scales, self._tables, _ = disturbance_densities(sample, equations, cautious=cautious)
+        self._scales, units = scales * sample.scale, sample.scale * ~self._exact
+        self._quantiles = quantiles(equations.disturbances, sample.weights) * units[:, None]
+        causes, effects = order[np.argwhere(parents[np.ix_(order, order)].T).T]
         names = np.array(self._column_names())
         fields = [
             ("cause", names.dtype),
@@ -281,13 +301,16 @@ class LiNGAM(OneToOneFeatureMixin, TransformerMixin, CausalEstimator):
             Rows in the data's units.
         """
         self._check_fitted()
-        disturbances = check_array(X, dtype=np.float64, input_name="X")
-        if disturbances.shape[1] != self.n_features_in_:
+        names = self._column_names()
+        if is_frame(X) and set(X.columns) == set(names) and list(X.columns) != names:
+            raise ValueError(f"X must have the columns in the order seen in fit: {names}.")
+        X = check_array(X, dtype=np.float64, input_name="X")
+        if X.shape[1] != len(names):
             raise ValueError(
-                f"X has {disturbances.shape[1]} features, but LiNGAM is expecting "
-                f"{self.n_features_in_} features as input."
+                f"X has {X.shape[1]} features, but LiNGAM is expecting {len(names)} "
+                "features as input."
             )
-        return self._propagate(disturbances, {})
+        return self._propagate(X, {})
 
     def _propagate(self, disturbances: Array, do: Any) -> Array:
         """Solve the equations, with those of the columns in `do` replaced by their values."""
@@ -328,8 +351,7 @@ class LiNGAM(OneToOneFeatureMixin, TransformerMixin, CausalEstimator):
         self._check_fitted()
         check_scalar(n_samples, "n_samples", Integral, min_val=1)
         rng = check_random_state(self.random_state if random_state is None else random_state)
-        disturbances = self._deviations * draw(self._tables, n_samples, rng)
-        return self._propagate(disturbances, {} if do is None else do)
+        return self._propagate(draw(self._quantiles, n_samples, rng), {} if do is None else do)
 
     def to_dot(self) -> str:
         """Write the graph for Graphviz.

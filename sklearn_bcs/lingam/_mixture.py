@@ -15,7 +15,7 @@ from .._constraints import Constraints
 from .._sklearn import Interval, StrOptions
 from .._validation import check_numeric
 from ._beta import choose_beta, extract_classes
-from ._discover import Graph, discover, free_columns, search
+from ._discover import Graph, free_columns, search
 from ._em import (
     Mixture,
     Problem,
@@ -23,7 +23,7 @@ from ._em import (
     complexity,
     make_problem,
     min_class_size,
-    off_point_masses,
+    ordinary_rows,
     top_up,
     transfer,
 )
@@ -94,8 +94,8 @@ class LatentClassLiNGAM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Causa
         Each class's column indices, causes first.
     bic_scores_ : dict
         For "em": the search's BIC for each number of classes tried, infinite where a class
-        collapsed. It sets gross outliers aside and standardises the columns, so it differs from
-        :meth:`bic`. Empty for "beta".
+        collapsed or rests on rounding. It sets gross outliers aside and standardises the columns,
+        so it differs from :meth:`bic`. Empty for "beta".
     beta_ : float or None
         The β used; None for "em".
     converged_ : bool
@@ -186,7 +186,7 @@ class LatentClassLiNGAM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Causa
             among = known.subset(np.flatnonzero(free))
             problem, order = make_problem(columns[free], blur[free], among, float(self.penalty))
             fit = self._fit_em if self.method == "em" else self._fit_beta
-            searched = problem.take(off_point_masses(problem))
+            searched = problem.take(ordinary_rows(problem))
             mixture = fit(searched, draw_seed(self.random_state))
             if searched.columns.shape[1] < n:
                 mixture = mixture._replace(memberships=transfer(searched, mixture, problem)[0])
@@ -219,11 +219,13 @@ class LatentClassLiNGAM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Causa
             seed=seed,
         )
         if self.n_components == "auto":
-            mixtures = grow_classes(fit, min(self.max_components, most_classes(problem)))
+            mixtures = grow_classes(problem, fit, min(self.max_components, most_classes(problem)))
         else:
             mixtures = map(fit, [int(self.n_components)], [None])
         tried = list(self._progress(mixtures, "class count", None))
-        self.bic_scores_ = {len(m.graphs): np.inf if m.collapsed else bic(m) for m in tried}
+        for mixture in tried:
+            k, score = len(mixture.graphs), np.inf if mixture.collapsed else bic(mixture)
+            self.bic_scores_[k] = min(score, self.bic_scores_.get(k, np.inf))
         return min(tried, key=rank)
 
     def _fit_beta(self, problem: Problem, seed: int) -> Mixture:
@@ -263,7 +265,7 @@ class LatentClassLiNGAM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Causa
                     setattr(component, name, getattr(self, name))
             sample = standardize(columns, memberships[k], blur)
             find = partial(_search_from, starts[k], self.penalty)
-            component._adopt(sample, discover(sample, known, find), cautious=len(ranking) > 1)
+            component._adopt(sample, sample, known, find, cautious=len(ranking) > 1)
             # A derived column has no disturbance, so its density must favour no class.
             component._scales[~free] = self.components_[0]._scales[~free]
             component._tables[~free] = self.components_[0]._tables[~free]
@@ -359,11 +361,14 @@ class LatentClassLiNGAM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Causa
         -------
         float
             Lower is better. A class counts for 5 parameters, a disturbance for 2 and an edge for
-            1, each times the logarithm of the rows of an average class.
+            1, each times the logarithm of the rows of an average class. A class of m rows
+            and q parameters adds 2q(q + 1) / m.
         """
         scores = self.score_samples(X)
         n_edges = [len(component.edges_) for component in self.components_]
-        return complexity(self.n_features_in_, n_edges, len(scores)) - 2 * float(scores.sum())
+        return complexity(self.n_features_in_, n_edges, len(scores) * self.weights_) - 2 * float(
+            scores.sum()
+        )
 
     def sample(
         self, n_samples: int = 1, *, do: Any = None, random_state: Any = None

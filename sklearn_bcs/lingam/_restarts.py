@@ -5,7 +5,17 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from .._base import Array, run_tasks
-from ._em import Mixture, Problem, bic, maximize, min_class_size, transfer, wander, warm_up
+from ._em import (
+    Mixture,
+    Problem,
+    bic,
+    maximize,
+    min_class_size,
+    rests_on_rounding,
+    transfer,
+    wander,
+    warm_up,
+)
 
 _TRIAL_ITER = 8
 _TRIAL_ROWS_A_CLASS = 2000  # starts compete on a sample of the rows
@@ -28,14 +38,20 @@ def _k_means(points: Array, n_classes: int, rng: np.random.Generator) -> Array:
     return np.asarray(labels)
 
 
-def _start(problem: Problem, n_classes: int, kind: int, fewer: Array | None, seed: int) -> Array:
-    """Memberships to start from: by place, by direction, at random, or by splitting a class."""
+def _start(problem: Problem, n_classes: int, kind: int, near: Array | None, seed: int) -> Array:
+    """Memberships to start from: by place, by direction, at random, or from those `near`.
+
+    If they have a class less, one is split. If they have one more, one is dropped.
+    """
+    if near is not None and len(near) > n_classes:
+        rest = np.delete(near, kind, axis=0) + np.float32(1e-4)
+        return np.asarray(rest * near.sum(axis=0) / rest.sum(axis=0))
     rng, points = np.random.default_rng([seed, n_classes, kind]), problem.columns.T
     radius = np.linalg.norm(points, axis=1)
     usual = radius <= np.quantile(radius, 0.97)
     labels, rows, into = np.zeros(len(points), dtype=int), usual, np.arange(n_classes)
-    if fewer is not None and n_classes > 2 and kind % 2:
-        labels, split = fewer.argmax(axis=0), kind // 2 % len(fewer)
+    if near is not None and n_classes > 2 and kind % 2:
+        labels, split = near.argmax(axis=0), kind // 2 % len(near)
         if (usual & (labels == split)).sum() > 2:
             rows, into = usual & (labels == split), np.array([split, n_classes - 1])
     chosen = points[rows]
@@ -51,10 +67,11 @@ def _start(problem: Problem, n_classes: int, kind: int, fewer: Array | None, see
     return np.asarray((labels == np.arange(n_classes)[:, None]) & usual, dtype=np.float32)
 
 
-def _trial(problem: Problem, n_classes: int, kind: int, fewer: Array | None, seed: int) -> Mixture:
-    memberships = _start(problem, n_classes, kind, fewer, seed)
-    # Skewed or heavy-tailed noise misleads Gaussian classes, so some starts have little of them.
-    memberships = warm_up(problem, memberships, 3 if kind % 4 == 3 or n_classes == 1 else 15)
+def _trial(problem: Problem, n_classes: int, kind: int, near: Array | None, seed: int) -> Mixture:
+    memberships = _start(problem, n_classes, kind, near, seed)
+    if near is None or len(near) < n_classes:
+        # Skewed or heavy-tailed noise misleads Gaussian classes, so some starts have few of them.
+        memberships = warm_up(problem, memberships, 3 if kind % 4 == 3 or n_classes == 1 else 15)
     return maximize(problem, Mixture(memberships), _TRIAL_ITER, 0.0)
 
 
@@ -76,7 +93,7 @@ def _finish(problem: Problem, trial: Mixture, max_iter: int, tol: float, seed: i
 def fit_classes(
     problem: Problem,
     n_classes: int,
-    fewer: Mixture | None,
+    near: Mixture | None,
     *,
     n_init: int,
     max_iter: int,
@@ -84,12 +101,14 @@ def fit_classes(
     n_jobs: int | None,
     seed: int,
 ) -> Mixture:
-    """The best mixture of `n_classes`. `fewer`, one with a class less, offers classes to split."""
+    """The best mixture of `n_classes`. `near`, with a class more or less, offers starts."""
     p, n = problem.columns.shape
     enough = max(_TRIAL_ROWS_A_CLASS, 20 * p) * n_classes
     rows = np.sort(np.random.default_rng(seed).permutation(n)[:enough])
     small = problem.take(rows)
-    parts = None if fewer is None else fewer.memberships[:, rows]
+    parts = None if near is None else near.memberships[:, rows]
+    if near and len(near.graphs) > n_classes:
+        n_init = len(near.graphs)
     starts = [
         (small, n_classes, kind, parts, seed) for kind in range(n_init if n_classes > 1 else 1)
     ]
@@ -105,16 +124,26 @@ def fit_classes(
 def most_classes(problem: Problem) -> int:
     """The most classes that an automatic choice considers for this many rows."""
     p, n = problem.columns.shape
-    return max(n // (3 * min_class_size(p)), 1)
+    return max(n // (3 * min_class_size(p) // 2), 1)
 
 
-def grow_classes(fit: Callable[[int, Mixture | None], Mixture], most: int) -> Iterator[Mixture]:
-    """Mixtures of 1, 2, ... classes, until two in a row fail to improve the BIC."""
+def grow_classes(
+    problem: Problem, fit: Callable[[int, Mixture | None], Mixture], most: int
+) -> Iterator[Mixture]:
+    """Mixtures of 1, 2, ... classes, until two in a row fail to improve the BIC.
+
+    A spare class can help EM out of a poor optimum, so the best then sheds classes while it gains.
+    """
     best, mixture = None, None
     for n_classes in range(1, most + 1):
         mixture = fit(n_classes, mixture)
+        if best and rank(mixture) < rank(best) and rests_on_rounding(problem, mixture, best):
+            mixture = mixture._replace(collapsed=True)
         yield mixture
         if best is None or rank(mixture) < rank(best):
             best = mixture
         elif n_classes == len(best.graphs) + 2:
             break
+    while best and len(best.graphs) > 2:
+        yield (mixture := fit(len(best.graphs) - 1, best))
+        best = mixture if rank(mixture) < rank(best) else None

@@ -10,7 +10,9 @@ from .._validation import check_limit
 
 MAX_VARIABLES = 2000
 _BLOCK = 512  # rows that stay in cache
-_TIE_ROWS = 4096  # rows from which ties are measured
+_TIE_ROWS = 4096  # rows from which ties and spreads are measured
+_FAR = 25.0  # a squared distance, in spreads, that is never too much for one row
+_ONE_ROW = 0.02  # nor is this share of a column's variance
 RIDGE = 1e-12  # keeps the correlations of collinear columns positive definite
 
 
@@ -107,11 +109,33 @@ def as_columns(X: Array, names: list[str]) -> Array:
     return columns
 
 
+def _sorted_sample(columns: Array) -> Array:
+    return np.sort(columns[:, :: -(-columns.shape[1] // _TIE_ROWS)], axis=1)
+
+
 def rounding_blur(columns: Array) -> Array:
     """For each column, the deviation of the rounding noise that would explain its ties.
 
     Tied rows are taken to stand for the interval that as many of their neighbours cover.
     Without this floor a density could put infinite likelihood on a repeated value.
     """
-    ordered = np.sort(columns[:, :: -(-columns.shape[1] // _TIE_ROWS)], axis=1)
-    return np.array([_tie_width(column) / np.sqrt(12) for column in ordered])
+    return np.array([_tie_width(column) / np.sqrt(12) for column in _sorted_sample(columns)])
+
+
+def temper(columns: Array, sample: Sample) -> Sample:
+    """The sample with less weight on rows so far out that each could make or break an edge."""
+    bound = max(_FAR, _ONE_ROW * sample.size)
+    suspects = np.flatnonzero(
+        np.maximum(sample.z.max(axis=1), -sample.z.min(axis=1)) ** 2 > bound / 4
+    )
+    excess = np.ones(columns.shape[1])
+    for i in suspects:
+        (ordered,) = _sorted_sample(columns[i : i + 1])
+        cut = len(ordered) // 50 + 1
+        low, high = ordered[cut], ordered[-1 - cut]
+        if high > low:  # otherwise the rare values are all that the column has to say
+            spreads = np.minimum(np.abs(columns[i] - (low + high) / 2), 1e9 * (high - low))
+            np.maximum(excess, (4 * spreads / (high - low)) ** 2 / bound, out=excess)
+    if excess.max() == 1:
+        return sample
+    return standardize(columns, (excess**-2).astype(np.float32), sample.blur * sample.scale)

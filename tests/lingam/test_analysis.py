@@ -60,3 +60,15 @@ def test_dependence_is_found(broken):
     assert table.independent.tolist() == [False, False, True, True]
     assert table.partner[:2].tolist() == ["x1", "x0"]
     assert table.continuous.tolist() == [True, True, True, False]
+
+
+def test_the_bootstrap_shows_that_a_frequent_arrow_is_arbitrary():
+    dose, noise = np.random.default_rng(0).normal(size=(2, 2000))
+    table = bootstrap_graph(LiNGAM(), np.column_stack([dose, dose > noise]), n_resamples=20)
+    assert table.confidence[0] == 0.5
+
+
+def test_the_independence_test_is_calibrated_on_sparse_counts():
+    draws = np.random.default_rng(0).poisson(0.2, (60, 500, 10))
+    passed = [check_assumptions(LiNGAM().fit(X), X).independent.mean() for X in draws]
+    assert np.mean(passed) > 0.9

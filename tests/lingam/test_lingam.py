@@ -180,3 +180,32 @@ def test_names_stay_text_in_dot():
     dot = LiNGAM().fit(chain().rename(columns={"rain": 'a"];\n b -> \\N &lt;'})).to_dot()
     assert r'  n1 [label="a\"];\n b -> \\N &amp;lt;"];' in dot.splitlines()
     assert "n1 -> n2" in dot
+
+
+@pytest.mark.parametrize("value", [30, 1e12])
+def test_one_wrong_cell_changes_no_edge(value):
+    e = np.random.default_rng(0).laplace(size=(3, 2000))
+    X = np.column_stack([e[0], 0.8 * e[0] + e[1], 0.64 * e[0] + 0.8 * e[1] + e[2]])
+    X[0, 1] = value
+    model = LiNGAM().fit(X)
+    np.testing.assert_allclose(model.adjacency_matrix_, 0.8 * np.eye(3, k=-1), atol=0.06)
+    np.testing.assert_allclose(model.mean_, X.mean(axis=0))
+
+
+def test_heavy_tails_make_few_false_edges():
+    draws = np.random.default_rng(0).lognormal(0, 1.5, (60, 500, 10))
+    assert np.mean([len(LiNGAM().fit(X).edges_) for X in draws]) < 0.15
+
+
+def test_samples_of_skewed_data_look_like_it():
+    X = np.random.default_rng(1).lognormal(0, 2, (2000, 2))
+    drawn = LiNGAM().fit(X).sample(100_000, random_state=0)
+    assert drawn.min() > 0
+    levels = [0.1, 0.5, 0.9]
+    np.testing.assert_allclose(np.quantile(drawn, levels, 0), np.quantile(X, levels, 0), rtol=0.05)
+
+
+def test_reordered_disturbances_are_refused():
+    X = pd.DataFrame(make_lingam(200, 3, random_state=0)[0], columns=list("abc"))
+    with pytest.raises(ValueError, match="order seen in fit"):
+        LiNGAM().fit(X).inverse_transform(X[list("bac")])

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.special import logsumexp
-from sklearn.datasets import load_iris
+from sklearn.datasets import load_iris, load_wine
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import adjusted_rand_score
 
@@ -69,6 +69,32 @@ def test_flaws_do_not_become_classes(flaw, method):
     model = LatentClassLiNGAM(method=method, random_state=0).fit(X)
     assert model.n_components_ == 1
     assert np.isfinite(model.score_samples(X)).all()
+
+
+@pytest.mark.parametrize("kind", ["copies", "ratings", "counts"])
+def test_discrete_or_copied_rows_are_one_class(kind):
+    rng = np.random.default_rng(0)
+    X = {
+        "copies": np.repeat(rng.laplace(size=(200, 3)), 2, axis=0),
+        "ratings": rng.integers(1, 6, (1000, 4)),
+        "counts": rng.poisson(2, (1000, 4)),
+    }[kind]
+    assert LatentClassLiNGAM(random_state=0).fit(X).n_components_ == 1
+
+
+@pytest.mark.parametrize("method", ["em", "beta"])
+@pytest.mark.parametrize("n_controls", [400, 1000])
+def test_a_column_may_be_constant_in_a_real_class(n_controls, method):
+    rng, treated = np.random.default_rng(0), np.arange(1400) >= n_controls
+    X = rng.laplace(size=(1400, 3)) + 10 * treated[:, None]
+    X = np.column_stack([X, treated * rng.exponential(size=1400)])
+    found = LatentClassLiNGAM(method=method, random_state=0).fit_predict(X)
+    assert adjusted_rand_score(treated, found) > 0.99
+
+
+def test_the_wines_are_found_from_few_rows():
+    X, y = load_wine(return_X_y=True)
+    assert adjusted_rand_score(y, LatentClassLiNGAM(random_state=0).fit_predict(X)) > 0.8
 
 
 def test_a_small_class_is_found_among_outliers():

@@ -2,6 +2,7 @@
 
 import argparse
 import csv
+import io
 import json
 import re
 import sys
@@ -165,6 +166,12 @@ def as_input(column: pa.Array, kind: pa.DataType, name: str, first_row: int) -> 
         column = column.dictionary_decode()
     if pa.types.is_floating(column.type):
         column = pc.if_else(pc.is_nan(column), None, column)
+        bits = 53 if column.type == pa.float64() else 24
+        if not pa.types.is_floating(kind) and (pc.max(pc.abs(column)).as_py() or 0) >= 2**bits:
+            raise ValueError(
+                f"column {name!r} holds ids as floats, which are not exact from 2^{bits}. "
+                "Save them as integers or text."
+            )
     if kind == pa.string():
         if pa.types.is_floating(column.type):  # as Python spells them, without an exponent
             column = pa.array(
@@ -225,7 +232,7 @@ def has_values(row: list[str]) -> bool:
 
 def read_csv(options: argparse.Namespace, wanted: list[str]) -> Iterator[dict[str, pa.Array]]:
     """The same, all as text, so that an id such as 007 stays as it is. Empty rows are left out."""
-    with options.input.open(newline="", encoding=options.encoding) as file:
+    with io.TextIOWrapper(pa.input_stream(options.input), options.encoding, newline="") as file:
         text = dropwhile(str.isspace, islice(file, options.skip_rows, None))
         top, names = next(text, ""), {name.strip().lower() for name in wanted}
         delimiter = options.delimiter or max(  # the one that splits the model's names out

@@ -1,5 +1,6 @@
-"""Class labels, for classifiers that may meet new ones in any batch."""
+"""Names, and class labels for classifiers that may meet new ones in any batch."""
 
+from collections.abc import Container
 from numbers import Real
 from typing import Any, cast
 
@@ -28,7 +29,10 @@ def factorize(values: Any) -> tuple[list[Any], Array]:
 def _check_labels(labels: list[Any], name: str) -> None:
     for label in labels:
         if not isinstance(label, str | Real | np.bool_) or label != label:
-            raise ValueError(f"Input {name} contains NaN or a value that is no label: {label!r}.")
+            raise ValueError(
+                f"Input {name} contains NaN or a value that is no label: {label!r}. Labels are "
+                "text, integers or booleans."
+            )
         if isinstance(label, float | np.floating) and not float(label).is_integer():
             raise ValueError(
                 f"Unknown label type: continuous. Input {name} contains "
@@ -73,3 +77,10 @@ def check_same_length(n_rows: int, n_labels: int) -> None:
         raise ValueError(
             f"Found input variables with inconsistent numbers of samples: {[n_rows, n_labels]}"
         )
+
+
+def free_name(name: str, taken: Container[str]) -> str:
+    """`name`, with underscores added until it is not taken."""
+    while name in taken:
+        name += "_"
+    return name

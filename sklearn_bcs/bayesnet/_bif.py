@@ -1,10 +1,12 @@
 """The Bayesian Interchange Format."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from itertools import product
 
 from .._base import Array
+from .._labels import free_name
 
 _RESERVED = {
     "network",
@@ -16,19 +18,27 @@ _RESERVED = {
     "table",
     "default",
 }
+_SIGNS = {"<": "lt", ">": "gt", "=": "eq", "+": "plus"}
+
+
+def _spell(match: re.Match[str]) -> str:
+    """A character that BIF lacks: a sign by name, a letter without its accent or by its code."""
+    character = match[0]
+    plain = unicodedata.normalize("NFKD", character)[0]
+    if not character.isalnum():
+        return _SIGNS.get(character, "_")
+    return plain if plain.isascii() else f"u{ord(character):04x}"
 
 
 def identifiers(texts: Sequence[str]) -> list[str]:
     """Distinct words that every BIF reader takes as one name, and never as syntax."""
     words: dict[str, None] = {}
     for text in texts:
-        word = re.sub(r"[^A-Za-z0-9_]", "_", text)
+        word = re.sub(r"[^A-Za-z0-9_]", _spell, text)
         word = re.sub("|".join(sorted(_RESERVED)), lambda match: match[0].capitalize(), word)
         if not re.fullmatch(r"[A-Za-z_]\w*|0|[1-9]\d{0,8}", word):
             word = f"_{word}"
-        while word in words:
-            word += "_"
-        words[word] = None
+        words[free_name(word, words)] = None
     return list(words)
 
 

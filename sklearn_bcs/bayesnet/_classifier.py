@@ -150,7 +150,8 @@ class CollaborativeBNClassifier(Predictor):
         Parameters
         ----------
         X : table of shape (n_samples, n_features)
-            Context columns and the user's id. Rows without an id inform only the population.
+            Context columns and the user's id. Rows without an id inform only the population's
+            weights, which "per_user" does not have.
         y : array-like of shape (n_samples,) or (n_samples, n_outputs)
             The choices.
 

@@ -10,7 +10,7 @@ from sklearn.utils import gen_batches
 
 from .._base import Array
 from ._model import Model, likelihoods, shared_logits
-from ._records import Batch
+from ._records import Batch, ranges
 
 _CELLS_AT_ONCE = 2**21
 _POPULATION_MODELS = 16
@@ -112,11 +112,9 @@ def posterior_over_users(
 
 def hold_out(sample: Batch, rng: np.random.Generator) -> tuple[Batch, Batch]:
     """Split the rows of each user who has several; the first part is often only a few."""
-    counts = np.diff(bounds := sample.bounds())
+    counts = np.diff(sample.bounds())
     rank = np.empty(len(sample.users), int)
-    rank[np.lexsort((rng.random(len(rank)), sample.users))] = np.arange(len(rank)) - np.repeat(
-        bounds[:-1], counts
-    )
+    rank[np.lexsort((rng.random(len(rank)), sample.users))] = ranges(0 * counts, counts)
     seen = rank < np.repeat((counts ** rng.uniform(0.3, 1, len(counts))).astype(int), counts)
     several = np.repeat(counts > 1, counts)
     return sample.take(seen & several), sample.take(~seen & several)

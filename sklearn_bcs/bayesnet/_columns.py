@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from decimal import Decimal
+from itertools import islice
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ from .._labels import factorize
 # What a column holds: nothing yet; ordered numbers; categories that are numbers; or are text.
 EMPTY, NUMERIC, CODES, TEXT = "empty", "numeric", "codes", "text"
 _NUMBER = re.compile(r"-?\d+(\.\d*)?")
+_TRUTHS = {"true": 1, "false": 0}
 
 
 class Column(NamedTuple):
@@ -174,16 +176,36 @@ def add_keys(vocabulary: dict[Any, int], keys: Iterable[Any]) -> None:
     )
 
 
+def _check_padding(
+    distinct: list[Any], keys: list[Any], vocabulary: dict[Any, int], name: str
+) -> None:
+    """Refuse numbers that look like known text whose leading zeros were lost on the way."""
+    pairs = zip(distinct, keys, strict=True)
+    new = (
+        key for value, key in pairs if key and key not in vocabulary and not isinstance(value, str)
+    )
+    for key in islice(new, 50):
+        for known in filter(vocabulary.__contains__, map(key.zfill, range(2, 21))):
+            raise ValueError(
+                f"Column {name!r} has the number {key}, and the model knows the text {known!r}. "
+                "Read the column as text, so that it keeps its leading zeros."
+            )
+
+
 def as_codes(
     column: Column, kind: str, vocabulary: dict[Any, int], name: str, learn: bool
 ) -> Array:
     """A categorical column as numbers from its vocabulary, which grows if `learn`."""
     distinct, positions = column.levels()
+    if kind == CODES and column.distinct is not None:
+        distinct = [_TRUTHS.get(v.lower(), v) if isinstance(v, str) else v for v in distinct]
     if kind == CODES and not learn:  # a word among codes is one more value never seen
         distinct = [
             None if isinstance(v, str) and not _NUMBER.fullmatch(v) else v for v in distinct
         ]
     keys = [key_of(value, kind, name) for value in distinct]
+    if kind == TEXT:
+        _check_padding(distinct, keys, vocabulary, name)
     if learn:
         add_keys(vocabulary, keys)
     return np.array([vocabulary.get(key, 0) for key in keys], dtype=np.float64)[positions]

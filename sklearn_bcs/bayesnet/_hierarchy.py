@@ -45,15 +45,25 @@ def describe(bins: Bins, n_states: Array, states: Array, values: Array) -> Varia
     return Variables(n_states, numeric, counts, levels, scores)
 
 
+def _typical(weights: Array, shares: Array) -> Array:
+    """Huber's mean along the last axis: a probability saturates, so a far weight counts less."""
+    centre = weights @ shares
+    for _ in range(3):
+        centre += (weights - centre[..., None]).clip(-1.5, 1.5) @ shares
+    return np.asarray(centre)
+
+
 def _by_state(variables: Variables, term: Term, weights: Array) -> Array:
     """A term's weights as (users or 1, *states of each part, classes)."""
     shape = [variables.levels[j][k][-1] + 1 for j, k in term.parts]
     weights = weights.T.reshape(-1, *shape, len(weights))
     for axis, (j, k) in enumerate(term.parts, start=1):
         weights, counts = weights.take(variables.levels[j][k], axis=axis), variables.counts[j]
-        if counts[0] == 0:  # no row had a gap here, so a gap gets the average row's weights
+        # A gap gets a typical row's weights. Only among numbers can it keep what gaps showed
+        # in training: among categories it also stands for every value never seen.
+        if counts[0] == 0 or not variables.numeric[j]:
             moved = np.moveaxis(weights, axis, -1)
-            moved[..., 0] = moved @ (counts / counts.sum()).astype(np.float32)
+            moved[..., 0] = _typical(moved, (counts / counts.sum()).astype(np.float32))
     return weights
 
 

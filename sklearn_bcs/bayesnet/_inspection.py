@@ -50,9 +50,9 @@ def tables_of(
         raise ValueError(
             'With a required edge from a target to a column, BIF needs method="per_user".'
         )
-    families = {}
-    for child in np.flatnonzero(n_states).tolist():
-        family = [*np.flatnonzero(edges[child] & (n_states > 0)).tolist(), child]
+    families, varies = {}, n_states > 1  # pyAgrum refuses a variable of one state
+    for child in np.flatnonzero(varies).tolist():
+        family = [*np.flatnonzero(edges[child] & varies).tolist(), child]
         advice = 'Use fewer bins, or method="per_user".'
         check_limit(
             "cells in a BIF table", np.prod(n_states[family], dtype=float), MAX_BIF_CELLS, advice

@@ -96,11 +96,12 @@ def _install_users(
     """The model with these users fitted; the users; and their graphs, if each has its own."""
     users = np.concatenate([part.users[part.bounds()[:-1]] for part in parts])
     tasks = [(fitted.method, fitted.model, part) for part in parts]
-    pieces, extras = [], []
+    pieces, extras, n_rows, n_done = [], [], 0, 0
     for piece, extra in progress(run_tasks(_fit_users, tasks, n_jobs)):
         pieces.append(piece)
         extras.append(extra)
-        check_table(sum(len(done.table) for done in pieces), piece.table.shape[1])
+        n_rows, n_done = n_rows + len(piece.table), n_done + len(piece.terms)
+        check_table(n_rows, piece.table.shape[1], share=n_done / len(users))
     networks = _joined(pieces)
     del pieces, piece
     return install(fitted.model, users, networks, headroom), users, np.concatenate(extras)

@@ -16,6 +16,7 @@ from .._base import Array
 from .._exp import LOG2_E, exp2_double
 from .._jit import kernel
 from .._validation import check_limit
+from ._records import ranges
 
 # A term is [START, LENGTH, SCALED_BY (a column, or -1), column, stride, column, stride, ...].
 START, LENGTH, SCALED_BY, PARTS = range(4)
@@ -43,10 +44,11 @@ class Networks(NamedTuple):
     terms: Array  # (users, terms, fields)
 
 
-def check_table(rows: float, width: int) -> None:
-    """Refuse a table that is too large, before it is built."""
-    advice = "Use fewer targets, categories or bins, or require fewer edges."
-    check_limit("table cells", rows * width, MAX_TABLE_CELLS, advice)
+def check_table(rows: float, width: int, share: float = 1.0) -> None:
+    """Refuse a table that is too large, or a `share` of one that is heading for twice the limit."""
+    cells, advice = rows * width, "Use fewer targets, categories or bins, or require fewer edges."
+    cells = cells / share if cells > 2 * share * MAX_TABLE_CELLS else cells
+    check_limit("table cells", cells, MAX_TABLE_CELLS, advice)
 
 
 def make_term(
@@ -84,8 +86,7 @@ def resized(model: Model, shape: tuple[int, ...], spare_rows: int = 0) -> Model:
     lengths = np.concatenate([shared[:, LENGTH], personal[..., LENGTH].ravel()])
     moved, used = np.cumsum(lengths) - lengths + 1, int(lengths.sum()) + 1
     table = np.zeros((used + spare_rows, model.table.shape[1]), np.float32)
-    sources = np.repeat(starts - moved, lengths) + np.arange(1, used)
-    model.table.take(sources, axis=0, out=table[1:used], mode="clip")
+    model.table.take(ranges(starts, lengths), axis=0, out=table[1:used], mode="clip")
     moved *= lengths > 0
     shared[:, START], personal[..., START] = (
         moved[: len(shared)],

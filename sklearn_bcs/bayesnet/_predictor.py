@@ -17,7 +17,7 @@ from ._model import predict_joint, shared_logits
 from ._records import Batch, Records
 from ._saving import flatten, restore
 from ._schema import Bins, Schema, read_values, to_states, to_users
-from ._targets import read_targets, side_by_side
+from ._targets import name_targets, read_targets, side_by_side
 
 _CELLS_AT_ONCE = 2**19
 
@@ -51,8 +51,12 @@ class Predictor(MultiOutputMixin, ClassifierMixin, Estimator):
         return columns
 
     def _check_targets(self, targets: list[Any], names: list[str] | None) -> None:
-        reordered = names and names != self.target_names_ and set(names) == set(self.target_names_)
-        if len(targets) != self.n_outputs_ or reordered:
+        unnamed = name_targets(None, self.n_outputs_, self._schema.names)
+        named = names and self.n_outputs_ > 1 and self.target_names_ != unnamed
+        renamed = (
+            named and name_targets(names, len(targets), self._schema.names) != self.target_names_
+        )
+        if len(targets) != self.n_outputs_ or renamed:
             raise ValueError(
                 f"y must have the targets {self.target_names_} in this order, "
                 f"not {names or len(targets)}."
@@ -282,7 +286,9 @@ class Predictor(MultiOutputMixin, ClassifierMixin, Estimator):
     def to_bif(self, user: Any = None) -> str:
         """Write a user's own network, before collaboration, in the BIF format.
 
-        Characters that BIF does not allow in a name become underscores.
+        Columns with one value are left out. In names, `<`, `>`, `=` and `+` become `lt`, `gt`, `eq`
+        and `plus`, letters lose their accents or become codes such as `u6771`, and other
+        characters become underscores.
 
         Parameters
         ----------

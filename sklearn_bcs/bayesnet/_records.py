@@ -8,6 +8,13 @@ import numpy as np
 from .._base import Array
 
 
+def ranges(starts: Array, counts: Array) -> Array:
+    """start, start + 1, ... for each start, `count` numbers each, one run after another."""
+    return np.asarray(
+        np.repeat(starts - np.cumsum(counts) + counts, counts) + np.arange(counts.sum())
+    )
+
+
 class Records(NamedTuple):
     """Rows of values, with targets' codes as the last columns. The arrays may have room to spare.
 
@@ -40,7 +47,7 @@ class Records(NamedTuple):
         head, users = self.users[: self.n_sorted], users.astype(np.int32)
         starts = np.searchsorted(head, users)
         counts = np.searchsorted(head, users, side="right") - starts
-        early = np.repeat(starts - np.cumsum(counts) + counts, counts) + np.arange(counts.sum())
+        early = ranges(starts, counts)
         late = np.flatnonzero(np.isin(self.users[self.n_sorted : self.size], users))
         rows = np.concatenate([early, self.n_sorted + late])
         return np.asarray(rows[np.argsort(self.users[rows], kind="stable")])

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from .._base import Array
-from .._labels import encode_labels
+from .._labels import encode_labels, free_name
 from .._validation import is_frame
 
 
@@ -35,9 +35,7 @@ def name_targets(names: list[str] | None, n_targets: int, taken: list[str]) -> l
     """The targets' own names, or y, or y0, y1, ...; with underscores until no column has them."""
     unique: list[str] = []
     for name in names or (["y"] if n_targets == 1 else [f"y{k}" for k in range(n_targets)]):
-        while name in taken or name in unique:
-            name += "_"
-        unique.append(name)
+        unique.append(free_name(name, taken + unique))
     return unique
 
 

@@ -14,13 +14,14 @@ from sklearn.utils.validation import check_is_fitted
 
 from .. import __version__
 from .._base import Array
+from .._sklearn import input_columns
 from .._validation import is_frame
 from ..bayesnet import CollaborativeBNClassifier
 from ._converters import converter_of, leaving_type, signature
-from ._graph import DOUBLE, INT64, Graph, Tensor
+from ._graph import DOUBLE, INT64, STRING, Graph, Tensor
 from ._register import nested
 from ._steps import best_of, finish, is_identity, start_session, transform
-from ._tables import describe_inputs, feed
+from ._tables import blank, describe_inputs, feed, text_gaps
 
 _CHECKED_ROWS = 1000
 _STOCK_OUTPUTS = ["label", "probabilities", "variable", "scores"]
@@ -71,7 +72,7 @@ def _compare(stage: _Stage, name: str, found: Array, expected: Array) -> None:
     """Raise if an output differs from Python's by more than rounding."""
     ours = converter_of(stage.step) is not None
     found, expected = (side.reshape(len(found), -1) for side in (found, expected))
-    if "label" in name or found.dtype.kind != "f":
+    if name.startswith(("label", "joint_label")) or found.dtype.kind != "f":
         same = found == expected
     else:
         expected = expected.astype(float)
@@ -79,7 +80,9 @@ def _compare(stage: _Stage, name: str, found: Array, expected: Array) -> None:
         same = np.isclose(found, expected, 0, (1e-5 if ours else 1e-3) * size, equal_nan=True)
     n_wrong = np.count_nonzero(~np.all(same, axis=1))
     # A stock step may run in float32, where a few rows fall on the other side of a threshold.
-    if n_wrong > (0 if ours else min(1 + len(found) // 50, len(found) - 1)):
+    if n_wrong > (
+        0 if ours or found.dtype == STRING else min(1 + len(found) // 50, len(found) - 1)
+    ):
         raise ValueError(
             f"The ONNX graph disagrees with Python at the step {stage.name!r}, in {name}, "
             f"on {n_wrong} of {len(found)} rows."
@@ -105,7 +108,7 @@ def _check(g: Graph, stages: list[_Stage], X: Any) -> None:
             X = _dense(stage.step.transform(X))
             wanted = feed(outputs, X)
             for tensor, found in zip(outputs, results, strict=True):
-                _compare(stage, "its output", found, wanted[tensor.name])
+                _compare(stage, f"its output {tensor.origin}".strip(), found, wanted[tensor.name])
 
 
 def _declared(g: Graph, tensor: Tensor) -> Tensor:
@@ -117,8 +120,7 @@ def _declared(g: Graph, tensor: Tensor) -> Tensor:
 def _takes_gap(model: Any, row: Any, column: int) -> bool:
     """Whether Python answers for a row with NaN in this column."""
     if is_frame(row):
-        gap = nw.lit(np.nan, nw.Float64).alias(row.columns[column])
-        row = nw.from_native(row).with_columns(gap).to_native()
+        row = blank(row, [row.columns[column]])
     else:
         row = np.array(row, dtype=float if np.asarray(row).dtype.kind in "fiub" else object)
         row[0, column] = np.nan
@@ -136,6 +138,20 @@ def _accepts_gaps(model: Any, X: Any, n_columns: int) -> list[bool]:
     if any(isinstance(step, ColumnTransformer) for step in nested([model])):
         return [_takes_gap(model, _head(X, 1), column) for column in range(n_columns)]
     return [_takes_gap(model, _head(X, 1), 0)] * n_columns
+
+
+def _unreadable_and_dropped(first: Any, X: Any) -> list[str]:
+    """The columns that the first step drops, and that no input could hold, such as dates."""
+    if not (isinstance(first, ColumnTransformer) and is_frame(X)):
+        return []
+    members = (name for name, member, _ in first.transformers_ if member != "drop")
+    used, found = {j for name in members for j in input_columns(first, name)}, []
+    for name in (name for j, name in enumerate(X.columns) if j not in used):
+        try:
+            describe_inputs(X[[name]], [], None)
+        except (TypeError, ValueError):
+            found.append(name)
+    return found
 
 
 def _head(X: Any, n_rows: int) -> Any:
@@ -197,11 +213,13 @@ def to_onnx(model: Any, X: Any, *, check: bool = True) -> onnx.ModelProto:
         raise ValueError(f"X must have the columns seen in fit, in the same order: {fitted_names}.")
     if np.shape(X)[1:] != (getattr(first, "n_features_in_", np.shape(X)[-1]),):
         raise ValueError(f"X must be rows of the columns seen in fit, not of shape {np.shape(X)}.")
+    X = blank(X, _unreadable_and_dropped(first, X))
     public = [t.name for t in signature(last, False)] if converter_of(last) else _STOCK_OUTPUTS
     inputs = describe_inputs(
         X, public, first._schema.kinds if isinstance(first, CollaborativeBNClassifier) else None
     )
     g, stages, columns = Graph.avoiding([tensor.name for tensor in inputs]), [], inputs
+    g.text_gaps = text_gaps(inputs, X)
     for position, (name, step) in enumerate(steps, start=1):
         start = len(g.nodes)
         if position < len(steps):

@@ -45,6 +45,7 @@ class Graph:
         self.constants: list[onnx.TensorProto] = []
         self.integer_inputs: set[str] = set()  # inputs that must stay int64, because they are ids
         self.known_text: dict[str, list[str]] = {}  # by input: the values that some step looks for
+        self.text_gaps: dict[str, Any] = {}  # by input: what Python's steps get for its ""
         self.functions: dict[tuple[str, str], onnx.FunctionProto] = {}  # of stock steps
         self._bytes = [0]
 
@@ -173,6 +174,9 @@ class Graph:
             self.Pad(rows.name, missing), self.Concat(n_chunks, each, [rows.width], axis=0)
         )
         body = self.subgraph([rows.dtype], [DOUBLE], lambda inner, chunk: [build(inner, chunk)])
+        # After a step whose shape cannot be inferred, onnxruntime needs to be told this one.
+        shape = helper.make_tensor_type_proto(element_type(DOUBLE), [None, width])
+        body.output[0].type.CopyFrom(shape)
         results = self.Scan(chunks, body=body, num_scan_inputs=1)
         return self.Slice(self.Reshape(results, [-1, width]), [0], n, [0])
 

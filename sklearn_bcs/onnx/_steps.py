@@ -14,16 +14,25 @@ import onnx
 import onnxruntime
 from sklearn.base import is_classifier
 from sklearn.compose import ColumnTransformer
-from sklearn.impute import SimpleImputer
+from sklearn.impute import MissingIndicator, SimpleImputer
 from sklearn.pipeline import FeatureUnion, Pipeline
-from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, OrdinalEncoder
+from sklearn.preprocessing import (
+    FunctionTransformer,
+    OneHotEncoder,
+    OrdinalEncoder,
+    QuantileTransformer,
+    TargetEncoder,
+)
 
 from .._sklearn import encoded_widths, input_columns
+from .._validation import check_limit
 from ..bayesnet._columns import is_gap
 from ._converters import convert, converter_of
 from ._graph import DOUBLE, FLOAT, INT64, ML_OPSET, STRING, Graph, Tensor
 from ._register import TENSOR_TYPES
 from ._skl2onnx import convert_sklearn
+
+MAX_QUANTILES = 200  # skl2onnx takes minutes for more
 
 
 def start_session(model: onnx.ModelProto) -> onnxruntime.InferenceSession:
@@ -59,13 +68,21 @@ def _all_columns(g: Graph, inputs: list[Tensor]) -> list[Tensor]:
     return g.pick(inputs, range(sum(tensor.width or 1 for tensor in inputs)))
 
 
+def _imputed_text(step: SimpleImputer, gap: Any) -> list[str]:
+    """The text that a step replaces. It takes None for a value, unless told that it is missing."""
+    if not is_gap(step.missing_values):
+        return [step.missing_values]
+    indicator = MissingIndicator(missing_values=step.missing_values, features="all")
+    return [""] * int(np.asarray(indicator.fit_transform(np.array([[gap]], dtype=object))).item())
+
+
 def _impute(g: Graph, step: SimpleImputer, inputs: list[Tensor]) -> list[Tensor]:
     """skl2onnx's converter has neither float64 nor gaps in text."""
     filled, flags = [], []
     for column, value in zip(_all_columns(g, inputs), step.statistics_, strict=True):
         if column.dtype == STRING:
-            missing = "" if is_gap(step.missing_values) else step.missing_values
-            x, gap = column, g.cast(g.look_up_text(column, [missing]), bool)
+            missing = _imputed_text(step, g.text_gaps.get(column.origin, np.nan))
+            x, gap = column, g.cast(g.look_up_text(column, missing), bool)
         else:
             x = Tensor(g.cast(column.name, _real_type(inputs)), _real_type(inputs), 1)
             gap = (
@@ -85,20 +102,21 @@ def _impute(g: Graph, step: SimpleImputer, inputs: list[Tensor]) -> list[Tensor]
     return filled + [flags[j] for j in (step.indicator_.features_ if step.add_indicator else ())]
 
 
-def _encode(g: Graph, step: OneHotEncoder | OrdinalEncoder, inputs: list[Tensor]) -> list[Tensor]:
+def _encode(g: Graph, step: Any, inputs: list[Tensor]) -> list[Tensor]:
     """Encode by what the step makes of each category, of a gap and of a value it has not seen.
 
     skl2onnx's converters have neither gaps nor fractions. A graph cannot raise, so where the
     step would, the value is encoded as no category.
     """
-    lenient, ordinal = copy(step), isinstance(step, OrdinalEncoder)
+    lenient, one_hot = copy(step), isinstance(step, OneHotEncoder)
     lenient.__dict__.pop("feature_names_in_", None)
     lenient._sklearn_output_config, lenient.sparse_output = {"transform": "default"}, True
-    if step.handle_unknown == "error":
-        lenient.handle_unknown = "use_encoded_value" if ordinal else "ignore"
+    if getattr(step, "handle_unknown", None) == "error":
+        lenient.handle_unknown = "ignore" if one_hot else "use_encoded_value"
         lenient.unknown_value = np.nan
     usual, outputs = np.array([c[0] for c in step.categories_], dtype=object), []
-    stops = np.cumsum([1] * len(usual) if ordinal else encoded_widths(step))
+    each = len(step.get_feature_names_out()) // len(usual)
+    stops = np.cumsum(encoded_widths(step) if one_hot else [each] * len(usual))
     for j, (column, categories) in enumerate(
         zip(_all_columns(g, inputs), step.categories_, strict=True)
     ):
@@ -114,12 +132,18 @@ def _encode(g: Graph, step: OneHotEncoder | OrdinalEncoder, inputs: list[Tensor]
         if text:
             code = g.look_up_text(column, [*map(str, known), ""])
         else:
+            if any(isinstance(c, int) and abs(c) > 2**53 for c in known):
+                raise ValueError(
+                    f"{step!r} has categories that are not exact in float64, such as "
+                    f"{max(known, key=abs)}. Give that column as text."
+                )
             x = g.cast(column.name, DOUBLE)
             matches = g.cast(g.Equal(x, np.array(known, dtype=float)), DOUBLE)
             code = g.cast(g.MatMul(matches, 1.0 + np.arange(len(known))[:, None]), INT64)
             code = g.Where(g.IsNaN(x), len(known) + 1, code)
-        if ordinal:
-            outputs.append(Tensor(g.Gather(table[:, 0].astype(float), code), DOUBLE, 1))
+        if not one_hot:
+            values = g.Reshape(g.Gather(table.astype(float), code), [-1, each])
+            outputs.append(Tensor(values, DOUBLE, each))
         elif width := table.shape[1]:
             hot = g.Gather((table @ (1 + np.arange(width))).astype(int), code)
             outputs.append(
@@ -201,8 +225,10 @@ def transform(g: Graph, step: Any, inputs: list[Tensor]) -> list[Tensor]:
         return outputs
     if isinstance(step, SimpleImputer):
         return _impute(g, step, inputs)
-    if isinstance(step, OneHotEncoder | OrdinalEncoder):
+    if isinstance(step, OneHotEncoder | OrdinalEncoder | TargetEncoder):
         return _encode(g, step, inputs)
+    if isinstance(step, QuantileTransformer):
+        check_limit("quantiles to export", step.n_quantiles_, MAX_QUANTILES, "Lower n_quantiles.")
     if converter_of(step):
         return list(convert(g, step, inputs, transform_only=True).values())
     result = list(_stock(g, step, inputs).values())[-1]

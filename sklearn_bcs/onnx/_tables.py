@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 
 from .._base import Array
+from .._labels import free_name
 from .._validation import is_frame
 from ..bayesnet._columns import (
     CODES,
@@ -15,6 +16,7 @@ from ..bayesnet._columns import (
     TEXT,
     Column,
     as_numbers,
+    check_ids,
     infer_kind,
     is_gap,
     key_of,
@@ -46,9 +48,7 @@ def describe_inputs(X: Any, taken: list[str], fitted_kinds: list[str] | None) ->
         return [Tensor("X", FLOAT if array.dtype == FLOAT else DOUBLE, len(columns), "X")]
     labels, inputs, used = X.columns if is_frame(X) else [None] * len(columns), [], set(taken)
     for j, (label, column) in enumerate(zip(labels, columns, strict=True)):
-        name = label if isinstance(label, str) and label else f"x{j}"
-        while name in used:
-            name += "_"
+        name = free_name(label if isinstance(label, str) and label else f"x{j}", used)
         used.add(name)
         inputs.append(
             Tensor(name, _dtype(column, name, fitted_kinds[j] if fitted_kinds else None), 1, name)
@@ -56,11 +56,29 @@ def describe_inputs(X: Any, taken: list[str], fitted_kinds: list[str] | None) ->
     return inputs
 
 
+def text_gaps(inputs: list[Tensor], X: Any) -> dict[str, Any]:
+    """How X spells a gap in each text input, or how its kind of table would."""
+    usual = None if nw.dependencies.is_polars_dataframe(X) else np.nan
+    return {
+        tensor.name: next(filter(is_gap, column.levels()[0]), usual)
+        for tensor, column in zip(inputs, read_columns(X), strict=False)
+        if tensor.dtype == STRING
+    }
+
+
+def blank(X: Any, columns: list[str]) -> Any:
+    """A frame with gaps in place of these columns, which it need not have."""
+    gaps = [nw.lit(np.nan, nw.Float64).alias(name) for name in columns]
+    return nw.from_native(X).with_columns(gaps).to_native() if columns else X
+
+
 def _as_input(column: Column, dtype: np.dtype, name: str) -> Array:
     if dtype.kind == "f":
         return as_numbers(column, name).astype(dtype)
     if dtype == INT64 and column.distinct is None and column.values.dtype.kind == "i":
         return column.values.astype(INT64)
+    if dtype == INT64:
+        check_ids(column, name)
     distinct, positions = column.levels()
     keys = [key_of(value, TEXT if dtype == STRING else "", name) for value in distinct]
     if dtype == INT64 and any(isinstance(key, float) for key in keys):
@@ -103,6 +121,9 @@ def make_inputs(model: onnx.ModelProto, X: Any) -> dict[str, Array]:
         {entry.key: entry.value for entry in model.metadata_props}.get("columns", "null")
     )
     if names and is_frame(X):
+        used = {name for node in model.graph.node for name in node.input}
+        each = zip(names, model.graph.input, strict=False)
+        X = blank(X, [name for name, value in each if value.name not in used])
         if missing := [name for name in names if name not in X.columns]:
             raise ValueError(f"X lacks the columns {missing}.")
         X = nw.from_native(X).select(names).to_native()

@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyagrum
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -247,3 +248,35 @@ def test_a_column_that_was_empty_is_learned_when_it_fills(make):
     labels = np.random.default_rng(0).integers(2, size=len(X))
     model, later = make().fit(X.assign(e=np.nan), labels), X[:120].assign(e=-1.0 - labels[:120])
     assert model.partial_fit(later, labels[:120]).score(later, labels[:120]) > 0.95
+
+
+def test_an_unseen_category_does_not_get_what_gaps_showed(make):
+    rng = np.random.default_rng(0)
+    labels = rng.random(3000) < 0.5
+    colour = np.where(labels & (rng.random(3000) < 0.3), None, rng.choice(["a", "b"], 3000))
+    table = pd.DataFrame({"user": 1, "colour": colour})
+    found = make().fit(table, labels).predict_proba(table[:1].assign(colour="new"))
+    assert found[0, 1] == pytest.approx(0.5, abs=0.15)
+
+
+def test_booleans_may_come_back_as_text_but_ids_not_without_their_zeros(make):
+    table = X.assign(user=X.user.map("{:03}".format), flag=y.duplex == "duplex")
+    model = make().fit(table, y)
+    np.testing.assert_array_equal(model.predict(table.astype({"flag": str})), model.predict(table))
+    for call in (model.predict, partial(model.partial_fit, y=y)):
+        with pytest.raises(ValueError, match=r"'user' has the number 0.*'000'"):
+            call(table.assign(user=X.user))
+
+
+def test_renamed_targets_are_refused(make):
+    with pytest.raises(ValueError, match="must have the targets"):
+        make().fit(X, y).partial_fit(X, y.iloc[:, ::-1].rename(columns=str.upper))
+
+
+def test_bif_keeps_names_apart_and_leaves_out_a_constant(make, tmp_path):
+    city = np.array(["東京", "Zürich", "<5"])[np.arange(len(X)) % 3]
+    model = make().fit(X[["user"]].assign(city=city, constant=1), y.duplex)
+    (tmp_path / "user.bif").write_text(model.to_bif(0))
+    network = pyagrum.loadBN(str(tmp_path / "user.bif"))
+    assert network.names() == {"city", "duplex"}
+    assert network.variable("city").labels() == ("lt5", "Zurich", "u6771u4eac")

@@ -136,3 +136,12 @@ def test_near_spellings_are_mended_or_named(tmp_path):
     (tmp_path / "in.csv").write_text(f"{header}007,PDF,1,\n")
     assert "knows 'pdf', not 'PDF'" in score(tmp_path, "in.csv", "out.csv").stderr
     assert score(tmp_path, "in.csv", "out.csv", "--exact-text").returncode == 0
+
+
+def test_score_py_unpacks_gzip_and_refuses_damaged_ids(tmp_path):
+    model, X = exported(CollaborativeBNClassifier, tmp_path)
+    X.to_csv(tmp_path / "in.csv.gz", index=False)
+    assert score(tmp_path, "in.csv.gz", "out.csv").returncode == 0
+    assert pd.read_csv(tmp_path / "out.csv").iloc[:, 0].tolist() == model.predict(X)[:, 0].tolist()
+    X.assign(user=2.0**60).to_parquet(tmp_path / "in.parquet")
+    assert "'user' holds ids as floats" in score(tmp_path, "in.parquet", "out.csv").stderr

@@ -14,8 +14,11 @@ from sklearn.preprocessing import (
     MinMaxScaler,
     OneHotEncoder,
     OrdinalEncoder,
+    PowerTransformer,
+    QuantileTransformer,
     RobustScaler,
     StandardScaler,
+    TargetEncoder,
 )
 
 from sklearn_bcs import CollaborativeBNClassifier, LatentClassLiNGAM, LiNGAM, SONGClassifier
@@ -168,3 +171,54 @@ def test_the_file_says_which_columns_may_have_gaps():
     assert {p.key: p.value for p in graph.metadata_props}[
         "accepts_gaps"
     ] == "[true, false, false, true]"
+
+
+def through(step, columns, table, last=None):
+    """The fitted Pipeline of one step on some columns, then a classifier."""
+    first = make_column_transformer((step, columns), remainder="passthrough")
+    pipeline = make_pipeline(first, last or CollaborativeBNClassifier(random_state=0))
+    return pipeline.set_output(transform=type(table).__module__.partition(".")[0]).fit(table, y)
+
+
+@pytest.mark.parametrize("form", ["pandas", "None", "polars"])
+@pytest.mark.parametrize(
+    "step", [SimpleImputer(strategy="most_frequent"), TargetEncoder()], ids=str
+)
+def test_text_gaps_are_treated_as_the_samples_kind_of_table_does(step, form):
+    table = mixed_table()[["colour", "size"]]
+    if form == "None":
+        table["colour"] = table.colour.astype(object).where(table.colour.notna(), None)
+    table = pl.from_pandas(table) if form == "polars" else table
+    if isinstance(step, SimpleImputer) and form != "pandas":
+        step = SimpleImputer(strategy="constant", fill_value="blue")  # None cannot be sorted
+    pipeline = through(step, ["colour"], table)
+    assert_onnx_agrees(pipeline, table, to_onnx(pipeline, table if form == "None" else table[1:7]))
+
+
+def test_a_dropped_column_may_hold_anything():
+    table = X.assign(when=pd.Timestamp("2020-01-01"), empty=None)
+    pipeline = through("drop", ["when", "empty"], table, SONGClassifier(random_state=0))
+    assert_onnx_agrees(pipeline, table, to_onnx(pipeline, table))
+
+
+def test_a_step_whose_shape_is_not_inferred():
+    table = X.assign(colour=np.where(y, "red", "blue"))
+    pipeline = through(PowerTransformer(), ["a"], table)
+    assert (run(to_onnx(pipeline, table), table)["label"] == pipeline.predict(table)).all()
+
+
+@pytest.mark.parametrize(
+    ("step", "message"),
+    [(QuantileTransformer(n_quantiles=300), "Lower n_quantiles"), (OrdinalEncoder(), "as text")],
+)
+def test_what_cannot_be_exported_is_refused_at_once(step, message):
+    table = X.assign(id=2**60 + y)
+    with pytest.raises(ValueError, match=message):
+        to_onnx(through(step, ["id"], table), table)
+
+
+def test_damaged_ids_are_not_fed_to_a_graph():
+    table = X.assign(id=2**60 + y)
+    graph = to_onnx(CollaborativeBNClassifier(user_column="id").fit(table, y), table)
+    with pytest.raises(ValueError, match="too large to be exact"):
+        run(graph, table.astype(float))

@@ -14,6 +14,7 @@ from ._records import Batch, ranges
 
 _CELLS_AT_ONCE = 2**21
 _POPULATION_MODELS = 16
+_LEAST_LOAN = 1e-3  # hierarchical: a lighter lender would cost as much time, for nothing
 
 
 class Lending(NamedTuple):
@@ -106,6 +107,7 @@ def posterior_over_users(
         ] = -1e300
         share = _share(lending.most, lending.half, np.diff(bounds)) * (others.max(axis=1) > -1e300)
         weights[:, 1:] = share[:, None] * softmax(others, axis=1)
+        weights[weights < _LEAST_LOAN] = 0
     weights[:, 0] = 1 - weights.sum(axis=1)
     return heaviest(candidates, weights, n_slots)
 

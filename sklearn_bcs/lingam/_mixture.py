@@ -22,6 +22,7 @@ from ._em import (
     bic,
     complexity,
     make_problem,
+    maximize,
     min_class_size,
     ordinary_rows,
     top_up,
@@ -242,7 +243,10 @@ class LatentClassLiNGAM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Causa
             self.beta_ = choose_beta(problem, extract, least, seed, self.n_jobs, progress)
         else:
             self.beta_ = float(self.beta)
-        return extract(problem, self.beta_)
+        found = extract(problem, self.beta_)
+        # The classes stay, but the rows at their borders settle, which the edges depend on.
+        settled = maximize(problem, found, 16, 0.0)
+        return found._replace(memberships=settled.memberships, graphs=settled.graphs)
 
     def _adopt(
         self,

@@ -121,10 +121,12 @@ def _look_ups(
     )
 
 
-def _sum_rows(g: Graph, table: str, rows: str, factors: str | None) -> str:
-    """The sum of table rows (terms, samples), each times its factor."""
+def _sum_rows(g: Graph, table: str, rows: str, factors: str | None, shape: tuple[int, int]) -> str:
+    """The sum of table rows (terms, samples), each times its factor. `shape` is (terms, logits)."""
     picked = g.cast(g.Gather(table, rows), DOUBLE)
-    return g.sum(picked if factors is None else g.Mul(picked, g.Unsqueeze(factors, [2])), 0)
+    picked = picked if factors is None else g.Mul(picked, g.Unsqueeze(factors, [2]))
+    total = g.MatMul(np.ones((1, shape[0])), g.Flatten(picked))  # faster than ReduceSum
+    return g.Reshape(total, [-1, shape[1]])
 
 
 def _chain(g: Graph, logits: str, blocks: list[int], weights: str | None) -> str:
@@ -141,10 +143,13 @@ def _chain(g: Graph, logits: str, blocks: list[int], weights: str | None) -> str
 def _predict(g: Graph, fitted: Model, used: list[int], states: str) -> str:
     """Σ_u w_s(u) p_u(t | x), over the pairs of a row and one of its user's lenders."""
     table, logits, blocks = g.constant(fitted.table), [], fitted.blocks.tolist()
+    width = fitted.table.shape[1]
     if len(fitted.shared):
         cells, factors = _look_ups(g, fitted, fitted.shared, used, states)
         rows = g.Transpose(g.Add(cells, fitted.shared[:, START]))
-        logits.append(_sum_rows(g, table, rows, factors and g.Transpose(factors)))
+        logits.append(
+            _sum_rows(g, table, rows, factors and g.Transpose(factors), (len(fitted.shared), width))
+        )
     if not fitted.personal.shape[1]:
         return _chain(g, logits[0], blocks, None)
     counts, weights = (fitted.weights > 0).sum(axis=1), fitted.weights.astype(np.float64)
@@ -167,7 +172,8 @@ def _predict(g: Graph, fitted: Model, used: list[int], states: str) -> str:
     entry = g.Add(own_kinds, g.Mul(g.cast(row, np.int32), np.int32(len(kinds))))
     starts = g.Transpose(g.Gather(fitted.personal[..., START], lender))
     rows = g.Add(starts, g.Gather(g.Reshape(cells, [-1]), entry))
-    own = _sum_rows(g, table, rows, factors and g.Gather(g.Reshape(factors, [-1]), entry))
+    factors = factors and g.Gather(g.Reshape(factors, [-1]), entry)
+    own = _sum_rows(g, table, rows, factors, (fitted.personal.shape[1], width))
     own = g.Add(own, g.Gather(logits[0], row)) if logits else own
     joint = _chain(
         g, own, blocks, g.cast(g.GatherElements(fitted.weights[weights > 0], place), DOUBLE)
@@ -190,9 +196,7 @@ def outputs(model: CollaborativeBNClassifier) -> list[Tensor]:
     return [*results, *joint, Tensor("joint_probabilities", DOUBLE, prod(map(len, model._classes)))]
 
 
-def convert(
-    g: Graph, model: CollaborativeBNClassifier, inputs: list[Tensor], transform_only: bool
-) -> list[str]:
+def convert(g: Graph, model: CollaborativeBNClassifier, inputs: list[Tensor]) -> list[str]:
     """Add the model's nodes."""
     fitted, lending, *_ = model._fitted
     fitted = resized(fitted, (model._schema.n_users + 1, *fitted.personal.shape[1:]))
@@ -205,13 +209,8 @@ def convert(
     states = Tensor(_states(g, model, inputs, used), INT64, len(used) + 1)
     n_joint = prod(lending.n_classes)
     n_lenders = np.count_nonzero(fitted.weights) / len(fitted.weights)
-    size = (
-        int(
-            _CHUNK_CELLS
-            / (fitted.table.shape[1] * (len(fitted.shared) + n_lenders * fitted.personal.shape[1]))
-        )
-        + 1
-    )
+    n_terms = len(fitted.shared) + n_lenders * fitted.personal.shape[1]
+    size = int(_CHUNK_CELLS / (fitted.table.shape[1] * n_terms)) + 1
     joint = g.in_chunks(
         states, min(size, 2048), n_joint, lambda body, rows: _predict(body, fitted, used, rows)
     )
@@ -220,10 +219,9 @@ def convert(
         joint = g.Gather(joint, order.ravel(), axis=1)
     labels = [portable(c) for c in model._classes]
     best = g.first_best(joint)
-    results = []
-    joint_labels = []
     if len(labels) == 1:
         return [g.Gather(labels[0], best), joint]
+    results, joint_labels = [], []
     for classes, codes in zip(
         labels, np.indices(order.shape).reshape(len(labels), -1), strict=True
     ):

@@ -39,7 +39,8 @@ def convert(g: Graph, model: Any, inputs: list[Tensor], transform_only: bool) ->
         raise ValueError(
             f"{type(model).__name__} takes {model.n_features_in_} columns, not {width}."
         )
-    names = converter_of(model).convert(g, model, inputs, transform_only)  # type: ignore[union-attr]
+    module: Any = converter_of(model)
+    names = (module.transform if transform_only else module.convert)(g, model, inputs)
     return {t.name: t._replace(name=name) for t, name in zip(outputs, names, strict=True)}
 
 

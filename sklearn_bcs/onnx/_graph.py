@@ -1,6 +1,6 @@
 """A small builder of ONNX graphs."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import count
 from typing import Any, NamedTuple
@@ -36,6 +36,12 @@ def element_type(dtype: Any) -> int:
     return int(helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
 
+def _fill(graph: onnx.GraphProto, nodes: Iterable[Any], constants: Iterable[Any]) -> None:
+    for field, messages in ((graph.node, nodes), (graph.initializer, constants)):
+        for message in messages:  # `extend` would serialise and parse each
+            field.add().CopyFrom(message)
+
+
 class Graph:
     """Nodes and constants. `graph.Add(a, b)` adds a node, whose inputs are names or values."""
 
@@ -67,12 +73,16 @@ class Graph:
         self.constants.append(numpy_helper.from_array(array, self.new_name()))
         return str(self.constants[-1].name)
 
-    def node(self, operator: str, *inputs: Any, outputs: int = 1, **attributes: Any) -> Any:
-        """Add a node, and return the name of its output, or a list of several."""
+    def node(self, operator: str, *inputs: Any, domain: str = "", **attributes: Any) -> str:
+        """Add a node, and return the name of its output."""
         given = [value if isinstance(value, str) else self.constant(value) for value in inputs]
-        names = [self.new_name() for _ in range(outputs)]
-        self.nodes.append(helper.make_node(operator, given, names, self.new_name(), **attributes))
-        return names if outputs > 1 else names[0]
+        output = self.new_name()
+        self.nodes.append(
+            helper.make_node(operator, given, [output], self.new_name(), domain=domain)
+        )
+        for name, value in attributes.items():
+            self.nodes[-1].attribute.add().CopyFrom(helper.make_attribute(name, value))
+        return output
 
     def __getattr__(self, operator: str) -> Callable[..., str]:
         if not operator[0].isupper():
@@ -98,11 +108,9 @@ class Graph:
 
     def reduce(self, operator: str, value: str) -> str:
         """A reduction along axis 1, which is kept."""
-        return str(
-            self.node(operator, value, [1])
-            if self.opset >= 18
-            else self.node(operator, value, axes=[1])
-        )
+        if self.opset >= 18:
+            return self.node(operator, value, [1])
+        return self.node(operator, value, axes=[1])
 
     def first_best(self, probabilities: str) -> str:
         """The index that `sklearn_bcs._base.first_best` gives."""
@@ -155,7 +163,9 @@ class Graph:
             ]
             for side in ((given, inputs), (results, outputs))
         ]
-        return helper.make_graph(inner.nodes, self.new_name(), sides[0], sides[1], inner.constants)
+        graph = helper.make_graph([], self.new_name(), sides[0], sides[1])
+        _fill(graph, inner.nodes, inner.constants)
+        return graph
 
     def in_chunks(
         self, rows: Tensor, size: int, width: int, build: Callable[["Graph", str], str]
@@ -195,8 +205,7 @@ class Graph:
             onnx.GraphProto(name="sklearn_bcs"), opset_imports=opsets, ir_version=8
         )
         model.functions.extend(self.functions.values())
-        model.graph.node.extend(chosen)
-        model.graph.initializer.extend(c for c in self.constants if c.name in used)
+        _fill(model.graph, chosen, (c for c in self.constants if c.name in used))
         model.graph.input.extend(tensor.info() for tensor in inputs)
         model.graph.output.extend(tensor.info() for tensor in outputs)
         return model

@@ -13,17 +13,23 @@ def outputs(model: LatentClassLiNGAM) -> list[Tensor]:
     return [Tensor("label", INT64, None), probabilities, Tensor("score_samples", DOUBLE, None)]
 
 
-def convert(
-    g: Graph, model: LatentClassLiNGAM, inputs: list[Tensor], transform_only: bool
-) -> list[str]:
-    """Add the model's nodes."""
+def _posterior(g: Graph, model: LatentClassLiNGAM, inputs: list[Tensor]) -> tuple[str, str, str]:
+    """The probabilities, and the log-likelihood as its largest term and a factor."""
     joint = g.Add(scores(g, model.components_, g.matrix(inputs)), np.log(model.weights_))
     largest = g.reduce("ReduceMax", joint)
     odds = g.Exp(g.Sub(joint, largest))
     total = g.sum(odds, 1, keep=True)
-    probabilities = g.Div(odds, total)
-    if transform_only:
-        return [probabilities]
+    return g.Div(odds, total), largest, total
+
+
+def transform(g: Graph, model: LatentClassLiNGAM, inputs: list[Tensor]) -> list[str]:
+    """The probabilities."""
+    return [_posterior(g, model, inputs)[0]]
+
+
+def convert(g: Graph, model: LatentClassLiNGAM, inputs: list[Tensor]) -> list[str]:
+    """Add the model's nodes."""
+    probabilities, largest, total = _posterior(g, model, inputs)
     return [
         g.first_best(probabilities),
         probabilities,

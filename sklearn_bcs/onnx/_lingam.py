@@ -43,11 +43,6 @@ def log_densities(g: Graph, models: list[LiNGAM], X: str) -> str:
     return g.Transpose(g.Add(total, [[np.log(WARP**2 / model._scales).sum()] for model in models]))
 
 
-def disturbances(g: Graph, model: LiNGAM, X: str) -> str:
-    """(I - B)(x - mean)."""
-    return g.MatMul(g.Sub(X, model.mean_), np.eye(model.n_features_in_) - model.adjacency_matrix_.T)
-
-
 def scores(g: Graph, models: list[LiNGAM], X: str) -> str:
     """`log_densities`, on as many rows at a time as stay in cache."""
     p = models[0].n_features_in_
@@ -68,8 +63,13 @@ def outputs(model: LiNGAM) -> list[Tensor]:
     ]
 
 
-def convert(g: Graph, model: LiNGAM, inputs: list[Tensor], transform_only: bool) -> list[str]:
+def transform(g: Graph, model: LiNGAM, inputs: list[Tensor]) -> list[str]:
+    """The disturbances, (I - B)(x - mean)."""
+    unmixing = np.eye(model.n_features_in_) - model.adjacency_matrix_.T
+    return [g.MatMul(g.Sub(g.matrix(inputs), model.mean_), unmixing)]
+
+
+def convert(g: Graph, model: LiNGAM, inputs: list[Tensor]) -> list[str]:
     """Add the model's nodes."""
-    X = g.matrix(inputs)
-    results = [disturbances(g, model, X)]
-    return results if transform_only else [*results, g.Reshape(scores(g, [model], X), [-1])]
+    x = Tensor(g.matrix(inputs), DOUBLE, model.n_features_in_)
+    return [*transform(g, model, [x]), g.Reshape(scores(g, [model], x.name), [-1])]

@@ -122,9 +122,14 @@ def _coefficients(g: Graph, nodes: _Nodes, stretch: Array) -> str:
 def _step(g: Graph, tables: _Tables, queries: str, nodes: str, n_trees: int) -> str:
     """One level down, for `n_trees` nodes a query."""
     children = g.Gather(tables.children, nodes)
-    rivals = g.Gather(tables.coefficients, g.Reshape(children, [-1, n_trees * tables.n_children]))
-    scores = g.Reshape(g.MatMul(rivals, queries), [-1, tables.n_children])
-    return g.Reshape(g.GatherElements(children, g.ArgMin(scores, axis=1), axis=1), [-1])
+    if n_trees == 1:
+        scores = g.MatMul(g.Gather(tables.coefficients, children), queries)
+    else:
+        rivals = g.Reshape(children, [-1, n_trees * tables.n_children])
+        scores = g.MatMul(g.Gather(tables.coefficients, rivals), queries)
+        scores = g.Reshape(scores, [-1, tables.n_children])
+    best = g.ArgMin(scores, axis=1, keepdims=int(n_trees > 1))
+    return g.Reshape(g.GatherElements(children, best, axis=1), [-1])
 
 
 def _first_step(g: Graph, tables: _Tables, queries: str, roots: Array) -> str:
@@ -212,9 +217,7 @@ def _votes(g: Graph, x: Tensor, forest: Forest, model: SONGClassifier) -> str:
     return g.in_chunks(x, _CHUNK_CELLS // cells + 1, n_classes, chunk)
 
 
-def convert(
-    g: Graph, model: SONGClassifier, inputs: list[Tensor], transform_only: bool
-) -> list[str]:
+def convert(g: Graph, model: SONGClassifier, inputs: list[Tensor]) -> list[str]:
     """Add the model's nodes."""
     forest, metric, n_classes = packed([model._forest]), model._metric, len(model.classes_)
     x = Tensor(g.matrix(inputs), DOUBLE, model.n_features_in_)

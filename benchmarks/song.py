@@ -14,6 +14,7 @@ from sklearn.utils import gen_batches
 from sklearn_bcs import SONGClassifier
 
 from ._measure import read, seconds, shown, times, warm
+from ._rdatasets import classification_tables
 
 
 def load(data, name):
@@ -59,10 +60,18 @@ def letter(data):
 
 
 def accuracy(data):
+    names = sorted(path.name.split(".")[0] for path in (data / "classification").iterdir())
+    return _beside_the_forest((name, *load(data, name)) for name in names)
+
+
+def other_data(_):
+    return _beside_the_forest(classification_tables())
+
+
+def _beside_the_forest(sets):
     yield "Accuracy / log loss", "ours", "RandomForest(100)", "fit ratio"
     means = []
-    for name in sorted(path.name.split(".")[0] for path in (data / "classification").iterdir()):
-        X, y = load(data, name)
+    for name, X, y in sets:
         splitter = (
             StratifiedShuffleSplit(2, test_size=0.25, random_state=7)
             if len(X) > 2500
@@ -154,4 +163,4 @@ def threads(data):
         )
 
 
-TABLES = [letter, accuracy, streams, threads]
+TABLES = [letter, accuracy, other_data, streams, threads]

@@ -19,6 +19,7 @@ from sklearn_bcs.bayesnet import _learning
 from sklearn_bcs.datasets import make_printer_logs
 
 from ._measure import beside, read, seconds, warm
+from ._rdatasets import first_rows, user_tables
 
 SETS = {  # context, as a pattern, and targets
     "cracker": ("disp_|feat_|price_", ["choice"]),
@@ -42,8 +43,7 @@ def split(data, name, cut=False, seed=0):
     table = table[table.user.isin(np.unique(table.user)[:500])]
     table = table.groupby("user").head(100) if name == "nasa_jobs" else table
     table = table.astype({"lecturer": str, "dept": str}) if name == "insteval" else table
-    turn, users = table.groupby("user").cumcount(), table.user.unique()
-    early = turn < np.ceil(0.7 * table.groupby("user").user.transform("size"))
+    turn, users, early = table.groupby("user").cumcount(), table.user.unique(), first_rows(table)
     few = table.user.isin(rng.permutation(users)[: len(users) // 5])
     return (
         table.filter(regex=f"^user$|{context}"),
@@ -74,6 +74,14 @@ def row_scores(model, X, y):
 
 
 def accuracy(data, cut=False):
+    return _beside_the_rivals((name, *split(data, name, cut)[:4]) for name in SETS)
+
+
+def other_data(_):
+    return _beside_the_rivals(user_tables())
+
+
+def _beside_the_rivals(sets):
     yield (
         "Accuracy / log loss",
         "ours",
@@ -86,9 +94,9 @@ def accuracy(data, cut=False):
         "ratio",
     )
     results = []
-    for name in SETS:
-        X, y, train, test, _ = split(data, name, cut)
-        codes, labels = ["user", *X.select_dtypes(exclude="number")], joined(y[train])
+    for name, X, y, train, test in sets:
+        codes = list(dict.fromkeys(["user", *X.select_dtypes(exclude="number")]))
+        labels = joined(y[train])
         one_hot, start = OneHotEncoder(handle_unknown="ignore"), time.perf_counter()
         boosted = CatBoostClassifier(
             200, thread_count=1, verbose=0, cat_features=codes, allow_writing_files=False
@@ -225,4 +233,4 @@ def speed(data):
     )
 
 
-TABLES = [accuracy, accuracy_with_few_rows, changes, speed]
+TABLES = [accuracy, other_data, accuracy_with_few_rows, changes, speed]

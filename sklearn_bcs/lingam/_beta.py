@@ -8,16 +8,9 @@ from scipy import optimize, special, stats
 
 from .._base import Array, run_tasks
 from ._discover import search
-from ._em import (
-    Mixture,
-    Problem,
-    class_samples,
-    expectation,
-    has_collapsed,
-    min_class_size,
-    transfer,
-)
+from ._em import Mixture, class_samples, expectation, transfer
 from ._ica import ica_order, unmix
+from ._problem import Problem, has_collapsed, min_class_size
 from ._sample import standardize
 
 BETAS = (0.2, 0.5, 0.9, 1.3, 1.8, 2.5)

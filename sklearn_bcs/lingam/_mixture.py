@@ -16,19 +16,9 @@ from .._sklearn import Interval, StrOptions
 from .._validation import check_numeric
 from ._beta import choose_beta, extract_classes
 from ._discover import Graph, free_columns, search
-from ._em import (
-    Mixture,
-    Problem,
-    bic,
-    complexity,
-    make_problem,
-    maximize,
-    min_class_size,
-    ordinary_rows,
-    top_up,
-    transfer,
-)
+from ._em import Mixture, bic, complexity, maximize, top_up, transfer
 from ._lingam import CausalEstimator, LiNGAM
+from ._problem import Problem, make_problem, min_class_size, ordinary_rows
 from ._restarts import fit_classes, grow_classes, most_classes, rank
 from ._sample import Sample, rounding_blur, standardize
 

@@ -5,17 +5,8 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from .._base import Array, run_tasks
-from ._em import (
-    Mixture,
-    Problem,
-    bic,
-    maximize,
-    min_class_size,
-    rests_on_rounding,
-    transfer,
-    wander,
-    warm_up,
-)
+from ._em import Mixture, bic, maximize, rests_on_rounding, transfer, wander, warm_up
+from ._problem import Problem, min_class_size
 
 _TRIAL_ITER = 8
 _TRIAL_ROWS_A_CLASS = 2000  # starts compete on a sample of the rows

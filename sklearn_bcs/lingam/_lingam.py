@@ -145,7 +145,7 @@ class LiNGAM(OneToOneFeatureMixin, TransformerMixin, CausalEstimator):
     causal_order_ : ndarray of shape (n_features,)
         Column indices, causes first.
     mean_ : ndarray of shape (n_features,)
-        The columns' means.
+        The columns' means; without lone outliers if those move one by a fifth of a deviation.
     n_features_in_ : int
         Number of columns seen in :meth:`fit`.
     feature_names_in_ : ndarray of shape (n_features,)
@@ -213,9 +213,11 @@ class LiNGAM(OneToOneFeatureMixin, TransformerMixin, CausalEstimator):
         return self
 
     def _samples(self, columns: Array) -> tuple[Sample, Sample]:
-        """All the rows, and the same as the search weighs them."""
+        """The rows as the means and densities weigh them, and as the search does."""
         sample = standardize(columns, np.ones(columns.shape[1], np.float32), rounding_blur(columns))
-        return sample, temper(columns, sample) if self.refine else sample
+        searched = temper(columns, sample) if self.refine else sample
+        gross = (np.abs(sample.mean - searched.mean) > searched.scale / 5).any()
+        return searched if gross else sample, searched
 
     def _search(self, **options: Any) -> partial[Graph]:
         penalty = float(self.penalty)
@@ -247,7 +249,7 @@ class LiNGAM(OneToOneFeatureMixin, TransformerMixin, CausalEstimator):
             equations = fit_equations(sample, parents, weights)
         scales, self._tables, _ = disturbance_densities(sample, equations, cautious=cautious)
         self._scales, units = scales * sample.scale, sample.scale * ~self._exact
-        self._quantiles = quantiles(equations.disturbances, sample.weights) * units[:, None]
+        self._quantiles = quantiles(equations.disturbances, searched.weights) * units[:, None]
         causes, effects = order[np.argwhere(parents[np.ix_(order, order)].T).T]
         names = np.array(self._column_names())
         fields = [

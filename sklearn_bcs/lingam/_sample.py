@@ -13,6 +13,7 @@ _BLOCK = 512  # rows that stay in cache
 _TIE_ROWS = 4096  # rows from which ties and spreads are measured
 _FAR = 25.0  # a squared distance, in spreads, that is never too much for one row
 _ONE_ROW = 0.02  # nor is this share of a column's variance
+_COMPANY = 5  # rows about as far out
 RIDGE = 1e-12  # keeps the correlations of collinear columns positive definite
 
 
@@ -123,19 +124,26 @@ def rounding_blur(columns: Array) -> Array:
 
 
 def temper(columns: Array, sample: Sample) -> Sample:
-    """The sample with less weight on rows so far out that each could make or break an edge."""
-    bound = max(_FAR, _ONE_ROW * sample.size)
-    suspects = np.flatnonzero(
-        np.maximum(sample.z.max(axis=1), -sample.z.min(axis=1)) ** 2 > bound / 4
-    )
-    excess = np.ones(columns.shape[1])
-    for i in suspects:
+    """The sample with less weight on lone rows so far out that each could make or break an edge.
+
+    Far rows that have company stay as they are: they may be rare events with real effects.
+    """
+    bound, n = max(_FAR, _ONE_ROW * sample.size), columns.shape[1]
+    peaks = np.maximum(sample.z.max(axis=1), -sample.z.min(axis=1))
+    excess, events = np.ones(n), np.zeros(n, bool)
+    for i in np.flatnonzero(peaks**2 > bound / 4):
         (ordered,) = _sorted_sample(columns[i : i + 1])
         cut = len(ordered) // 50 + 1
         low, high = ordered[cut], ordered[-1 - cut]
-        if high > low:  # otherwise the rare values are all that the column has to say
-            spreads = np.minimum(np.abs(columns[i] - (low + high) / 2), 1e9 * (high - low))
-            np.maximum(excess, (4 * spreads / (high - low)) ** 2 / bound, out=excess)
+        distances = np.abs(columns[i] - (low + high) / 2)
+        company = np.partition(distances, -_COMPANY)[-_COMPANY]
+        if limit := max(np.sqrt(bound) * (high - low) / 4, company):
+            np.maximum(excess, np.minimum(distances, 1e9 * limit) / limit, out=excess)
+        else:  # a constant but for a few rows, which are all that it has to say
+            events |= distances > 0
+    excess[events] = 1
     if excess.max() == 1:
         return sample
-    return standardize(columns, (excess**-2).astype(np.float32), sample.blur * sample.scale)
+    return standardize(
+        columns, (excess**-4 * (excess < 1e3)).astype(np.float32), sample.blur * sample.scale
+    )

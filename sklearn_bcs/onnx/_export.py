@@ -148,7 +148,7 @@ def _unreadable_and_dropped(first: Any, X: Any) -> list[str]:
     used, found = {j for name in members for j in input_columns(first, name)}, []
     for name in (name for j, name in enumerate(X.columns) if j not in used):
         try:
-            describe_inputs(X[[name]], [], None)
+            feed(describe_inputs(column := _head(X[[name]], _CHECKED_ROWS), [], None), column)
         except (TypeError, ValueError):
             found.append(name)
     return found

@@ -219,7 +219,7 @@ def _votes(g: Graph, x: Tensor, forest: Forest, model: SONGClassifier) -> str:
 
 def convert(g: Graph, model: SONGClassifier, inputs: list[Tensor]) -> list[str]:
     """Add the model's nodes."""
-    forest, metric, n_classes = packed([model._forest]), model._metric, len(model.classes_)
+    forest, metric, n_classes = packed(model._forest), model._metric, len(model.classes_)
     x = Tensor(g.matrix(inputs), DOUBLE, model.n_features_in_)
     widest = max(model.n_features_in_ + 2, int(forest.nodes[..., CHILDREN].max()))
     tree_bytes = 8 * widest * forest.nodes.shape[1]

@@ -14,7 +14,7 @@ import onnx
 import onnxruntime
 from sklearn.base import is_classifier
 from sklearn.compose import ColumnTransformer
-from sklearn.impute import MissingIndicator, SimpleImputer
+from sklearn.impute import SimpleImputer
 from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.preprocessing import (
     FunctionTransformer,
@@ -70,10 +70,10 @@ def _all_columns(g: Graph, inputs: list[Tensor]) -> list[Tensor]:
 
 def _imputed_text(step: SimpleImputer, gap: Any) -> list[str]:
     """The text that a step replaces. It takes None for a value, unless told that it is missing."""
-    if not is_gap(step.missing_values):
+    if isinstance(step.missing_values, str) or not is_gap(step.missing_values):
         return [step.missing_values]
-    indicator = MissingIndicator(missing_values=step.missing_values, features="all")
-    return [""] * int(np.asarray(indicator.fit_transform(np.array([[gap]], dtype=object))).item())
+    stays = isinstance(gap, str) or (gap is None and isinstance(step.missing_values, float))
+    return [] if stays else [""]
 
 
 def _impute(g: Graph, step: SimpleImputer, inputs: list[Tensor]) -> list[Tensor]:

@@ -1,6 +1,6 @@
 """Growing a forest: room for new nodes, bounded depth and a node budget."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from functools import cache
 
 import numpy as np
@@ -59,23 +59,34 @@ def one_tree(forest: Forest, t: int) -> Forest:
     return Forest(*(part[t : t + 1] for part in forest))
 
 
-def packed(forests: Sequence[Forest], spare: int = 0) -> Forest:
-    """A copy of all their trees in breadth-first order, with `spare` free slots at least."""
-    capacity = max(int(forest.totals[:, SIZE].max()) for forest in forests) + spare
-    result = allocate(np.concatenate([forest.stretch for forest in forests]), capacity)
-    trees = (tree for f in forests for tree in zip(f.points, f.nodes, f.totals, strict=True))
-    for t, (points, nodes, total) in enumerate(trees):
-        if total[SIZE]:
-            result.totals[t] = pack(points, nodes, 0, result.points[t], result.nodes[t])
+def packed(forest: Forest, spare: int = 0) -> Forest:
+    """A copy in breadth-first order, with `spare` free slots at least."""
+    result = allocate(forest.stretch, int(forest.totals[:, SIZE].max()) + spare)
+    for t in np.flatnonzero(forest.totals[:, SIZE]):
+        result.totals[t] = pack(
+            forest.points[t], forest.nodes[t], 0, result.points[t], result.nodes[t]
+        )
     return result
+
+
+def joined(trees: Iterable[Forest], stretch: Array) -> Forest:
+    """Packed trees as one forest. Each is copied as it comes, so that few are held twice."""
+    forest = allocate(stretch, 0)
+    for t, tree in enumerate(trees):
+        size = check_size(tree, len(stretch)).nodes.shape[1]
+        if size > forest.nodes.shape[1]:
+            forest = packed(forest, spare=size + size // 8 - int(forest.totals[:, SIZE].max()))
+        forest.points[t, :size], forest.nodes[t, :size] = tree.points[0], tree.nodes[0]
+        forest.totals[t] = size
+    return forest
 
 
 def merged(forest: Forest, threshold: float, n_classes: int) -> Forest:
     """The forest after off-line pruning."""
-    forest = packed([forest])
+    forest = packed(forest)
     for nodes, total in zip(forest.nodes, forest.totals, strict=True):
         merge_leaves(nodes[: total[SIZE]], threshold, n_classes)
-    return packed([packed([forest])])  # the first copy counts what is left
+    return packed(packed(forest))  # the first copy counts what is left
 
 
 def leaves_under(forest: Forest, t: int, node: int = 0) -> tuple[Rows, int]:
@@ -107,7 +118,7 @@ def _plant(leaves: Rows, limits: Limits) -> Forest:
     order = np.random.default_rng([n, int(leaves.facts[:, STAMP].max())]).permutation(n)
     tree = allocate(np.ones((1, width), np.float32), 4 * n + limits.margin)
     free = limits._replace(depth=UNBOUNDED, nodes=UNBOUNDED)
-    return packed([grow(tree, leaves, order[None], free, no_votes(0))])
+    return packed(grow(tree, leaves, order[None], free, no_votes(0)))
 
 
 def _replace(forest: Forest, t: int, node: int, size: int, tree: Forest) -> Forest:
@@ -161,7 +172,7 @@ def grow(forest: Forest, rows: Rows, orders: Array, limits: Limits, trials: Arra
         t = (done - 1) // orders.shape[1]
         if event == NO_ROOM:
             check_size(forest, len(orders))
-            forest = packed([forest], spare=2 * int(forest.totals[:, SIZE].max() + limits.margin))
+            forest = packed(forest, spare=2 * int(forest.totals[:, SIZE].max() + limits.margin))
         elif event == TOO_DEEP:
             forest = _rebalance(forest, t, path, limits)
         elif event == TOO_LARGE:
@@ -178,6 +189,6 @@ def grow_tree(
 ) -> tuple[Forest, Array]:
     """A copy of one tree that has taken in the rows in its own shuffle; and its trial votes."""
     n, trials = len(rows.facts), no_votes(rows.facts[:, TRIAL].max())
-    tree = packed([tree], spare=min(2 * n, 3 * limits.nodes) + limits.margin)
+    tree = packed(tree, spare=min(2 * n, 3 * limits.nodes) + limits.margin)
     order = np.random.default_rng(seed).permutation(n)
-    return packed([grow(tree, rows, order[None], limits, trials)]), trials
+    return packed(grow(tree, rows, order[None], limits, trials)), trials

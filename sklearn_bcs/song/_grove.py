@@ -1,5 +1,6 @@
 """How a grove learns: its start, its batches, and the reviews of its settings."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -7,9 +8,9 @@ import numpy as np
 from .._base import Array, draw_seed, first_best, run_tasks
 from ._forest import (
     allocate,
-    check_size,
     grow,
     grow_tree,
+    joined,
     leaves_under,
     make_limits,
     merged,
@@ -91,9 +92,7 @@ class Grove(Predictor):
     def _start(self, X: Array, labels: Array) -> None:
         """Set up the metric and trees without nodes."""
         self._seed, self.n_samples_seen_, self._n_waiting = draw_seed(self.random_state), 0, 0
-        self.merge_threshold_ = (
-            1.0 if self.merge_threshold == "auto" else float(self.merge_threshold)
-        )
+        self.merge_threshold_ = 1.0
         rng, learned = self._rng(), self.metric == "learned"
         sample = thin(None, [(X, labels)], len(X), rng)
         self._set_metric(
@@ -119,7 +118,7 @@ class Grove(Predictor):
 
     def _renumber(self, codes: Array) -> None:
         """Make room for new classes, on a copy, so that a failure leaves the old trees right."""
-        self._forest = packed([self._forest], spare=64)
+        self._forest = packed(self._forest, spare=64)
         labels = self._forest.nodes[..., LABEL]
         labels[labels >= 0] = codes[labels[labels >= 0]]
         self._buffer = self._buffer._replace(labels=codes[self._buffer.labels])
@@ -144,13 +143,15 @@ class Grove(Predictor):
         return self._credit <= len(X)
 
     def _end_review(self) -> None:
+        if self.merge_threshold != "auto":
+            self.merge_threshold_ = float(self.merge_threshold)
         if self.merge_threshold_ < 1:
             self._forest = merged(self._forest, self.merge_threshold_, len(self.classes_))
         # Reviews cost as much as the nodes, so they are spaced out in proportion.
         steady = max(16_384, 2 * int(self._forest.totals[:, SIZE].max()))
         self._credit = min(3 * self.n_samples_seen_, steady)
         if self._clock > MAX_COUNT:
-            self._forest, self._clock = packed([self._forest]), self._clock // 2
+            self._forest, self._clock = packed(self._forest), self._clock // 2
             self._forest.nodes[..., STAMP] //= 2
 
     def _learn_metric_again(self, n_new: int) -> bool:
@@ -169,7 +170,7 @@ class Grove(Predictor):
         if by_class and self.min_samples_split == "auto":
             self._try_splits_on_buffer(limits)
         tasks = [(tree, old, self._metric, limits, seed) for tree, seed in self._trees()]
-        self._forest = packed(list(run_tasks(_replant, tasks, self.n_jobs)))
+        self._forest = joined(run_tasks(_replant, tasks, self.n_jobs), forest.stretch)
         return False
 
     def _try_splits_on_buffer(self, limits: Limits) -> None:
@@ -209,19 +210,24 @@ class Grove(Predictor):
             self._weigh_splits(self._losses, trials)
         elif self.min_samples_split != "auto":
             self.min_samples_split_ = int(self.min_samples_split)
+        elif not learned:
+            self.min_samples_split_ = SPLITS[0]
 
     def _grow_copies(self, rows: Rows, limits: Limits, trials: Array, report: bool) -> None:
-        tasks, trees = [(tree, rows, limits, seed) for tree, seed in self._trees()], []
+        tasks = [(tree, rows, limits, seed) for tree, seed in self._trees()]
         grown = run_tasks(grow_tree, tasks, self.n_jobs if len(rows.facts) > _IN_PLACE_ROWS else 1)
-        for tree, votes in self._progress(grown, "tree", len(tasks)) if report else grown:
-            trees.append(check_size(tree, len(tasks)))
-            trials += votes
-        self._forest = packed(trees)
+
+        def trees() -> Iterator[Forest]:
+            for tree, votes in self._progress(grown, "tree", len(tasks)) if report else grown:
+                np.add(trials, votes, out=trials)
+                yield tree
+
+        self._forest = joined(trees(), self._forest.stretch)
 
     def _grow_in_place(self, rows: Rows, limits: Limits, trials: Array) -> None:
         forest, n = self._forest, len(rows.facts)
         if not forest.points.flags.owndata:  # such as a memory-mapped file
-            forest = packed([forest], spare=4 * n)
+            forest = packed(forest, spare=4 * n)
         orders = np.zeros((len(forest.nodes), n), np.int64)
         if n > 1:
             orders += np.arange(n)
@@ -238,7 +244,7 @@ class Grove(Predictor):
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()
         if "_forest" in state:  # as plain tuples: a saved model names no class but this one
-            state["_forest"], state["_metric"] = tuple(packed([self._forest])), tuple(self._metric)
+            state["_forest"], state["_metric"] = tuple(packed(self._forest)), tuple(self._metric)
             state["_buffer"] = tuple(self._buffer)
         return state
 

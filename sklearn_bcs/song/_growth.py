@@ -29,6 +29,7 @@ DONE, PAUSED, NO_ROOM, TOO_DEEP, TOO_LARGE = range(5)
 _WORK_BEFORE_PAUSE = 2**22  # row cells inserted before Python can see a Ctrl-C
 _CROWDED = 0.6  # share of a full node's rows
 _HUB_ADVANTAGE = np.float32(2.2)
+_RESOLUTION = 2.0**-17  # of a row's length: float32 means and ONNX's sums tell nothing finer
 _PATH_LENGTH = 2048
 
 
@@ -59,11 +60,12 @@ class _Descents(NamedTuple):
     points: Array
     nodes: Array
     queries: Array
-    norms: Array  # zeros: learning has no handicap
+    norms: Array  # their squared lengths
     rows: Array
     trees: Array
     roots: Array
     paths: Array  # (levels, rows)
+    ranks: Array  # of the same nodes among their siblings
     depths: Array
     distances: Array  # to the last node of each path
     seen: Array  # that node's rows when it won
@@ -112,6 +114,7 @@ def _descend(down: _Descents, start: int, stop: int, most: int) -> None:
             winner, least, own = front[w, WINNER], down.least[w], down.distances[q]
             goes = full | (least <= own)
             down.paths[depth, q], down.depths[q] = winner - root, depth - 1 + goes
+            down.ranks[depth, q] = winner - front[w, START]
             down.distances[q] = least if goes else own
             down.seen[q] += goes * (nodes[winner, COUNT] - down.seen[q])
             enter(points, nodes, front, kept, q, root, winner)
@@ -121,14 +124,9 @@ def _descend(down: _Descents, start: int, stop: int, most: int) -> None:
 
 @kernel(inline=True, allocates=False)
 def _is_current(nodes: Array, down: _Descents, q: int) -> bool:
-    """Whether no earlier row has changed the winner, or moved its path.
-
-    A path is cut back to the part that is still in place.
-    """
+    """Find a path again, whose nodes earlier rows may have moved; whether its end is unchanged."""
     for depth in range(down.depths[q]):
-        if down.paths[depth + 1, q] < nodes[down.paths[depth, q], FIRST]:
-            down.depths[q] = depth
-            return False
+        down.paths[depth + 1, q] = nodes[down.paths[depth, q], FIRST] + down.ranks[depth + 1, q]
     return bool(nodes[down.paths[down.depths[q], q], COUNT] == down.seen[q] < MAX_COUNT)
 
 
@@ -148,7 +146,7 @@ def _connect(points: Array, nodes: Array, total: Array, parent: int) -> int:
 @kernel(inline=True, allocates=False)
 def _attach(points: Array, nodes: Array, total: Array, down: _Descents, q: int, row: Array) -> int:
     """The slot for a row's new leaf; or -1, and the path ends at the leaf that takes it in."""
-    depth, equal = down.depths[q], down.distances[q] == 0
+    depth, equal = down.depths[q], down.distances[q] <= _RESOLUTION**2 * down.norms[q]
     winner = down.paths[depth, q]
     kind, first = nodes[winner, LABEL], nodes[winner, FIRST]
     # On-line pruning: two leaves of one class are not made in the first place.
@@ -207,7 +205,9 @@ def _insert_from(
             if forest.totals[t, USED] + limits.margin > capacity:
                 return NO_ROOM, done, q
             down.trees[q], down.rows[q], down.depths[q], down.paths[0, q] = t, orders[t, step], 0, 0
-            stretch(down.queries, q, rows.points, orders[t, step], forest.stretch, t)
+            _, down.norms[q] = stretch(
+                down.queries, q, rows.points, down.rows[q], forest.stretch, t
+            )
             soon = orders[t, min(step + size, n - 1)]
             down.roots[q] = t * capacity
             prefetch(rows.points, soon, 1)
@@ -255,6 +255,7 @@ def insert_rows(
         trees=numbers[1],
         roots=numbers[2],
         paths=np.empty((_PATH_LENGTH, size), np.uint32),
+        ranks=np.empty((_PATH_LENGTH, size), np.uint32),
         depths=numbers[3],
         distances=reals[1],
         seen=np.empty(size, np.int32),

@@ -60,7 +60,8 @@ class Predictor(ClassifierMixin, Estimator):
         model = self._forest, self._metric, self.min_samples_split_, len(self.classes_)
         if len(X) < 512:
             return vote(*model, X)
-        n_parts = min(max(effective_n_jobs(self.n_jobs), X.size // _PREDICTED_AT_ONCE), len(X))
+        n_workers = effective_n_jobs(self.n_jobs)
+        n_parts = min(n_workers * (X.size // (n_workers * _PREDICTED_AT_ONCE) + 1), len(X))
         tasks = [(*model, part) for part in np.array_split(X, n_parts)]
         return np.concatenate(list(run_tasks(vote, tasks, self.n_jobs)))
 
@@ -95,7 +96,7 @@ class Predictor(ClassifierMixin, Estimator):
         """
         X = check_numeric(self, X, reset=False)
         points = self._metric.embed(X)
-        return np.asarray(find_leaves(packed([self._forest]), points, self.min_samples_split_).T)
+        return np.asarray(find_leaves(packed(self._forest), points, self.min_samples_split_).T)
 
     def prototypes(self, X: Any) -> Array:
         """Find the stored points that decide each row.

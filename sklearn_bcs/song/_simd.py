@@ -57,6 +57,18 @@ def _repeat(builder: Any, value: Any) -> Any:
     return _shuffle(builder, builder.insert_element(empty, value, _INDEX(0)), empty, [0] * LANES)
 
 
+def _add_square(builder: Any, total: Any, vector: Any) -> None:
+    square = builder.fmul(vector, vector, flags=["contract"])
+    builder.store(builder.fadd(builder.load(total), square, flags=["contract"]), total)
+
+
+def _fold(builder: Any, combine: Any, vector: Any) -> Any:
+    """Every lane combined with all the others."""
+    for gap in (1, 2, 4):
+        vector = combine(vector, _shuffle(builder, vector, vector, (k ^ gap for k in range(LANES))))
+    return vector
+
+
 def _distances(builder: Any, queries: Any, rows: list[Any]) -> Any:
     """A vector of the squared distances from eight rows to a ninth, in the ninth's precision."""
     wide = ir.VectorType(queries.data.type.pointee, LANES)
@@ -64,9 +76,7 @@ def _distances(builder: Any, queries: Any, rows: list[Any]) -> Any:
     with _each_vector(builder, queries, rows) as pointers:
         *points, query = (builder.load(pointer, align=4) for pointer in pointers)
         for point, total in zip(points, totals, strict=True):
-            difference = builder.fsub(builder.fpext(point, wide), query)
-            square = builder.fmul(difference, difference, flags=["contract"])
-            builder.store(builder.fadd(builder.load(total), square, flags=["contract"]), total)
+            _add_square(builder, total, builder.fsub(builder.fpext(point, wide), query))
     sums = [builder.load(total) for total in totals]
     for gap in (1, 2, 4):  # each round halves the vectors, and ends with row k's sum in lane k
         near = [k + LANES if k & gap else k for k in range(LANES)]
@@ -81,10 +91,9 @@ def _distances(builder: Any, queries: Any, rows: list[Any]) -> Any:
 
 def _first_least(builder: Any, vector: Any) -> tuple[Any, Any]:
     """The first lane with the least value, and that value."""
-    least = vector
-    for gap in (1, 2, 4):
-        other = _shuffle(builder, least, least, (k ^ gap for k in range(LANES)))
-        least = builder.select(builder.fcmp_ordered("<", other, least), other, least)
+    least = _fold(
+        builder, lambda a, b: builder.select(builder.fcmp_ordered("<", b, a), b, a), vector
+    )
     equal = builder.bitcast(builder.fcmp_unordered("==", vector, least), ir.IntType(LANES))
     return builder.cttz(equal, cgutils.false_bit), builder.extract_element(least, _INDEX(0))
 
@@ -143,17 +152,24 @@ def move(typing: Any, points: Any, i: Any, goals: Any, j: Any, rate: Any) -> Any
 
 @_intrinsic
 def stretch(typing: Any, queries: Any, q: Any, rows: Any, r: Any, factors: Any, t: Any) -> Any:
-    """queries[q] = rows[r] * factors[t], in the precision of `queries`."""
+    """queries[q] = rows[r] * factors[t]; returns |rows[r]|² and |queries[q]|², in its precision."""
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         matrices = _matrices(context, builder, signature, arguments)
         rows = [_row(builder, *row) for row in zip(matrices, arguments[1::2], strict=True)]
+        wide = ir.VectorType(rows[0].type.pointee, LANES)
+        totals = [cgutils.alloca_once_value(builder, ir.Constant(wide, None)) for _ in range(2)]
         with _each_vector(builder, matrices[0], rows) as pointers:
-            wide = pointers[0].type.pointee
             row, factor = (builder.fpext(builder.load(p, align=4), wide) for p in pointers[1:])
-            builder.store(builder.fmul(row, factor), pointers[0], align=4)
+            builder.store(query := builder.fmul(row, factor), pointers[0], align=4)
+            _add_square(builder, totals[0], row)
+            _add_square(builder, totals[1], query)
+        sums = [_fold(builder, builder.fadd, builder.load(total)) for total in totals]
+        lengths = [builder.extract_element(vector, _INDEX(0)) for vector in sums]
+        return context.make_tuple(builder, signature.return_type, lengths)
 
-    return types.void(queries, types.intp, rows, types.intp, factors, types.intp), generate
+    index, result = types.intp, types.UniTuple(queries.dtype, 2)
+    return result(queries, index, rows, index, factors, index), generate
 
 
 @_intrinsic

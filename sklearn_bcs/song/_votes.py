@@ -66,18 +66,15 @@ def _advance(points: Array, nodes: Array, front: Array, min_split: int, ends: Ar
     return kept
 
 
-@kernel(reorder=True, allocates=False)
+@kernel(allocates=False)
 def _begin(
     forest: Forest, rows: Array, start: int, front: Array, queries: Array, norms: Array
 ) -> None:
     """Put the pairs of a tree and a row, from the `start`-th on, at their roots."""
     t, r = divmod(start, len(rows))
     for q in range(len(front)):
-        stretch(queries, q, rows, r, forest.stretch, t)
-        norm = 0.0
-        for k in range(rows.shape[1]):
-            norm += REACH * np.float64(rows[r, k]) ** 2 - queries[q, k] ** 2
-        norms[q], front[q, QUERY] = norm, q
+        plain, stretched = stretch(queries, q, rows, r, forest.stretch, t)
+        norms[q], front[q, QUERY] = REACH * plain - stretched, q
         front[q, ROOT] = front[q, WINNER] = t * forest.nodes.shape[1]
         t, r = (t, r + 1) if r + 1 < len(rows) else (t + 1, 0)
 

@@ -189,7 +189,17 @@ def test_one_wrong_cell_changes_no_edge(value):
     X[0, 1] = value
     model = LiNGAM().fit(X)
     np.testing.assert_allclose(model.adjacency_matrix_, 0.8 * np.eye(3, k=-1), atol=0.06)
-    np.testing.assert_allclose(model.mean_, X.mean(axis=0))
+    np.testing.assert_allclose(model.mean_, (X if value < 100 else X[1:]).mean(axis=0), atol=1e-6)
+    drawn = model.sample(50_000, random_state=0)
+    np.testing.assert_allclose(drawn.std(axis=0), X[1:].std(axis=0), rtol=0.05)
+
+
+@pytest.mark.parametrize("n_events", [2, 10])
+def test_rare_events_keep_their_effects(n_events):
+    event = np.arange(1000) < n_events
+    X = np.column_stack([event, 100 * event + np.random.default_rng(0).uniform(-1, 1, 1000)])
+    model = LiNGAM(tiers=[[0], [1]]).fit(X)
+    assert model.adjacency_matrix_[1, 0] == pytest.approx(100, abs=1)
 
 
 def test_heavy_tails_make_few_false_edges():

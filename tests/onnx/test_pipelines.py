@@ -195,10 +195,22 @@ def test_text_gaps_are_treated_as_the_samples_kind_of_table_does(step, form):
     assert_onnx_agrees(pipeline, table, to_onnx(pipeline, table if form == "None" else table[1:7]))
 
 
-def test_a_dropped_column_may_hold_anything():
-    table = X.assign(when=pd.Timestamp("2020-01-01"), empty=None)
-    pipeline = through("drop", ["when", "empty"], table, SONGClassifier(random_state=0))
+@pytest.mark.parametrize("form", [pd.DataFrame, pl.from_pandas])
+def test_a_dropped_column_may_hold_anything(form):
+    when = pd.Timestamp("2020-01-01")
+    table = form(X.assign(when=when, day=when.date(), empty=None))
+    pipeline = through("drop", ["when", "day", "empty"], table, SONGClassifier(random_state=0))
     assert_onnx_agrees(pipeline, table, to_onnx(pipeline, table))
+
+
+@pytest.mark.parametrize(("dtype", "missing"), [("string", pd.NA), (object, None)])
+def test_an_imputer_may_name_its_gap(dtype, missing):
+    colour = pd.Series(np.where(y, "red", "blue"), dtype=dtype)
+    colour[::7] = missing
+    table = X.assign(colour=colour)
+    step = SimpleImputer(missing_values=missing, strategy="most_frequent")
+    pipeline = through(step, ["colour"], table)
+    assert_onnx_agrees(pipeline, table, to_onnx(pipeline, table[1:7]))
 
 
 def test_a_step_whose_shape_is_not_inferred():

@@ -28,7 +28,7 @@ def stream(X, y, batch, n_estimators=12, **options):
 def depth(model):
     """The most levels of any tree."""
     deepest = 0
-    for nodes in packed([model._forest]).nodes:
+    for nodes in packed(model._forest).nodes:
         start, stop, levels = 0, 1, 0
         while stop > start:
             start, stop, levels = stop, stop + nodes[start:stop, CHILDREN].sum(), levels + 1
@@ -207,3 +207,15 @@ def test_many_noisy_features_do_not_make_a_chain():
         rng.normal(size=(3000, 300)), rng.integers(4, size=3000)
     )
     assert depth(model) < 25
+
+
+@given(seeds, st.sampled_from([{"max_nodes": 100}, {"merge_threshold": 0.6}]))
+def test_pickling_changes_nothing_later_in_a_stream(seed, options):
+    rng = np.random.default_rng(seed)
+    rows, labels = rng.normal(size=(600, 4)), rng.integers(2, size=600)
+    model = SONGClassifier(4, random_state=0, **options)
+    for part in np.split(np.arange(600), 30):
+        model = pickle.loads(pickle.dumps(model.partial_fit(rows[part], labels[part])))
+    np.testing.assert_array_equal(
+        model.apply(rows), stream(rows, labels, 20, 4, **options).apply(rows)
+    )

@@ -73,7 +73,7 @@ def test_growth_pruning_and_descent_are_the_papers(seed, d, threshold):
     model, root = SONGClassifier(1, metric="euclidean", max_children=None), plain_tree(X, y)
     for k in range(80):
         model.partial_fit(X[k : k + 1], y[k : k + 1], classes=[0, 1, 2])
-    assert_same_tree(model, packed([model._forest]), root)
+    assert_same_tree(model, packed(model._forest), root)
     for query, label in zip(queries, model.predict(queries), strict=True):
         node = root
         while node.children:
@@ -95,7 +95,7 @@ def test_a_node_is_the_mean_of_its_rows(seed, metric, max_children, decimals):
     model = SONGClassifier(2, metric=metric, max_children=max_children, random_state=seed)
     for rows in np.split(np.arange(300), np.unique(rng.integers(1, 300, 5))):
         model.partial_fit(X[rows], y[rows])
-    forest = packed([model._forest])
+    forest = packed(model._forest)
     for points, nodes, stretch in zip(forest.points, forest.nodes, forest.stretch, strict=True):
         np.testing.assert_allclose(
             points[0], (model._metric.embed(X) * stretch).mean(axis=0), atol=1e-4
@@ -117,7 +117,7 @@ def test_a_vote_is_that_of_the_rows_under_the_node_reached(seed, d, max_children
     model = SONGClassifier(
         3, max_children=max_children, min_samples_split=min_split, random_state=0
     ).fit(X, y)
-    forest, expected = packed([model._forest]), np.zeros((9, 3))
+    forest, expected = packed(model._forest), np.zeros((9, 3))
 
     def children(nodes, node):
         return nodes[node, FIRST] + np.arange(nodes[node, CHILDREN])

@@ -48,12 +48,14 @@ def _find_exogenous(
     remaining: Array,
     eligible: Array,
     partners: Array,
+    faint: float,
 ) -> int:
     """The position in `remaining` of the eligible variable least like an effect.
 
     A variable's score is a sum of non-negative terms, one a partner. Extending only the least
     partial sum finds the exact winner with a small share of the pairs. `partners` lists each
     variable's partners, and keeps those that counted against it in front for the next round.
+    Pairs with a correlation below `faint` are passed over.
     """
     p, m = len(z), len(remaining)
     place, own = np.full(p, -1), np.empty(m)
@@ -61,17 +63,20 @@ def _find_exogenous(
     for k in range(m):
         place[remaining[k]] = k
         own[k] = negentropy(z[remaining[k]], z[remaining[k]], 1.0, 0.0, weights, size)
-        score[k] = 0.0 if eligible[k] else np.inf
+        # Ties go to the least normal variable, whatever the columns' order.
+        score[k] = 1e-40 / (own[k] + 1e-9) if eligible[k] else np.inf
     ratio = np.full((m, m), np.inf)
     while True:
         k = int(score.argmin())
         i, step = remaining[k], tried[k]
-        while step < p and (place[partners[i, step]] < 0 or partners[i, step] == i):
+        while step < p:
+            j = partners[i, step]
+            if place[j] >= 0 and j != i and abs(correlation[i, j]) >= faint:
+                break
             step += 1
         if step == p:
             return k
-        tried[k], j = step + 1, partners[i, step]
-        other = place[j]
+        tried[k], other = step + 1, place[j]
         if ratio[k, other] == np.inf:
             r = correlation[i, j]
             unit = 1 / np.sqrt(max(1 - r * r, RIDGE))
@@ -102,15 +107,20 @@ def _regress_out(z: Array, correlation: Array, cause: int, remaining: Array) -> 
             correlation[i, j] = min(max(partial * unit[i] * unit[j], -1.0), 1.0)
 
 
-def direct_order(sample: Sample, after: Array) -> Iterator[int]:
-    """Yield the variables, causes first, each after every j with `after[i, j]`."""
+def direct_order(sample: Sample, after: Array, exact: bool = True) -> Iterator[int]:
+    """Yield the variables, causes first, each after every j with `after[i, j]`.
+
+    Unless `exact`, pairs whose correlation could be chance do not count. They say nothing of a
+    direction, and among hundreds of variables they are most of the work.
+    """
+    faint = 0.0 if exact else min(2.5 / np.sqrt(sample.size), 0.05)
     z, correlation = sample.z.copy(), sample.correlation.copy()
     partners = np.argsort(-np.abs(correlation), axis=1)
     remaining, blockers = np.arange(len(z)), after.sum(axis=1)
     while len(remaining):
         eligible = blockers[remaining] == 0
         found = _find_exogenous(
-            z, sample.weights, sample.size, correlation, remaining, eligible, partners
+            z, sample.weights, sample.size, correlation, remaining, eligible, partners, faint
         )
         cause = int(remaining[found])
         remaining = remaining[remaining != cause]

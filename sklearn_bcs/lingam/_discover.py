@@ -1,6 +1,7 @@
 """From standardised rows to a graph: order, prune, refine."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -54,7 +55,8 @@ def search(
 ) -> Graph:
     """The graph of columns of full rank, from a method's order or from a given one."""
     if isinstance(start, str):
-        found = direct_order(sample, known.after) if start == "direct" else ica_order(unmix(sample))
+        direct = partial(direct_order, sample, known.after, exact=not refine)
+        found = direct() if start == "direct" else ica_order(unmix(sample))
         start = np.fromiter(progress(found), dtype=np.int64)
     order, cost = sort_within(start.copy(), known.after), edge_cost(sample.size, len(start))
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from scipy import optimize, stats
 
@@ -35,6 +35,7 @@ def plain_direct_order(X):
         score = {
             i: sum(min(0, evidence(left[i], left[j])) ** 2 for j in left if j != i) for i in left
         }
+        assume(sum(value < 1e-12 for value in score.values()) < 2)  # float32 could tip it
         order.append(min(score, key=score.get))
         cause = left.pop(order[-1])
         left = {i: residual(x, cause) for i, x in left.items()}

@@ -9,7 +9,7 @@ from .._jit import kernel
 from ._simd import LANES
 
 LIMIT = 1e15  # coordinates are clipped to it, so that squares stay finite in float32
-_MAX_MIXED = 1024  # wider data gets a weight for each feature, and no rotation
+_ALWAYS_MIXED = 64  # features
 _STEPS = 50
 _RATE = 0.07
 _QUERIES = 128
@@ -179,7 +179,7 @@ def learn(X: Array, labels: Array, rng: np.random.Generator) -> Metric:
     if n < 24 or (labels == labels[0]).all():
         return Metric(centre, width, mixing, True)
     z *= mixing
-    if d > _MAX_MIXED:
+    if d > max(_ALWAYS_MIXED, n / 4):  # too few rows to learn a rotation from
         return Metric(centre, width, mixing * _sharpen(z, labels, rng, mix=False)[0], True)
     shrink = _shrink_within_classes(z, labels)
     weights, shear = _sharpen(z @ shrink, labels, rng, mix=True)

@@ -38,6 +38,13 @@ def first_best(probabilities: Array) -> Array:
     return found
 
 
+def ranges(starts: Array, counts: Array) -> Array:
+    """start, start + 1, ... for each start, `count` numbers each, one run after another."""
+    return np.asarray(
+        np.repeat(starts - np.cumsum(counts) + counts, counts) + np.arange(counts.sum())
+    )
+
+
 def draw_seed(random_state: Any) -> int:
     """One integer from a scikit-learn `random_state`, to seed a Generator or a kernel."""
     return int(check_random_state(random_state).randint(2**31 - 1))
@@ -51,7 +58,7 @@ def fit_method(method: Method) -> Method:
         before = dict(self.__dict__)
         try:
             # scikit-learn's wrapper would check nothing here, yet take longer than one row.
-            bare = updates and "n_features_in_" in before and not self._has_callbacks()
+            bare = updates and self.__sklearn_is_fitted__() and not self._has_callbacks()
             return (method if bare else validated)(self, *args, **kwargs)
         except BaseException as error:
             self.__dict__ = before

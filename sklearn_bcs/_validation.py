@@ -40,7 +40,7 @@ def _name_text_column(X: Any) -> None:
             raise type(error)(f"Column {label!r} is not numeric: {error}.") from None
 
 
-def check_numeric(estimator: Estimator, X: Any, *, reset: bool, min_rows: int = 1) -> Array:
+def check_numeric(estimator: Estimator, X: Any, *, reset: bool) -> Array:
     """X as a finite float64 matrix; its columns are recorded if `reset`, else compared."""
     if not reset:
         estimator._check_fitted()
@@ -58,7 +58,6 @@ def check_numeric(estimator: Estimator, X: Any, *, reset: bool, min_rows: int = 
                 reset=reset,
                 dtype=np.float64,
                 ensure_all_finite=False,
-                ensure_min_samples=min_rows,
             )
         except (TypeError, ValueError) as error:
             if "convert" in str(error) or "float()" in str(error):

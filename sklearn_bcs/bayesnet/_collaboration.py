@@ -8,9 +8,9 @@ from scipy import sparse
 from scipy.special import softmax
 from sklearn.utils import gen_batches
 
-from .._base import Array
+from .._base import Array, ranges
 from ._model import Model, likelihoods, shared_logits
-from ._records import Batch, ranges
+from ._records import Batch
 
 _CELLS_AT_ONCE = 2**21
 _POPULATION_MODELS = 16

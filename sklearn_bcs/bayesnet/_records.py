@@ -5,14 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._base import Array
-
-
-def ranges(starts: Array, counts: Array) -> Array:
-    """start, start + 1, ... for each start, `count` numbers each, one run after another."""
-    return np.asarray(
-        np.repeat(starts - np.cumsum(counts) + counts, counts) + np.arange(counts.sum())
-    )
+from .._base import Array, ranges
 
 
 class Records(NamedTuple):

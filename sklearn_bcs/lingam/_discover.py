@@ -1,7 +1,6 @@
 """From standardised rows to a graph: order, prune, refine."""
 
 from collections.abc import Callable, Iterable
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -55,8 +54,10 @@ def search(
 ) -> Graph:
     """The graph of columns of full rank, from a method's order or from a given one."""
     if isinstance(start, str):
-        direct = partial(direct_order, sample, known.after, exact=not refine)
-        found = direct() if start == "direct" else ica_order(unmix(sample))
+        if start == "direct":
+            found: Iterable[int] = direct_order(sample, known.after, exact=not refine)
+        else:
+            found = ica_order(unmix(sample))
         start = np.fromiter(progress(found), dtype=np.int64)
     order, cost = sort_within(start.copy(), known.after), edge_cost(sample.size, len(start))
 

@@ -90,7 +90,7 @@ def class_samples(problem: Problem, memberships: Array) -> list[Sample]:
 def lingam_log_density(
     sample: Sample, graph: Graph, weights: Array | None = None, dither: Array | None = None
 ) -> tuple[Array, float, Array]:
-    """The same under a LiNGAM; by how many nats its densities overfit; and better weights.
+    """Every row's log density under a LiNGAM; by how many nats it overfits; and better weights.
 
     `weights` are in the problem's units. Without them, least squares gives a start. `dither`, of
     variance 1, spreads rounded values over their intervals, in place of smoothing the densities.

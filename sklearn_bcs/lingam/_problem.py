@@ -76,13 +76,13 @@ def _stands_apart(problem: Problem, share: Array, tied: Array) -> bool:
     return bool(sum(mistakes) < _OVERLAP * sides.sum(axis=1).min())
 
 
-def _tied_columns(problem: Problem, share: Array) -> Array:
-    """A mask of the columns in which a group of rows mostly has one value, and others do not."""
-    tied = problem.blur > _MIN_BLUR
-    for i in np.flatnonzero(tied):
+def _tied_columns(problem: Problem, groups: Array) -> Array:
+    """A mask (groups, columns): where a group of rows mostly has one value, and others do not."""
+    tied = np.zeros((len(groups), len(problem.columns)), bool)
+    for i in np.flatnonzero(problem.blur > _MIN_BLUR):
         _, values, counts = np.unique(problem.columns[i], return_inverse=True, return_counts=True)
         most = np.maximum(_MOST_TIED, (1 + counts / len(values)) / 2)
-        tied[i] = (np.bincount(values, share) > most * share.sum()).any()
+        tied[:, i] = [(np.bincount(values, share) > most * share.sum()).any() for share in groups]
     return tied
 
 
@@ -111,7 +111,7 @@ def ordinary_rows(problem: Problem) -> Array:
         for value in np.flatnonzero(counts > 10 * beside + 0.02 * len(column)):
             heap = values == value
             if (heaped | heap).mean() < 0.6 and not _stands_apart(
-                problem, heap, _tied_columns(problem, heap)
+                problem, heap, _tied_columns(problem, heap[None])[0]
             ):
                 heaped |= heap
     rows = np.flatnonzero(~heaped)
@@ -122,5 +122,5 @@ def has_collapsed(problem: Problem, memberships: Array) -> bool:
     """Whether a class has only a few rows, or nothing to set it apart but a shared value."""
     if memberships.sum(axis=1).min() < min_class_size(len(problem.columns)):
         return True
-    each = ((share, _tied_columns(problem, share)) for share in memberships)
+    each = zip(memberships, _tied_columns(problem, memberships), strict=True)
     return any(tied.any() and not _stands_apart(problem, share, tied) for share, tied in each)

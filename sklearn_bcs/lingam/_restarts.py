@@ -29,20 +29,14 @@ def _k_means(points: Array, n_classes: int, rng: np.random.Generator) -> Array:
     return np.asarray(labels)
 
 
-def _start(problem: Problem, n_classes: int, kind: int, near: Array | None, seed: int) -> Array:
-    """Memberships to start from: by place, by direction, at random, or from those `near`.
-
-    If they have a class less, one is split. If they have one more, one is dropped.
-    """
-    if near is not None and len(near) > n_classes:
-        rest = np.delete(near, kind, axis=0) + np.float32(1e-4)
-        return np.asarray(rest * near.sum(axis=0) / rest.sum(axis=0))
+def _start(problem: Problem, n_classes: int, kind: int, fewer: Array | None, seed: int) -> Array:
+    """Memberships to start from: by place, by direction, at random, or by splitting a class."""
     rng, points = np.random.default_rng([seed, n_classes, kind]), problem.columns.T
     radius = np.linalg.norm(points, axis=1)
     usual = radius <= np.quantile(radius, 0.97)
     labels, rows, into = np.zeros(len(points), dtype=int), usual, np.arange(n_classes)
-    if near is not None and n_classes > 2 and kind % 2:
-        labels, split = near.argmax(axis=0), kind // 2 % len(near)
+    if fewer is not None and n_classes > 2 and kind % 2:
+        labels, split = fewer.argmax(axis=0), kind // 2 % len(fewer)
         if (usual & (labels == split)).sum() > 2:
             rows, into = usual & (labels == split), np.array([split, n_classes - 1])
     chosen = points[rows]
@@ -58,12 +52,17 @@ def _start(problem: Problem, n_classes: int, kind: int, near: Array | None, seed
     return np.asarray((labels == np.arange(n_classes)[:, None]) & usual, dtype=np.float32)
 
 
-def _trial(problem: Problem, n_classes: int, kind: int, near: Array | None, seed: int) -> Mixture:
-    memberships = _start(problem, n_classes, kind, near, seed)
-    if near is None or len(near) < n_classes:
-        # Skewed or heavy-tailed noise misleads Gaussian classes, so some starts have few of them.
-        memberships = warm_up(problem, memberships, 3 if kind % 4 == 3 or n_classes == 1 else 15)
+def _trial(problem: Problem, n_classes: int, kind: int, fewer: Array | None, seed: int) -> Mixture:
+    memberships = _start(problem, n_classes, kind, fewer, seed)
+    # Skewed or heavy-tailed noise misleads Gaussian classes, so some starts have few of them.
+    memberships = warm_up(problem, memberships, 3 if kind % 4 == 3 or n_classes == 1 else 15)
     return maximize(problem, Mixture(memberships), _TRIAL_ITER, 0.0)
+
+
+def _trial_without(problem: Problem, more: Array, dropped: int) -> Mixture:
+    """A trial from the memberships of one class more, with one's rows shared among the rest."""
+    rest = np.delete(more, dropped, axis=0) + np.float32(1e-4)
+    return maximize(problem, Mixture(rest * more.sum(axis=0) / rest.sum(axis=0)), _TRIAL_ITER, 0.0)
 
 
 def rank(mixture: Mixture) -> tuple[bool, float]:
@@ -98,12 +97,12 @@ def fit_classes(
     rows = np.sort(np.random.default_rng(seed).permutation(n)[:enough])
     small = problem.take(rows)
     parts = None if near is None else near.memberships[:, rows]
-    if near and len(near.graphs) > n_classes:
-        n_init = len(near.graphs)
-    starts = [
-        (small, n_classes, kind, parts, seed) for kind in range(n_init if n_classes > 1 else 1)
-    ]
-    trials = sorted(run_tasks(_trial, starts, n_jobs), key=rank)[:_FINALISTS]
+    if parts is not None and len(parts) > n_classes:
+        tried = run_tasks(_trial_without, [(small, parts, k) for k in range(len(parts))], n_jobs)
+    else:
+        kinds = range(n_init if n_classes > 1 else 1)
+        tried = run_tasks(_trial, [(small, n_classes, k, parts, seed) for k in kinds], n_jobs)
+    trials = sorted(tried, key=rank)[:_FINALISTS]
     finals = [(small, trial, max_iter, tol, seed + k) for k, trial in enumerate(trials)]
     best = min(run_tasks(_finish, finals, n_jobs), key=rank)
     if n > enough:

@@ -21,7 +21,7 @@ from ._converters import converter_of, leaving_type, signature
 from ._graph import DOUBLE, INT64, STRING, Graph, Tensor
 from ._register import nested
 from ._steps import best_of, finish, is_identity, start_session, transform
-from ._tables import blank, describe_inputs, feed, text_gaps
+from ._tables import blank, describe_inputs, feed
 
 _CHECKED_ROWS = 1000
 _STOCK_OUTPUTS = ["label", "probabilities", "variable", "scores"]
@@ -219,7 +219,6 @@ def to_onnx(model: Any, X: Any, *, check: bool = True) -> onnx.ModelProto:
         X, public, first._schema.kinds if isinstance(first, CollaborativeBNClassifier) else None
     )
     g, stages, columns = Graph.avoiding([tensor.name for tensor in inputs]), [], inputs
-    g.text_gaps = text_gaps(inputs, X)
     for position, (name, step) in enumerate(steps, start=1):
         start = len(g.nodes)
         if position < len(steps):

@@ -24,6 +24,7 @@ class Tensor(NamedTuple):
     dtype: np.dtype
     width: int | None
     origin: str = ""  # the graph input whose values it carries, if any
+    gap: Any = np.nan  # for text: what Python's steps get where the graph gets ""
 
     def info(self) -> onnx.ValueInfoProto:
         """Its declaration as an input or output."""
@@ -51,7 +52,6 @@ class Graph:
         self.constants: list[onnx.TensorProto] = []
         self.integer_inputs: set[str] = set()  # inputs that must stay int64, because they are ids
         self.known_text: dict[str, list[str]] = {}  # by input: the values that some step looks for
-        self.text_gaps: dict[str, Any] = {}  # by input: what Python's steps get for its ""
         self.functions: dict[tuple[str, str], onnx.FunctionProto] = {}  # of stock steps
         self._bytes = [0]
 

@@ -81,7 +81,7 @@ def _impute(g: Graph, step: SimpleImputer, inputs: list[Tensor]) -> list[Tensor]
     filled, flags = [], []
     for column, value in zip(_all_columns(g, inputs), step.statistics_, strict=True):
         if column.dtype == STRING:
-            missing = _imputed_text(step, g.text_gaps.get(column.origin, np.nan))
+            missing = _imputed_text(step, column.gap)
             x, gap = column, g.cast(g.look_up_text(column, missing), bool)
         else:
             x = Tensor(g.cast(column.name, _real_type(inputs)), _real_type(inputs), 1)

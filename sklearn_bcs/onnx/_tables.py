@@ -47,23 +47,14 @@ def describe_inputs(X: Any, taken: list[str], fitted_kinds: list[str] | None) ->
     if array.dtype.kind == "f" or (array.dtype.kind in "iub" and np.abs(1.0 * array).max() < 2**53):
         return [Tensor("X", FLOAT if array.dtype == FLOAT else DOUBLE, len(columns), "X")]
     labels, inputs, used = X.columns if is_frame(X) else [None] * len(columns), [], set(taken)
+    usual_gap = None if nw.dependencies.is_polars_dataframe(X) else np.nan
     for j, (label, column) in enumerate(zip(labels, columns, strict=True)):
         name = free_name(label if isinstance(label, str) and label else f"x{j}", used)
         used.add(name)
-        inputs.append(
-            Tensor(name, _dtype(column, name, fitted_kinds[j] if fitted_kinds else None), 1, name)
-        )
+        dtype = _dtype(column, name, fitted_kinds[j] if fitted_kinds else None)
+        gaps = filter(is_gap, column.levels()[0] if dtype == STRING else ())
+        inputs.append(Tensor(name, dtype, 1, name, next(gaps, usual_gap)))
     return inputs
-
-
-def text_gaps(inputs: list[Tensor], X: Any) -> dict[str, Any]:
-    """How X spells a gap in each text input, or how its kind of table would."""
-    usual = None if nw.dependencies.is_polars_dataframe(X) else np.nan
-    return {
-        tensor.name: next(filter(is_gap, column.levels()[0]), usual)
-        for tensor, column in zip(inputs, read_columns(X), strict=False)
-        if tensor.dtype == STRING
-    }
 
 
 def blank(X: Any, columns: list[str]) -> Any:
@@ -95,7 +86,7 @@ def feed(inputs: list[Tensor], X: Any) -> dict[str, Array]:
     if len(columns) != sum(tensor.width or 1 for tensor in inputs):
         raise ValueError(f"X has {len(columns)} columns, which is not what the graph takes.")
     remaining = iter(columns)
-    for name, dtype, width, _ in inputs:
+    for name, dtype, width, *_ in inputs:
         arrays[name] = np.column_stack(
             [_as_input(next(remaining), dtype, name) for _ in range(width or 1)]
         )

@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 
-from .._base import Array
+from .._base import Array, ranges
 from .._validation import check_limit
 from ._growth import DONE, NO_ROOM, TOO_DEEP, TOO_LARGE, TRIAL, Limits, Rows, insert_rows
 from ._tree import (
@@ -47,11 +47,10 @@ def allocate(stretch: Array, capacity: int) -> Forest:
     return Forest(points, nodes, np.zeros((n_trees, 2), np.int64), np.array(stretch))
 
 
-def check_size(tree: Forest, n_trees: int) -> Forest:
+def check_size(tree: Forest, n_trees: int) -> None:
     """Refuse a forest of so many trees like these."""
     cells = n_trees * tree.totals[:, SIZE].mean() * tree.points.shape[2]
     check_limit("nodes × columns", cells, MAX_CELLS, "Set max_nodes, or use fewer trees.")
-    return tree
 
 
 def one_tree(forest: Forest, t: int) -> Forest:
@@ -73,7 +72,8 @@ def joined(trees: Iterable[Forest], stretch: Array) -> Forest:
     """Packed trees as one forest. Each is copied as it comes, so that few are held twice."""
     forest = allocate(stretch, 0)
     for t, tree in enumerate(trees):
-        size = check_size(tree, len(stretch)).nodes.shape[1]
+        check_size(tree, len(stretch))
+        size = tree.nodes.shape[1]
         if size > forest.nodes.shape[1]:
             forest = packed(forest, spare=size + size // 8 - int(forest.totals[:, SIZE].max()))
         forest.points[t, :size], forest.nodes[t, :size] = tree.points[0], tree.nodes[0]
@@ -108,7 +108,7 @@ def keep_best(priority: Array, labels: Array, n_kept: int, favoured: Array | boo
     by_class, sizes = order[np.argsort(classes, kind="stable")], np.bincount(labels)
     quota = max(n_kept // (2 * np.count_nonzero(sizes)), 1)
     first = np.zeros(len(labels), bool)
-    first[by_class] = np.arange(len(labels)) - np.repeat(sizes.cumsum() - sizes, sizes) < quota
+    first[by_class] = ranges(0 * sizes, sizes) < quota
     return np.sort(order[np.argsort(~(first & favoured)[order], kind="stable")[:n_kept]])
 
 

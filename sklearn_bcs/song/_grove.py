@@ -74,15 +74,17 @@ class Grove(Predictor):
 
     def _update(self, X: Array, labels: Array, before: Array | None) -> None:
         """Learn a batch of a stream. `before` is the classes as they were, or None at its start."""
-        first = before is None
         if before is None:
             self._start(X, labels)
-        elif self.classes_ is not before:
+            self._grow(X, labels, report=True, in_order=True)
+            self._end_review()
+            return
+        if self.classes_ is not before:
             self._renumber(np.searchsorted(self.classes_, before).astype(np.int32))
-        review = first or self._remember(X, labels)
-        if review and not first and self._metric.warped and self._learn_metric_again(len(X)):
+        review = self._remember(X, labels)
+        if review and self._metric.warped and self._learn_metric_again(len(X)):
             X, labels = self._buffer[:2]
-        self._grow(X, labels, report=first or len(X) > _IN_PLACE_ROWS, in_order=True)
+        self._grow(X, labels, report=len(X) > _IN_PLACE_ROWS, in_order=True)
         if review:
             self._end_review()
 

@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.patches import FancyArrowPatch
 from matplotlib.path import Path
 
-from ._base import Array
+from ._core import Array
 
 INK, ACCENT, MUTED = "#1f4e79", "#d95f02", "#8c8c8c"
 

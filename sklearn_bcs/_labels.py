@@ -1,13 +1,12 @@
 """Names, and class labels for classifiers that may meet new ones in any batch."""
 
-from collections.abc import Container
 from numbers import Real
 from typing import Any, cast
 
 import numpy as np
 from narwhals.dependencies import is_pandas_series
 
-from ._base import Array
+from ._core import Array
 
 _OBJECT = np.dtype(object)
 
@@ -77,10 +76,3 @@ def check_same_length(n_rows: int, n_labels: int) -> None:
         raise ValueError(
             f"Found input variables with inconsistent numbers of samples: {[n_rows, n_labels]}"
         )
-
-
-def free_name(name: str, taken: Container[str]) -> str:
-    """`name`, with underscores added until it is not taken."""
-    while name in taken:
-        name += "_"
-    return name

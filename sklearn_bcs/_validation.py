@@ -9,7 +9,7 @@ import numpy as np
 from narwhals.dependencies import is_pandas_dataframe, is_polars_dataframe
 from sklearn.utils.validation import validate_data
 
-from ._base import Array, Estimator
+from ._core import Array, Estimator
 
 
 def is_frame(X: Any) -> bool:
@@ -83,9 +83,3 @@ def column_index(column: Any, names: Sequence[str], parameter: str) -> int:
         return int(column) % len(names)
     shown = ", ".join(map(repr, names[:20])) + (", ..." if len(names) > 20 else "")
     raise ValueError(f"{parameter} names an unknown column, {column!r}. The columns are {shown}.")
-
-
-def check_limit(what: str, size: float, limit: int, advice: str) -> None:
-    """Refuse a job past one of the limits listed in docs/scaling.md."""
-    if size > limit:
-        raise ValueError(f"Too many {what}: {int(size):,}, and the limit is {limit:,}. {advice}")

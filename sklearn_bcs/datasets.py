@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils import Bunch, check_random_state
 
-from ._base import Array
+from ._core import Array
 
 __all__ = [
     "make_latent_class_lingam",

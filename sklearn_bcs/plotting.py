@@ -12,7 +12,7 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.utils import _safe_indexing, check_scalar, gen_batches
 
-from ._base import Array
+from ._core import Array
 from ._drawing import ACCENT, INK, MUTED, Arrow, draw_graph, size_for
 from .bayesnet import CollaborativeBNClassifier
 from .lingam import LatentClassLiNGAM, LiNGAM

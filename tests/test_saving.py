@@ -10,7 +10,8 @@ import pytest
 import skops.io
 from sklearn.base import clone
 
-from sklearn_bcs import CollaborativeBNClassifier, LatentClassLiNGAM, LiNGAM, SONGClassifier, _base
+from sklearn_bcs import CollaborativeBNClassifier, LatentClassLiNGAM, LiNGAM, SONGClassifier
+from sklearn_bcs._core import saving
 from support import answer, numeric_frame, printer_frames
 
 SAVED = Path(__file__).with_name("saved")
@@ -74,13 +75,13 @@ def test_a_round_trip_predicts_the_same_and_goes_on_learning(name, round_trip, t
 
 def test_a_newer_format_is_refused(monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(_base, "FORMAT_VERSION", _base.FORMAT_VERSION + 1)
+        patch.setattr(saving, "FORMAT_VERSION", saving.FORMAT_VERSION + 1)
         data = pickle.dumps(LiNGAM())
     with pytest.raises(ValueError, match="newer sklearn-bcs"):
         pickle.loads(data)
 
 
-@pytest.mark.parametrize("version", range(1, _base.FORMAT_VERSION + 1))
+@pytest.mark.parametrize("version", range(1, saving.FORMAT_VERSION))
 @pytest.mark.parametrize("name", cases())
 def test_models_of_every_release_open(name, version):
     model, X, y, expected = pickle.loads(
@@ -96,6 +97,6 @@ if __name__ == "__main__":
     SAVED.mkdir(exist_ok=True)
     for name, (model, X, y) in cases().items():
         content = pickle.dumps((model.fit(X, y), X, y, answer(model, X)))
-        (SAVED / f"{name}-{_base.FORMAT_VERSION}.pkl.gz").write_bytes(
+        (SAVED / f"{name}-{saving.FORMAT_VERSION}.pkl.gz").write_bytes(
             gzip.compress(content, mtime=0)
         )

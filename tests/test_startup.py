@@ -9,7 +9,7 @@ def test_the_import_is_light():
 def test_it_works_where_no_cache_can_be_written(tmp_path):
     (tmp_path / "file").touch()  # nothing can be made under a file, not even by root
     script = (
-        "from sklearn_bcs._base import first_best as f; import numpy;"
+        "from sklearn_bcs._core import first_best as f; import numpy;"
         "print(f(numpy.eye(4))[3], f.stats.cache_path)"
     )
     blocked = {
@@ -34,7 +34,7 @@ def test_a_second_process_compiles_nothing():
 def test_a_kernel_follows_an_edit_to_the_file_it_calls(tmp_path):
     package = tmp_path / "package"
     package.mkdir()
-    header = "from sklearn_bcs._jit import kernel\n"
+    header = "from sklearn_bcs._core import kernel\n"
     (package / "outer.py").write_text(
         f"{header}from .inner import g\n@kernel\ndef f(): return g()\n"
     )

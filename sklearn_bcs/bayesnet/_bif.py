@@ -5,8 +5,7 @@ import unicodedata
 from collections.abc import Sequence
 from itertools import product
 
-from .._base import Array
-from .._labels import free_name
+from .._core import Array, free_name
 
 _RESERVED = {
     "network",

@@ -9,11 +9,9 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.utils import Tags
 
-from .._base import Array, draw_seed, fit_method
-from .._constraints import resolve_constraints
+from .._core import Array, Header, check_limit, draw_seed, fit_method, resolve_constraints
+from .._core.sklearn_private import HasMethods, Interval, StrOptions
 from .._labels import check_same_length, encode_labels, require_target
-from .._sklearn import HasMethods, Interval, StrOptions
-from .._validation import check_limit
 from ._columns import key_of
 from ._hierarchy import describe
 from ._learning import Options, fit_hierarchical, fit_per_user, refresh_users
@@ -268,7 +266,7 @@ class CollaborativeBNClassifier(Predictor):
         if not users.any():
             raise ValueError(f"Column {schema.names[schema.user]!r} holds no user id, only gaps.")
         known = resolve_constraints(
-            self._variable_names(), self.required_edges, self.forbidden_edges
+            Header(self._variable_names()), self.required_edges, self.forbidden_edges
         )
         if schema.user >= 0:
             if known.required[schema.user].any() or known.required[:, schema.user].any():

@@ -8,7 +8,7 @@ from scipy import sparse
 from scipy.special import softmax
 from sklearn.utils import gen_batches
 
-from .._base import Array, ranges
+from .._core import Array, ranges
 from ._model import Model, likelihoods, shared_logits
 from ._records import Batch
 

@@ -13,7 +13,7 @@ from narwhals.dependencies import is_into_dataframe, is_pandas_dataframe
 from scipy import sparse
 from sklearn.utils import check_array
 
-from .._base import Array
+from .._core import Array
 from .._labels import factorize
 
 # What a column holds: nothing yet; ordered numbers; categories that are numbers; or are text.

@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._base import Array, run_tasks
-from .._constraints import Constraints
+from .._core import Array, Constraints, run_tasks
 from ._local import Regression, Rows, Term, Variables, group_states, search
 from ._model import Model, Networks, check_table, make_term, shared_logits, stack_terms
 from ._records import Batch

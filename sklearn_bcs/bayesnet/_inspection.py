@@ -4,8 +4,7 @@ from math import prod
 
 import numpy as np
 
-from .._base import Array
-from .._validation import check_limit
+from .._core import Array, check_limit
 from ._learning import Fitted
 from ._model import predict_joint, shared_logits
 from ._networks import Learner, conditional_table

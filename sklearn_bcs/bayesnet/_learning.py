@@ -6,9 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._base import Array, run_tasks
-from .._constraints import Constraints, sort_within
-from .._validation import check_limit
+from .._core import Array, Constraints, check_limit, run_tasks, sort_within
 from . import _hierarchy, _networks
 from ._collaboration import (
     Lending,

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._base import Array
+from .._core import Array
 from ._softmax import Design, newton_step, score_term, shift, start_fit
 
 _RESOLUTIONS = (3, 8)  # a numeric column is also seen in this few levels

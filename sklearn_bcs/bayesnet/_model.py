@@ -12,10 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._base import Array, ranges
-from .._exp import LOG2_E, exp2_double
-from .._jit import kernel
-from .._validation import check_limit
+from .._core import Array, check_limit, kernel, ranges
+from .._core.exp import LOG2_E, exp2_double
 
 # A term is [START, LENGTH, SCALED_BY (a column, or -1), column, stride, column, stride, ...].
 START, LENGTH, SCALED_BY, PARTS = range(4)

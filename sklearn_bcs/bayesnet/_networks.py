@@ -6,9 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._base import Array
-from .._constraints import Constraints
-from .._jit import kernel
+from .._core import Array, Constraints, kernel
 from ._model import Networks, check_table, make_term, stack_terms
 from ._records import Batch
 from ._structure import draw_moves, learn_structure

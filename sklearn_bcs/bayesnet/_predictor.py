@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.base import ClassifierMixin, MultiOutputMixin
 from sklearn.utils.validation import validate_data
 
-from .._base import Array, Estimator, first_best
+from .._core import Array, Estimator, first_best
 from .._labels import check_same_length, factorize
 from .._validation import has_fitted_columns, is_frame
 from ._bif import bin_names, write_bif

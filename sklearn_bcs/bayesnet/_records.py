@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._base import Array, ranges
+from .._core import Array, ranges
 
 
 class Records(NamedTuple):

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .._constraints import Constraints
+from .._core import Constraints
 from ._collaboration import Lending
 from ._hierarchy import Hierarchy
 from ._learning import Fitted

@@ -8,9 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._base import Array
-from .._exp import LOG2_E, exp2_single
-from .._jit import kernel
+from .._core import Array, kernel
+from .._core.exp import LOG2_E, exp2_single
 
 _F = np.float32
 _BLOCK = 1024

@@ -5,9 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._base import Array
-from .._constraints import Constraints
-from .._jit import kernel
+from .._core import Array, Constraints, kernel
 
 _CACHE_SLOTS = 16381
 _MIN_GAIN = 1e-7

@@ -6,8 +6,8 @@ import narwhals as nw
 import numpy as np
 from scipy import sparse
 
-from .._base import Array
-from .._labels import encode_labels, free_name
+from .._core import Array, free_name
+from .._labels import encode_labels
 from .._validation import is_frame
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import optimize, special, stats
 
-from .._base import Array, run_tasks
+from .._core import Array, run_tasks
 from ._discover import search
 from ._em import Mixture, class_samples, expectation, transfer
 from ._ica import ica_order, unmix

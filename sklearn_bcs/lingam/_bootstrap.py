@@ -9,9 +9,8 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import clone
 
-from .._base import Array, draw_seed, fit_method, run_tasks
-from .._constraints import Constraints
-from .._sklearn import Interval, validate_params
+from .._core import Array, Constraints, draw_seed, fit_method, run_tasks
+from .._core.sklearn_private import Interval, validate_params
 from ._discover import Graph, discover
 from ._lingam import LiNGAM, total_effects
 from ._prune import least_squares

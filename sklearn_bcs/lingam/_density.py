@@ -7,8 +7,7 @@ needs no exponential, and is a few ONNX operators.
 
 import numpy as np
 
-from .._base import Array
-from .._jit import kernel
+from .._core import Array, kernel
 
 WARP = 3.0
 KNOTS = 129

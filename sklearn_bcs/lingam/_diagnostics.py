@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from .._base import Array
-from .._sklearn import Interval, validate_params
+from .._core import Array
+from .._core.sklearn_private import Interval, validate_params
 from .._validation import check_numeric
 from ._lingam import LiNGAM
 from ._table import Table

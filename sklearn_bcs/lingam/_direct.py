@@ -7,9 +7,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from .._base import Array
-from .._exp import LOG2_E, exp2_single, polynomial
-from .._jit import kernel
+from .._core import Array, kernel
+from .._core.exp import LOG2_E, exp2_single, polynomial
 from ._sample import RIDGE, Sample
 
 _BLOCK = 2048  # float32 sums stay accurate over this many rows

@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._base import Array
-from .._constraints import Constraints, sort_within
+from .._core import Array, Constraints, sort_within
 from ._direct import direct_order, negentropy
 from ._ica import ica_order, unmix
 from ._prune import EXACT, edge_cost, prune

@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._base import Array
-from .._jit import kernel
+from .._core import Array, kernel
 from ._density import log_density
 from ._discover import Graph, search
 from ._equations import disturbance_densities, fit_equations, scoring_step

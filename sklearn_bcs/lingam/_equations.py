@@ -5,8 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from .._base import Array
-from .._jit import kernel
+from .._core import Array, kernel
 from ._density import entropy, fit_densities, weighted_scores
 from ._direct import negentropy
 from ._prune import EXACT, least_squares, members, regress

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from .._base import Array
+from .._core import Array
 from ._sample import Sample
 
 _MAX_ITER = 100

@@ -11,9 +11,8 @@ from scipy.linalg import solve_triangular
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags, check_array, check_random_state, check_scalar
 
-from .._base import Array, Estimator, fit_method
-from .._constraints import Constraints, resolve_constraints
-from .._sklearn import Interval, StrOptions
+from .._core import Array, Constraints, Estimator, Header, fit_method, resolve_constraints
+from .._core.sklearn_private import Interval, StrOptions
 from .._validation import check_numeric, column_index, is_frame
 from ._density import draw, log_density, quantiles
 from ._discover import Graph, discover, search
@@ -43,7 +42,7 @@ class CausalEstimator(Estimator):
         names = self._column_names()
         columns = as_columns(X, names)
         return columns, resolve_constraints(
-            names, self.required_edges, self.forbidden_edges, self.tiers
+            Header(names), self.required_edges, self.forbidden_edges, self.tiers
         )
 
     def _warn_of_derived(self, derived: Array, adjacency: Array) -> None:

@@ -10,9 +10,8 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state, check_scalar
 
-from .._base import Array, draw_seed, first_best, fit_method
-from .._constraints import Constraints
-from .._sklearn import Interval, StrOptions
+from .._core import Array, Constraints, draw_seed, first_best, fit_method
+from .._core.sklearn_private import Interval, StrOptions
 from .._validation import check_numeric
 from ._beta import choose_beta, extract_classes
 from ._discover import Graph, free_columns, search

@@ -5,8 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from .._base import Array
-from .._constraints import Constraints
+from .._core import Array, Constraints
 from ._sample import Sample, standardize
 
 _MIN_BLUR = 1e-6

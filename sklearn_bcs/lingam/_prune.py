@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from .._base import Array
-from .._jit import kernel
+from .._core import Array, kernel
 from ._sample import RIDGE
 
 EXACT = 1e-9  # a column with less of its variance left is a function of others

@@ -4,9 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._base import Array
-from .._constraints import Constraints
-from .._jit import kernel
+from .._core import Array, Constraints, kernel
 from ._density import entropy
 from ._prune import members, regress, select_parents
 from ._sample import MAX_VARIABLES, Sample

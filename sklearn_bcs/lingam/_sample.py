@@ -4,9 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._base import Array
-from .._jit import kernel
-from .._validation import check_limit
+from .._core import Array, check_limit, kernel
 
 MAX_VARIABLES = 2000
 _BLOCK = 512  # rows that stay in cache

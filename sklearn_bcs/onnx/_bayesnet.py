@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._base import Array
+from .._core import Array
 from ..bayesnet import CollaborativeBNClassifier
 from ..bayesnet._columns import CODES, TEXT
 from ..bayesnet._model import LENGTH, PARTS, SCALED_BY, START, Model, resized

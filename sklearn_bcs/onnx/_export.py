@@ -13,8 +13,8 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from .. import __version__
-from .._base import Array
-from .._sklearn import input_columns
+from .._core import Array
+from .._core.sklearn_private import input_columns
 from .._validation import is_frame
 from ..bayesnet import CollaborativeBNClassifier
 from ._converters import converter_of, leaving_type, signature

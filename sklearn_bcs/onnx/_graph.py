@@ -9,8 +9,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from .._base import TIE_TOLERANCE, Array
-from .._validation import check_limit
+from .._core import TIE_TOLERANCE, Array, check_limit
 
 OPSET, LOWEST_OPSET, ML_OPSET = 18, 16, 3
 MAX_BYTES = 2_000_000_000  # protobuf's limit, less room for the nodes
@@ -113,7 +112,7 @@ class Graph:
         return self.node(operator, value, axes=[1])
 
     def first_best(self, probabilities: str) -> str:
-        """The index that `sklearn_bcs._base.first_best` gives."""
+        """The index that `sklearn_bcs._core.first_best` gives."""
         threshold = self.Sub(self.reduce("ReduceMax", probabilities), TIE_TOLERANCE)
         return self.ArgMax(self.Min(probabilities, threshold), axis=1, keepdims=0)
 

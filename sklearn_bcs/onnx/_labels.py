@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .._base import Array
+from .._core import Array
 
 
 def portable(classes: Array) -> Array:

@@ -12,8 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.utils import gen_batches
 
-from .._base import Array
-from .._validation import check_limit
+from .._core import Array, check_limit
 from ..song import SONGClassifier
 from ..song._forest import packed
 from ..song._metric import LIMIT, Metric

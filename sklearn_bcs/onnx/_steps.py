@@ -24,8 +24,8 @@ from sklearn.preprocessing import (
     TargetEncoder,
 )
 
-from .._sklearn import encoded_widths, input_columns
-from .._validation import check_limit
+from .._core import check_limit
+from .._core.sklearn_private import encoded_widths, input_columns
 from ..bayesnet._columns import is_gap
 from ._converters import convert, converter_of
 from ._graph import DOUBLE, FLOAT, INT64, ML_OPSET, STRING, Graph, Tensor

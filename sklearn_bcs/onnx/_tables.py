@@ -7,8 +7,7 @@ import narwhals as nw
 import numpy as np
 import onnx
 
-from .._base import Array
-from .._labels import free_name
+from .._core import Array, free_name
 from .._validation import is_frame
 from ..bayesnet._columns import (
     CODES,

@@ -5,8 +5,7 @@ from functools import cache
 
 import numpy as np
 
-from .._base import Array, ranges
-from .._validation import check_limit
+from .._core import Array, check_limit, ranges
 from ._growth import DONE, NO_ROOM, TOO_DEEP, TOO_LARGE, TRIAL, Limits, Rows, insert_rows
 from ._tree import (
     CHILDREN,

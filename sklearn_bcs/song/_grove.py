@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._base import Array, draw_seed, first_best, run_tasks
+from .._core import Array, draw_seed, first_best, run_tasks
 from ._forest import (
     allocate,
     grow,

@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._base import Array
-from .._jit import kernel
+from .._core import Array, kernel
 from ._simd import move, prefetch, stretch
 from ._tree import (
     CHILDREN,

@@ -6,7 +6,7 @@ import numpy as np
 from joblib import effective_n_jobs
 from sklearn.base import ClassifierMixin
 
-from .._base import Array, Estimator, first_best, run_tasks
+from .._core import Array, Estimator, first_best, run_tasks
 from .._validation import check_numeric
 from ._forest import packed
 from ._metric import Metric

@@ -6,10 +6,10 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.utils import column_or_1d
 
-from .._base import Array, fit_method
+from .._core import Array, check_limit, fit_method
+from .._core.sklearn_private import Interval, StrOptions
 from .._labels import check_same_length, encode_labels, require_target
-from .._sklearn import Interval, StrOptions
-from .._validation import check_limit, check_numeric
+from .._validation import check_numeric
 from ._grove import Grove
 from ._tree import MAX_COUNT
 

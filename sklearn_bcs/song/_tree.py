@@ -10,8 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._base import Array
-from .._jit import kernel
+from .._core import Array, kernel
 from ._simd import move
 
 FIRST, CHILDREN, LABEL, COUNT, STAMP = range(5)  # STAMP: when a leaf last took in a row

@@ -9,8 +9,7 @@ together.
 
 import numpy as np
 
-from .._base import Array
-from .._jit import kernel
+from .._core import Array, kernel
 from ._simd import LANES, REACH, nearest_of_eight, prefetch, stretch
 from ._tree import CHILDREN, COUNT, FIRST, INNER, LABEL, Forest
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numba.extending import intrinsic
 
-from ._jit import kernel
+from .jit import kernel
 
 LOG2_E = float(np.log2(np.e))
 

@@ -2,6 +2,7 @@ from sklearn_bcs import __version__ as release  # noqa: F401
 
 project = "sklearn-bcs"
 copyright = "the sklearn-bcs developers"
+myst_enable_extensions = ["dollarmath"]
 extensions = ["myst_parser", "sphinx.ext.autodoc", "numpydoc", "sphinx_gallery.gen_gallery"]
 html_theme = "furo"
 exclude_patterns = ["_build"]

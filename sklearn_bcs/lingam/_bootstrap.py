@@ -9,13 +9,16 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import clone
 
-from .._core import Array, Constraints, draw_seed, fit_method, run_tasks
+from .._core import Array, Constraints, Header, draw_seed, fit_method, run_tasks
 from .._core.sklearn_private import Interval, validate_params
-from ._discover import Graph, discover
-from ._lingam import LiNGAM, total_effects
-from ._prune import least_squares
+from .._tables import Schema
+from ._fitted import FittedLiNGAM
+from ._lingam import LiNGAM
+from ._model import estimate_model, total_effects
 from ._sample import Sample, rounding_blur, standardize
 from ._table import Table
+from .search._discover import Graph, discover
+from .search._prune import least_squares
 
 _DRAWS_A_TASK = 10
 
@@ -49,7 +52,8 @@ def _fit_draws(
 def _resample(model: LiNGAM, X: Any, seeds: Array) -> tuple[list[Draw], Constraints]:
     columns, known = model._read(X)
     sample, searched = model._samples(columns)
-    model._adopt(sample, searched, known, model._search())
+    schema = Schema.of_numbers(Header(model._column_names()))
+    model._adopt(FittedLiNGAM(schema, estimate_model(sample, searched, known, model._search())))
     batches = np.split(seeds, range(_DRAWS_A_TASK, len(seeds), _DRAWS_A_TASK))
     tasks = [(columns, searched.weights, known, model._search(), batch) for batch in batches]
     draws = chain.from_iterable(run_tasks(_fit_draws, tasks, model.n_jobs))

@@ -81,8 +81,9 @@ def check_assumptions(estimator: LiNGAM, X: Any, *, alpha: float = 0.05) -> Tabl
     X = check_numeric(estimator, X, reset=False)
     if len(X) < _MIN_ROWS:
         raise ValueError(f"The tests need at least {_MIN_ROWS} rows, but X has {len(X)}.")
-    e = estimator._disturbances(X) / estimator._scales[:, None]
-    testable = ~estimator._exact & (np.ptp(e, axis=1) > 0)
+    model = estimator._fitted.model
+    e = model.disturbances(X) / model.scales[:, None]
+    testable = ~model.exact & (np.ptp(e, axis=1) > 0)
     e[~testable] = 0
     normality = np.ones(len(e))
     normality[testable] = [stats.normaltest(row).pvalue for row in e[testable]]

@@ -7,9 +7,9 @@ from scipy.special import expit
 
 from .._core import Array, kernel
 from ._density import entropy, fit_densities, weighted_scores
-from ._direct import negentropy
-from ._prune import EXACT, least_squares, members, regress
 from ._sample import Sample
+from .search._direct import negentropy
+from .search._prune import EXACT, least_squares, members, regress
 
 
 class Equations(NamedTuple):

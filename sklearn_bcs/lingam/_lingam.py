@@ -1,23 +1,25 @@
 """The LiNGAM estimator."""
 
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from scipy.linalg import solve_triangular
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags, check_array, check_random_state, check_scalar
 
 from .._core import Array, Constraints, Estimator, Header, fit_method, resolve_constraints
 from .._core.sklearn_private import Interval, StrOptions
+from .._tables import Schema
 from .._validation import check_numeric, column_index, is_frame
-from ._density import draw, log_density, quantiles
-from ._discover import Graph, discover, search
-from ._equations import direction_confidence, disturbance_densities, fit_equations, is_exact
+from ._density import draw
+from ._fitted import FittedLiNGAM
+from ._format1 import migrate
+from ._model import StructuralModel, estimate_model, total_effects
 from ._sample import Sample, as_columns, rounding_blur, standardize, temper
+from .search._discover import Graph, search
 
 
 class CausalEstimator(Estimator):
@@ -94,14 +96,6 @@ class CausalEstimator(Estimator):
         tags = super().__sklearn_tags__()
         tags.estimator_type = "density_estimator"
         return tags
-
-
-def total_effects(adjacency: Array, order: Array) -> Array:
-    """(I - B)⁻¹ - I, exactly zero where there is no path."""
-    identity, effects, ordered = np.eye(len(order)), np.empty_like(adjacency), np.ix_(order, order)
-    lower = adjacency[ordered]
-    effects[ordered] = solve_triangular(identity - lower, lower, lower=True, check_finite=False)
-    return effects
 
 
 class LiNGAM(OneToOneFeatureMixin, TransformerMixin, CausalEstimator):
@@ -207,8 +201,9 @@ class LiNGAM(OneToOneFeatureMixin, TransformerMixin, CausalEstimator):
         samples = self._samples(columns)
         del columns
         progress = partial(self._progress, name="variable", total=self.n_features_in_)
-        self._adopt(*samples, known, self._search(progress=progress))
-        self._warn_of_derived(self._exact, self.adjacency_matrix_)
+        model = estimate_model(*samples, known, self._search(progress=progress))
+        self._adopt(FittedLiNGAM(Schema.of_numbers(Header(self._column_names())), model))
+        self._warn_of_derived(model.exact, self.adjacency_matrix_)
         return self
 
     def _samples(self, columns: Array) -> tuple[Sample, Sample]:
@@ -222,33 +217,19 @@ class LiNGAM(OneToOneFeatureMixin, TransformerMixin, CausalEstimator):
         penalty = float(self.penalty)
         return partial(search, start=self.method, refine=self.refine, penalty=penalty, **options)
 
-    def _adopt(
-        self,
-        sample: Sample,
-        searched: Sample,
-        known: Constraints,
-        find: Callable[[Sample, Constraints], Graph],
-        *,
-        cautious: bool = False,
-    ) -> None:
-        """Set every fitted attribute: the graph from `searched`, the densities from `sample`."""
-        order, parents = discover(searched, known, find)
-        equations = fit_equations(searched, parents)
-        self.mean_, self.causal_order_, self._exact = (
-            sample.mean,
-            order,
-            is_exact(searched, equations),
-        )
-        self.adjacency_matrix_ = equations.weights * searched.scale[:, None] / searched.scale
+    def _from_format_1(self, state: dict[str, Any]) -> dict[str, Any]:
+        state["_fitted"] = migrate(state)
+        return state
+
+    def _adopt(self, fitted: FittedLiNGAM) -> None:
+        """Keep the fitted form, and name its parts."""
+        self._fitted = fitted
+        order, parents = fitted.model.order, fitted.model.parents
+        self.mean_ = fitted.model.mean
+        self.causal_order_ = order
+        self.adjacency_matrix_ = fitted.model.weights
         self.total_effects_ = total_effects(self.adjacency_matrix_, order)
-        self.direction_confidence_ = direction_confidence(searched, equations, parents)
-        if searched is not sample:
-            del equations
-            weights = self.adjacency_matrix_ * sample.scale / sample.scale[:, None]
-            equations = fit_equations(sample, parents, weights)
-        scales, self._tables, _ = disturbance_densities(sample, equations, cautious=cautious)
-        self._scales, units = scales * sample.scale, sample.scale * ~self._exact
-        self._quantiles = quantiles(equations.disturbances, searched.weights) * units[:, None]
+        self.direction_confidence_ = fitted.model.confidence
         causes, effects = order[np.argwhere(parents[np.ix_(order, order)].T).T]
         names = np.array(self._column_names())
         fields = [
@@ -262,16 +243,8 @@ class LiNGAM(OneToOneFeatureMixin, TransformerMixin, CausalEstimator):
         self.edges_["weight"] = self.adjacency_matrix_[effects, causes]
         self.edges_["confidence"] = self.direction_confidence_[effects, causes]
 
-    def _disturbances(self, X: Array) -> Array:
-        """The disturbances, one variable a row."""
-        centred = (X - self.mean_).T
-        explained = self.adjacency_matrix_ @ centred
-        return np.asarray(np.subtract(centred, explained, out=explained))
-
     def _log_likelihood(self, X: Array) -> Array:
-        # Copies, because a memory-mapped model's read-only arrays would compile a new kernel.
-        densities = np.array(self._scales), np.array(self._tables)
-        return np.asarray(log_density(self._disturbances(X), *densities))
+        return self._fitted.model.log_likelihood(X)
 
     def transform(self, X: Any) -> Array:
         """Compute the disturbances: what each variable's parents leave unexplained.
@@ -286,7 +259,8 @@ class LiNGAM(OneToOneFeatureMixin, TransformerMixin, CausalEstimator):
         ndarray of shape (n_samples, n_features)
             Disturbances, in the same units.
         """
-        return self._disturbances(check_numeric(self, X, reset=False)).T
+        X = check_numeric(self, X, reset=False)
+        return self._fitted.model.disturbances(X).T
 
     def inverse_transform(self, X: Any) -> Array:
         """Compute the rows that given disturbances produce.
@@ -352,7 +326,9 @@ class LiNGAM(OneToOneFeatureMixin, TransformerMixin, CausalEstimator):
         self._check_fitted()
         check_scalar(n_samples, "n_samples", Integral, min_val=1)
         rng = check_random_state(self.random_state if random_state is None else random_state)
-        return self._propagate(draw(self._quantiles, n_samples, rng), {} if do is None else do)
+        return self._propagate(
+            draw(self._fitted.model.quantiles, n_samples, rng), {} if do is None else do
+        )
 
     def to_dot(self) -> str:
         """Write the graph for Graphviz.
@@ -388,4 +364,17 @@ class LiNGAM(OneToOneFeatureMixin, TransformerMixin, CausalEstimator):
         ndarray of shape (n_samples, n_features)
             Rows in the data's units.
         """
-        return self._propagate(self._disturbances(check_numeric(self, X, reset=False)).T, do)
+        X = check_numeric(self, X, reset=False)
+        return self._propagate(self._fitted.model.disturbances(X).T, do)
+
+
+def build_lingam(schema: Schema, model: StructuralModel, **parameters: Any) -> LiNGAM:
+    """A fitted LiNGAM with these parameters, whose variables are the columns of `schema`."""
+    estimator = LiNGAM(**parameters)
+    names = schema.header.names
+    estimator.n_features_in_ = len(names)
+    if names != Header.of(None, len(names)).names:
+        estimator.feature_names_in_ = np.array(names, dtype=object)
+    estimator._adopt(FittedLiNGAM(schema, model))
+    estimator._record_parameters()
+    return estimator

@@ -1,6 +1,7 @@
 """The LatentClassLiNGAM estimator."""
 
 import warnings
+from dataclasses import replace
 from functools import partial
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
@@ -10,16 +11,18 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state, check_scalar
 
-from .._core import Array, Constraints, draw_seed, first_best, fit_method
+from .._core import Array, Constraints, Header, draw_seed, first_best, fit_method
 from .._core.sklearn_private import Interval, StrOptions
+from .._tables import Schema
 from .._validation import check_numeric
-from ._beta import choose_beta, extract_classes
-from ._discover import Graph, free_columns, search
-from ._em import Mixture, bic, complexity, maximize, top_up, transfer
-from ._lingam import CausalEstimator, LiNGAM
-from ._problem import Problem, make_problem, min_class_size, ordinary_rows
-from ._restarts import fit_classes, grow_classes, most_classes, rank
+from ._lingam import CausalEstimator, build_lingam
+from ._model import StructuralModel, estimate_model
 from ._sample import Sample, rounding_blur, standardize
+from .mixture._beta import choose_beta, extract_classes
+from .mixture._em import Mixture, bic, complexity, maximize, top_up, transfer
+from .mixture._problem import Problem, make_problem, min_class_size, ordinary_rows
+from .mixture._restarts import fit_classes, grow_classes, most_classes, rank
+from .search._discover import Graph, free_columns, search
 
 _COUNT = Interval(Integral, 1, None, closed="left")
 
@@ -251,17 +254,18 @@ class LatentClassLiNGAM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Causa
         sizes = memberships.sum(axis=1, dtype=np.float64)
         ranking = np.argsort(-sizes, kind="stable")
         shared = {name: getattr(self, name) for name in CausalEstimator._parameter_constraints}
-        self.components_ = [LiNGAM(**shared) for _ in ranking]
-        for k, component in zip(ranking, self.components_, strict=True):
-            for name in ("n_features_in_", "feature_names_in_"):
-                if hasattr(self, name):
-                    setattr(component, name, getattr(self, name))
+        models: list[StructuralModel] = []
+        for k in ranking:
             sample = standardize(columns, memberships[k], blur)
             find = partial(_search_from, starts[k], self.penalty)
-            component._adopt(sample, sample, known, find, cautious=len(ranking) > 1)
-            # A derived column has no disturbance, so its density must favour no class.
-            component._scales[~free] = self.components_[0]._scales[~free]
-            component._tables[~free] = self.components_[0]._tables[~free]
+            model = estimate_model(sample, sample, known, find, cautious=len(ranking) > 1)
+            if models:  # a derived column has no disturbance, so its density must favour no class
+                scales = np.where(free, model.scales, models[0].scales)
+                tables = np.where(free[:, None], model.tables, models[0].tables)
+                model = replace(model, scales=scales, tables=tables)
+            models.append(model)
+        schema = Schema.of_numbers(Header(self._column_names()))
+        self.components_ = [build_lingam(schema, model, **shared) for model in models]
         self.n_components_ = self._n_features_out = len(ranking)
         self.weights_ = sizes[ranking] / sizes.sum()
         self.means_ = np.array([c.mean_ for c in self.components_])

@@ -21,8 +21,10 @@ def log_densities(g: Graph, models: list[LiNGAM], X: str) -> str:
     shift = np.zeros(shape)
     tables = np.full((*shape, KNOTS), WARP**3)
     for k, model in enumerate(models):
-        unmixing[k, :p] = (np.eye(p) - model.adjacency_matrix_) / model._scales[:, None]
-        shift[k], tables[k, :p] = unmixing[k] @ (centre - model.mean_), model._tables
+        unmixing[k, :p] = (np.eye(p) - model.adjacency_matrix_) / model._fitted.model.scales[
+            :, None
+        ]
+        shift[k], tables[k, :p] = unmixing[k] @ (centre - model.mean_), model._fitted.model.tables
     z = g.Gemm(
         unmixing.reshape(-1, p), g.Sub(g.Transpose(X), centre[:, None]), shift.reshape(-1, 1)
     )
@@ -40,7 +42,9 @@ def log_densities(g: Graph, models: list[LiNGAM], X: str) -> str:
     height = g.Div(g.Add(intercept, g.Mul(slope, u)), g.Mul(square, root))
     products = g.reduce("ReduceProd", g.Reshape(height, [len(models) * n_groups, size, -1]))
     total = g.sum(g.Reshape(g.Log(products), [len(models), n_groups, -1]), 1)
-    return g.Transpose(g.Add(total, [[np.log(WARP**2 / model._scales).sum()] for model in models]))
+    return g.Transpose(
+        g.Add(total, [[np.log(WARP**2 / model._fitted.model.scales).sum()] for model in models])
+    )
 
 
 def scores(g: Graph, models: list[LiNGAM], X: str) -> str:

@@ -9,8 +9,10 @@ from scipy import optimize, stats
 from sklearn_bcs import LiNGAM
 from sklearn_bcs._core.exp import exp2_double, exp2_single
 from sklearn_bcs.datasets import make_lingam
-from sklearn_bcs.lingam import _beta, _density, _direct, _ica, _prune
+from sklearn_bcs.lingam import _density
 from sklearn_bcs.lingam._sample import rounding_blur, standardize
+from sklearn_bcs.lingam.mixture import _beta
+from sklearn_bcs.lingam.search import _direct, _ica, _prune
 from support import seeds
 
 

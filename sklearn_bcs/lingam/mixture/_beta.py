@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import optimize, special, stats
 
-from .._core import Array, run_tasks
-from ._discover import search
+from ..._core import Array, run_tasks
+from .._sample import standardize
+from ..search._discover import search
+from ..search._ica import ica_order, unmix
 from ._em import Mixture, class_samples, expectation, transfer
-from ._ica import ica_order, unmix
 from ._problem import Problem, has_collapsed, min_class_size
-from ._sample import standardize
 
 BETAS = (0.2, 0.5, 0.9, 1.3, 1.8, 2.5)
 DEFAULT_BETA = 0.3

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from .._core import Array, kernel
-from .._core.exp import LOG2_E, exp2_single, polynomial
-from ._sample import RIDGE, Sample
+from ..._core import Array, kernel
+from ..._core.exp import LOG2_E, exp2_single, polynomial
+from .._sample import RIDGE, Sample
 
 _BLOCK = 2048  # float32 sums stay accurate over this many rows
 _F = np.float32

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._core import Array, kernel
-from ._density import log_density
-from ._discover import Graph, search
-from ._equations import disturbance_densities, fit_equations, scoring_step
+from ..._core import Array, kernel
+from .._density import log_density
+from .._equations import disturbance_densities, fit_equations, scoring_step
+from .._sample import Sample, standardize
+from ..search._discover import Graph, search
 from ._problem import Problem, has_collapsed, min_class_size, normal_log_density
-from ._sample import Sample, standardize
 
 _MAX_BACKGROUND = 0.03
 _COARSE = 0.03  # a blur that can pass for structure

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._core import Array, Constraints, sort_within
+from ..._core import Array, Constraints, sort_within
+from .._sample import Sample
 from ._direct import direct_order, negentropy
 from ._ica import ica_order, unmix
 from ._prune import EXACT, edge_cost, prune
 from ._refine import refine_order
-from ._sample import Sample
 
 
 class Graph(NamedTuple):

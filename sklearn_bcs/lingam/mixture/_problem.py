@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from .._core import Array, Constraints
-from ._sample import Sample, standardize
+from ..._core import Array, Constraints
+from .._sample import Sample, standardize
 
 _MIN_BLUR = 1e-6
 _MOST_TIED = 0.7

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from .._core import Array
-from ._sample import Sample
+from ..._core import Array
+from .._sample import Sample
 
 _MAX_ITER = 100
 _MIN_CURVATURE = 0.02

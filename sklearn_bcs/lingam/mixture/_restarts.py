@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from .._core import Array, run_tasks
+from ..._core import Array, run_tasks
 from ._em import Mixture, bic, maximize, rests_on_rounding, transfer, wander, warm_up
 from ._problem import Problem, min_class_size
 

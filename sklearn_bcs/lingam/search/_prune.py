@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from .._core import Array, kernel
-from ._sample import RIDGE
+from ..._core import Array, kernel
+from .._sample import RIDGE
 
 EXACT = 1e-9  # a column with less of its variance left is a function of others
 

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._core import Array, Constraints, kernel
-from ._density import entropy
+from ..._core import Array, Constraints, kernel
+from .._density import entropy
+from .._sample import MAX_VARIABLES, Sample
 from ._prune import members, regress, select_parents
-from ._sample import MAX_VARIABLES, Sample
 
 _PATIENCE = 3  # edges a variable may cross without a gain before its walk ends
 _MIN_GAIN = 0.01  # nats

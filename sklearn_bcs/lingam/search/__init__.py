@@ -1,0 +1,1 @@
+"""The search for a graph: a causal order, its pruning and its refinement."""

@@ -1,8 +1,8 @@
 """Export to ONNX. Importing this also registers the converters with skl2onnx."""
 
 from ._export import to_onnx
+from ._inputs import make_inputs
 from ._register import register
-from ._tables import make_inputs
 
 __all__ = ["make_inputs", "to_onnx"]
 

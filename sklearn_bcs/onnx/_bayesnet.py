@@ -10,7 +10,7 @@ from .._core import Array
 from ..bayesnet import CollaborativeBNClassifier
 from ..bayesnet._columns import CODES, TEXT
 from ..bayesnet._model import LENGTH, PARTS, SCALED_BY, START, Model, resized
-from ._graph import DOUBLE, FLOAT, INT64, STRING, Graph, Tensor
+from ._graph import DOUBLE, FLOAT, INT64, STRING, GraphBuilder, Tensor
 from ._labels import portable
 
 _CHUNK_CELLS = 2**17
@@ -25,7 +25,7 @@ def _as_whole_number(key: Any) -> Any:
     )
 
 
-def _codes(g: Graph, column: Tensor, keys: list[Any], kind: str, name: str) -> str:
+def _codes(g: GraphBuilder, column: Tensor, keys: list[Any], kind: str, name: str) -> str:
     """A categorical column's codes."""
     if kind == TEXT and column.dtype == STRING:
         return g.look_up_text(column, keys)
@@ -48,7 +48,7 @@ def _codes(g: Graph, column: Tensor, keys: list[Any], kind: str, name: str) -> s
 
 
 def _keep_ids_exact(
-    g: Graph, column: Tensor, keys: list[Any], kind: str, name: str, is_user: bool
+    g: GraphBuilder, column: Tensor, keys: list[Any], kind: str, name: str, is_user: bool
 ) -> None:
     """Make an integer input int64 if it holds ids; refuse ids that the input would round."""
     if kind == TEXT and column.dtype == STRING:
@@ -66,7 +66,7 @@ def _keep_ids_exact(
         )
 
 
-def _bins(g: Graph, x: str, edges: Array) -> str:
+def _bins(g: GraphBuilder, x: str, edges: Array) -> str:
     """The states of numeric columns, by binary search."""
     starts, step = edges.shape[1] * np.arange(len(edges)), (edges.shape[1] + 1) // 2
     table, below = g.constant(edges.ravel()), g.Expand(starts, g.Shape(x))
@@ -77,7 +77,7 @@ def _bins(g: Graph, x: str, edges: Array) -> str:
 
 
 def _states(
-    g: Graph, model: CollaborativeBNClassifier, inputs: list[Tensor], used: list[int]
+    g: GraphBuilder, model: CollaborativeBNClassifier, inputs: list[Tensor], used: list[int]
 ) -> str:
     """The user, then the states of the `used` columns, the numeric ones last."""
     schema, bins, parts = model._schema, model._bins, []
@@ -106,7 +106,7 @@ def _strides(terms: Array, used: list[int]) -> Array:
 
 
 def _look_ups(
-    g: Graph, fitted: Model, terms: Array, used: list[int], states: str
+    g: GraphBuilder, fitted: Model, terms: Array, used: list[int], states: str
 ) -> tuple[str, str | None]:
     """Each term's cell for each row, and its factor if some term has one."""
     cells = g.cast(g.MatMul(g.cast(states, DOUBLE), _strides(terms, used)), np.int32)
@@ -121,7 +121,9 @@ def _look_ups(
     )
 
 
-def _sum_rows(g: Graph, table: str, rows: str, factors: str | None, shape: tuple[int, int]) -> str:
+def _sum_rows(
+    g: GraphBuilder, table: str, rows: str, factors: str | None, shape: tuple[int, int]
+) -> str:
     """The sum of table rows (terms, samples), each times its factor. `shape` is (terms, logits)."""
     picked = g.cast(g.Gather(table, rows), DOUBLE)
     picked = picked if factors is None else g.Mul(picked, g.Unsqueeze(factors, [2]))
@@ -129,7 +131,7 @@ def _sum_rows(g: Graph, table: str, rows: str, factors: str | None, shape: tuple
     return g.Reshape(total, [-1, shape[1]])
 
 
-def _chain(g: Graph, logits: str, blocks: list[int], weights: str | None) -> str:
+def _chain(g: GraphBuilder, logits: str, blocks: list[int], weights: str | None) -> str:
     """Joint probabilities from the blocks' softmaxes, times the weights."""
     joint, start, groups = weights, 0, 1
     for size in blocks:
@@ -140,7 +142,7 @@ def _chain(g: Graph, logits: str, blocks: list[int], weights: str | None) -> str
     return g.Reshape(joint, [-1, groups])
 
 
-def _predict(g: Graph, fitted: Model, used: list[int], states: str) -> str:
+def _predict(g: GraphBuilder, fitted: Model, used: list[int], states: str) -> str:
     """Σ_u w_s(u) p_u(t | x), over the pairs of a row and one of its user's lenders."""
     table, logits, blocks = g.constant(fitted.table), [], fitted.blocks.tolist()
     width = fitted.table.shape[1]
@@ -196,7 +198,7 @@ def outputs(model: CollaborativeBNClassifier) -> list[Tensor]:
     return [*results, *joint, Tensor("joint_probabilities", DOUBLE, prod(map(len, model._classes)))]
 
 
-def convert(g: Graph, model: CollaborativeBNClassifier, inputs: list[Tensor]) -> list[str]:
+def convert(g: GraphBuilder, model: CollaborativeBNClassifier, inputs: list[Tensor]) -> list[str]:
     """Add the model's nodes."""
     fitted, lending, *_ = model._fitted
     fitted = resized(fitted, (model._schema.n_users + 1, *fitted.personal.shape[1:]))

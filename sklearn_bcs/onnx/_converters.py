@@ -10,7 +10,7 @@ from ..bayesnet import CollaborativeBNClassifier
 from ..lingam import LatentClassLiNGAM, LiNGAM
 from ..song import SONGClassifier
 from . import _bayesnet, _latent_class, _lingam, _song
-from ._graph import DOUBLE, FLOAT, STRING, Graph, Tensor
+from ._graph import DOUBLE, FLOAT, STRING, GraphBuilder, Tensor
 
 CONVERTERS: dict[type, ModuleType] = {
     CollaborativeBNClassifier: _bayesnet,
@@ -32,7 +32,9 @@ def signature(model: Any, transform_only: bool) -> list[Tensor]:
     return [tensor for tensor in outputs if tensor.width is not None] if transform_only else outputs
 
 
-def convert(g: Graph, model: Any, inputs: list[Tensor], transform_only: bool) -> dict[str, Tensor]:
+def convert(
+    g: GraphBuilder, model: Any, inputs: list[Tensor], transform_only: bool
+) -> dict[str, Tensor]:
     """Add an estimator's nodes; return its outputs by their public names."""
     outputs, width = signature(model, transform_only), sum(tensor.width or 1 for tensor in inputs)
     if width != model.n_features_in_:

@@ -15,13 +15,12 @@ from sklearn.utils.validation import check_is_fitted
 from .. import __version__
 from .._core import Array
 from .._core.sklearn_private import input_columns
-from .._validation import is_frame
-from ..bayesnet import CollaborativeBNClassifier
+from .._tables import is_frame
 from ._converters import converter_of, leaving_type, signature
-from ._graph import DOUBLE, INT64, STRING, Graph, Tensor
+from ._graph import DOUBLE, INT64, STRING, GraphBuilder, Tensor
+from ._inputs import blank, describe_inputs, feed
 from ._register import nested
 from ._steps import best_of, finish, is_identity, start_session, transform
-from ._tables import blank, describe_inputs, feed
 
 _CHECKED_ROWS = 1000
 _STOCK_OUTPUTS = ["label", "probabilities", "variable", "scores"]
@@ -89,7 +88,7 @@ def _compare(stage: _Stage, name: str, found: Array, expected: Array) -> None:
         )
 
 
-def _check(g: Graph, stages: list[_Stage], X: Any) -> None:
+def _check(g: GraphBuilder, stages: list[_Stage], X: Any) -> None:
     """Run each step's nodes on the input that the step gets in Python.
 
     So rounding in one step cannot hide a fault in the next, nor be blamed on it.
@@ -111,7 +110,7 @@ def _check(g: Graph, stages: list[_Stage], X: Any) -> None:
                 _compare(stage, f"its output {tensor.origin}".strip(), found, wanted[tensor.name])
 
 
-def _declared(g: Graph, tensor: Tensor) -> Tensor:
+def _declared(g: GraphBuilder, tensor: Tensor) -> Tensor:
     """An integer input is float64, which has gaps, unless it holds ids."""
     loose = tensor.dtype == INT64 and tensor.origin and tensor.origin not in g.integer_inputs
     return tensor._replace(dtype=DOUBLE) if loose else tensor
@@ -215,10 +214,9 @@ def to_onnx(model: Any, X: Any, *, check: bool = True) -> onnx.ModelProto:
         raise ValueError(f"X must be rows of the columns seen in fit, not of shape {np.shape(X)}.")
     X = blank(X, _unreadable_and_dropped(first, X))
     public = [t.name for t in signature(last, False)] if converter_of(last) else _STOCK_OUTPUTS
-    inputs = describe_inputs(
-        X, public, first._schema.kinds if isinstance(first, CollaborativeBNClassifier) else None
-    )
-    g, stages, columns = Graph.avoiding([tensor.name for tensor in inputs]), [], inputs
+    schema = getattr(getattr(first, "_fitted", None), "schema", getattr(first, "_schema", None))
+    inputs = describe_inputs(X, public, schema.kinds if schema and converter_of(first) else None)
+    g, stages, columns = GraphBuilder.avoiding([tensor.name for tensor in inputs]), [], inputs
     for position, (name, step) in enumerate(steps, start=1):
         start = len(g.nodes)
         if position < len(steps):

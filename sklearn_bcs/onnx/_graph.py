@@ -14,6 +14,7 @@ from .._core import TIE_TOLERANCE, Array, check_limit
 OPSET, LOWEST_OPSET, ML_OPSET = 18, 16, 3
 MAX_BYTES = 2_000_000_000  # protobuf's limit, less room for the nodes
 FLOAT, DOUBLE, INT64, STRING = (np.dtype(t) for t in (np.float32, np.float64, np.int64, object))
+NO_ID = np.iinfo(np.int64).min  # a missing value in an int64 input; no user has this id
 
 
 class Tensor(NamedTuple):
@@ -42,7 +43,7 @@ def _fill(graph: onnx.GraphProto, nodes: Iterable[Any], constants: Iterable[Any]
             field.add().CopyFrom(message)
 
 
-class Graph:
+class GraphBuilder:
     """Nodes and constants. `graph.Add(a, b)` adds a node, whose inputs are names or values."""
 
     def __init__(self, names: Callable[[], str], opset: int = OPSET) -> None:
@@ -55,7 +56,7 @@ class Graph:
         self._bytes = [0]
 
     @classmethod
-    def avoiding(cls, taken: Sequence[str]) -> "Graph":
+    def avoiding(cls, taken: Sequence[str]) -> "GraphBuilder":
         """A graph whose own names are none of these."""
         prefix = "_"
         while any(name.startswith(prefix) for name in taken):
@@ -101,6 +102,10 @@ class Graph:
         """The length of the first axis, as a vector of one."""
         return self.Shape(value, start=0, end=1)
 
+    def filled(self, value: Any, like: str, width: int) -> str:
+        """A matrix of one value, with as many rows as `like`."""
+        return self.Expand(value, self.Concat(self.rows(like), [width], axis=0))
+
     def sum(self, value: str, axis: int, keep: bool = False) -> str:
         """The sum along an axis."""
         return self.ReduceSum(value, [axis], keepdims=int(keep))
@@ -135,11 +140,15 @@ class Graph:
         ]
 
     def look_up(self, value: str, keys: Array, codes: Array) -> str:
-        """The code of each value among `keys` (text, int64 or float32), or 0."""
-        field = {"O": "keys_strings", "i": "keys_int64s", "f": "keys_floats"}[keys.dtype.kind]
+        """The code (int64 or float32) of each value among `keys` (text, int64 or float32), or 0."""
         if not len(keys):
-            return self.Expand([0], self.Shape(value))
-        table = {field: keys.tolist(), "values_int64s": codes.tolist(), "default_int64": 0}
+            return self.Expand(np.zeros(1, codes.dtype), self.Shape(value))
+        kinds = {"O": "string", "i": "int64", "f": "float"}
+        table = {
+            f"keys_{kinds[keys.dtype.kind]}s": keys.tolist(),
+            f"values_{kinds[codes.dtype.kind]}s": codes.tolist(),
+            f"default_{kinds[codes.dtype.kind]}": codes.dtype.type(0).item(),
+        }
         return self.LabelEncoder(value, domain="ai.onnx.ml", **table)
 
     def look_up_text(self, column: Tensor, keys: list[str]) -> str:
@@ -151,7 +160,7 @@ class Graph:
         self, inputs: Sequence[Any], outputs: Sequence[Any], build: Callable[..., Sequence[str]]
     ) -> onnx.GraphProto:
         """The graph that `build(graph, *names)` makes; `inputs` and `outputs` are their types."""
-        inner = Graph(self.new_name, self.opset)
+        inner = GraphBuilder(self.new_name, self.opset)
         inner._bytes = self._bytes
         given = [self.new_name() for _ in inputs]
         results = build(inner, *given)
@@ -167,7 +176,7 @@ class Graph:
         return graph
 
     def in_chunks(
-        self, rows: Tensor, size: int, width: int, build: Callable[["Graph", str], str]
+        self, rows: Tensor, size: int, width: int, build: Callable[["GraphBuilder", str], str]
     ) -> str:
         """Apply `build` to `size` rows at a time, so that its memory does not grow with the batch.
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..lingam import LatentClassLiNGAM
-from ._graph import DOUBLE, INT64, Graph, Tensor
+from ._graph import DOUBLE, INT64, GraphBuilder, Tensor
 from ._lingam import scores
 
 
@@ -13,7 +13,9 @@ def outputs(model: LatentClassLiNGAM) -> list[Tensor]:
     return [Tensor("label", INT64, None), probabilities, Tensor("score_samples", DOUBLE, None)]
 
 
-def _posterior(g: Graph, model: LatentClassLiNGAM, inputs: list[Tensor]) -> tuple[str, str, str]:
+def _posterior(
+    g: GraphBuilder, model: LatentClassLiNGAM, inputs: list[Tensor]
+) -> tuple[str, str, str]:
     """The probabilities, and the log-likelihood as its largest term and a factor."""
     joint = g.Add(scores(g, model.components_, g.matrix(inputs)), np.log(model.weights_))
     largest = g.reduce("ReduceMax", joint)
@@ -22,12 +24,12 @@ def _posterior(g: Graph, model: LatentClassLiNGAM, inputs: list[Tensor]) -> tupl
     return g.Div(odds, total), largest, total
 
 
-def transform(g: Graph, model: LatentClassLiNGAM, inputs: list[Tensor]) -> list[str]:
+def transform(g: GraphBuilder, model: LatentClassLiNGAM, inputs: list[Tensor]) -> list[str]:
     """The probabilities."""
     return [_posterior(g, model, inputs)[0]]
 
 
-def convert(g: Graph, model: LatentClassLiNGAM, inputs: list[Tensor]) -> list[str]:
+def convert(g: GraphBuilder, model: LatentClassLiNGAM, inputs: list[Tensor]) -> list[str]:
     """Add the model's nodes."""
     probabilities, largest, total = _posterior(g, model, inputs)
     return [

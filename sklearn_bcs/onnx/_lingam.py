@@ -4,12 +4,12 @@ import numpy as np
 
 from ..lingam import LiNGAM
 from ..lingam._density import KNOTS, STEP, WARP, Z_LIMIT
-from ._graph import DOUBLE, Graph, Tensor
+from ._graph import DOUBLE, GraphBuilder, Tensor
 
 CHUNK_CELLS = 2**14
 
 
-def log_densities(g: Graph, models: list[LiNGAM], X: str) -> str:
+def log_densities(g: GraphBuilder, models: list[LiNGAM], X: str) -> str:
     """Each row's log-likelihood under each model, as (rows, models)."""
     p, centre = models[0].n_features_in_, models[0].mean_
     n_groups = -(-p // 8)  # one logarithm serves up to eight columns, which cannot underflow
@@ -47,7 +47,7 @@ def log_densities(g: Graph, models: list[LiNGAM], X: str) -> str:
     )
 
 
-def scores(g: Graph, models: list[LiNGAM], X: str) -> str:
+def scores(g: GraphBuilder, models: list[LiNGAM], X: str) -> str:
     """`log_densities`, on as many rows at a time as stay in cache."""
     p = models[0].n_features_in_
     size = CHUNK_CELLS // (p * len(models)) + 16
@@ -67,13 +67,13 @@ def outputs(model: LiNGAM) -> list[Tensor]:
     ]
 
 
-def transform(g: Graph, model: LiNGAM, inputs: list[Tensor]) -> list[str]:
+def transform(g: GraphBuilder, model: LiNGAM, inputs: list[Tensor]) -> list[str]:
     """The disturbances, (I - B)(x - mean)."""
     unmixing = np.eye(model.n_features_in_) - model.adjacency_matrix_.T
     return [g.MatMul(g.Sub(g.matrix(inputs), model.mean_), unmixing)]
 
 
-def convert(g: Graph, model: LiNGAM, inputs: list[Tensor]) -> list[str]:
+def convert(g: GraphBuilder, model: LiNGAM, inputs: list[Tensor]) -> list[str]:
     """Add the model's nodes."""
     x = Tensor(g.matrix(inputs), DOUBLE, model.n_features_in_)
     return [*transform(g, model, [x]), g.Reshape(scores(g, [model], x.name), [-1])]

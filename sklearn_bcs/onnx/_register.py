@@ -9,7 +9,7 @@ from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import FeatureUnion, Pipeline
 
 from ._converters import CONVERTERS, convert, leaving_type, signature
-from ._graph import DOUBLE, FLOAT, INT64, LOWEST_OPSET, STRING, Graph, Tensor
+from ._graph import DOUBLE, FLOAT, INT64, LOWEST_OPSET, STRING, GraphBuilder, Tensor
 from ._skl2onnx import (
     data_types,
     sklearn_parsers_map,
@@ -65,7 +65,7 @@ def _convert(scope: Any, operator: Any, container: Any) -> None:
     if container.target_opset < LOWEST_OPSET:
         raise ValueError(f"sklearn-bcs needs target_opset={LOWEST_OPSET} or higher.")
     stem, numbers = scope.get_unique_variable_name("bcs"), iter(range(2**31))
-    g = Graph(lambda: f"{stem}_{next(numbers)}", container.target_opset)
+    g = GraphBuilder(lambda: f"{stem}_{next(numbers)}", container.target_opset)
     results = convert(g, operator.raw_operator, _inputs(operator), len(operator.outputs) == 1)
     for constant in g.constants:
         text = constant.data_type == TensorProto.STRING  # which skl2onnx would drop from a proto

@@ -19,7 +19,7 @@ from ..song._metric import LIMIT, Metric
 from ..song._predictor import smoothing
 from ..song._simd import HANDICAP, REACH
 from ..song._tree import CHILDREN, COUNT, FIRST, INNER, LABEL, SIZE, Forest
-from ._graph import DOUBLE, FLOAT, INT64, Graph, Tensor
+from ._graph import DOUBLE, FLOAT, INT64, GraphBuilder, Tensor
 from ._labels import portable
 
 # onnxruntime works out a table at load time only up to 1 GiB, so trees go in groups.
@@ -86,7 +86,7 @@ class _Tables(NamedTuple):
     going_on: Array
 
 
-def _embed(g: Graph, metric: Metric, X: str) -> str:
+def _embed(g: GraphBuilder, metric: Metric, X: str) -> str:
     z = g.Clip(g.Div(g.Sub(X, metric.centre), metric.width), -LIMIT, LIMIT)
     if metric.warped:  # onnxruntime has no float64 Asinh
         z = g.Mul(g.Sign(z), g.Log(g.Add(g.Abs(z), g.Sqrt(g.Add(g.Mul(z, z), 1.0)))))
@@ -94,19 +94,19 @@ def _embed(g: Graph, metric: Metric, X: str) -> str:
     return g.cast(g.cast(z, FLOAT), DOUBLE)
 
 
-def _compact(g: Graph, values: Array, dtype: Any) -> str:
+def _compact(g: GraphBuilder, values: Array, dtype: Any) -> str:
     """Whole numbers from 0 as `dtype`, stored in as few bytes as they need."""
     return g.cast(g.constant(values.astype(np.min_scalar_type(values.max()))), dtype)
 
 
-def _runs(g: Graph, first: Array, counts: Array) -> str:
+def _runs(g: GraphBuilder, first: Array, counts: Array) -> str:
     """first, first + 1, ... for each entry, with the last repeated to fill the row."""
     last = _compact(g, np.maximum(counts[:, None], 1) - 1, np.int32)
     steps = g.Min(np.arange(counts.max(), dtype=np.int32), last)
     return g.Add(first.astype(np.int32)[:, None], steps)
 
 
-def _coefficients(g: Graph, nodes: _Nodes, stretch: Array) -> str:
+def _coefficients(g: GraphBuilder, nodes: _Nodes, stretch: Array) -> str:
     """In few steps, because the runtime holds every step's result while it loads the graph."""
     d, n_ranks = stretch.shape[1], nodes.rank.max() + 1
     handicaps = HANDICAP * np.arange(n_ranks)[:, None]
@@ -118,7 +118,7 @@ def _coefficients(g: Graph, nodes: _Nodes, stretch: Array) -> str:
     return g.Concat(linear, squares, g.Gather(REACH * handicaps, rank), axis=1)
 
 
-def _step(g: Graph, tables: _Tables, queries: str, nodes: str, n_trees: int) -> str:
+def _step(g: GraphBuilder, tables: _Tables, queries: str, nodes: str, n_trees: int) -> str:
     """One level down, for `n_trees` nodes a query."""
     children = g.Gather(tables.children, nodes)
     if n_trees == 1:
@@ -131,7 +131,7 @@ def _step(g: Graph, tables: _Tables, queries: str, nodes: str, n_trees: int) -> 
     return g.Reshape(g.GatherElements(children, best, axis=1), [-1])
 
 
-def _first_step(g: Graph, tables: _Tables, queries: str, roots: Array) -> str:
+def _first_step(g: GraphBuilder, tables: _Tables, queries: str, roots: Array) -> str:
     """The same from the roots, where all queries meet the same children in one product."""
     children = g.Reshape(g.Gather(tables.children, roots), [-1])
     rivals = g.Transpose(g.Gather(tables.coefficients, children))
@@ -140,7 +140,9 @@ def _first_step(g: Graph, tables: _Tables, queries: str, roots: Array) -> str:
     return g.GatherElements(children, g.Reshape(places, [-1]))
 
 
-def _descend(g: Graph, tables: _Tables, queries: str, nodes: str, n_trees: int, level: int) -> str:
+def _descend(
+    g: GraphBuilder, tables: _Tables, queries: str, nodes: str, n_trees: int, level: int
+) -> str:
     """Go down from `level` until many descents have ended, then on with only the others."""
     going_on, start = tables.going_on, level
     while level < len(going_on) and (
@@ -151,7 +153,7 @@ def _descend(g: Graph, tables: _Tables, queries: str, nodes: str, n_trees: int, 
         return nodes
     active = g.Reshape(g.NonZero(g.GatherElements(tables.inner, nodes)), [-1])
 
-    def deeper(inner: Graph) -> list[str]:
+    def deeper(inner: GraphBuilder) -> list[str]:
         owners = inner.Div(active, n_trees) if n_trees > 1 else active
         rest = inner.Gather(queries, owners), inner.GatherElements(nodes, active)
         return [inner.ScatterElements(nodes, active, _descend(inner, tables, *rest, 1, level))]
@@ -163,7 +165,7 @@ def _descend(g: Graph, tables: _Tables, queries: str, nodes: str, n_trees: int, 
     )
 
 
-def _vote(g: Graph, nodes: _Nodes, ends: str, n_classes: int, weighted: bool) -> str:
+def _vote(g: GraphBuilder, nodes: _Nodes, ends: str, n_classes: int, weighted: bool) -> str:
     """The votes of the nodes where each row's descents have ended."""
     n_voices, most = nodes.n_voices, nodes.n_voices.max()
     voices = _runs(g, np.cumsum(n_voices) - n_voices, n_voices)
@@ -188,13 +190,13 @@ def outputs(model: SONGClassifier) -> list[Tensor]:
     ]
 
 
-def _votes(g: Graph, x: Tensor, forest: Forest, model: SONGClassifier) -> str:
+def _votes(g: GraphBuilder, x: Tensor, forest: Forest, model: SONGClassifier) -> str:
     """The votes of some packed trees."""
     metric, n_classes, d = model._metric, len(model.classes_), model.n_features_in_
     nodes = _reachable(forest, model.min_samples_split_, n_classes)
     n_trees, most = len(nodes.roots), int(nodes.n_children.max())
 
-    def chunk(body: Graph, X: str) -> str:
+    def chunk(body: GraphBuilder, X: str) -> str:
         if not most:
             ends = body.Tile(nodes.roots, body.rows(X))
         else:
@@ -216,7 +218,7 @@ def _votes(g: Graph, x: Tensor, forest: Forest, model: SONGClassifier) -> str:
     return g.in_chunks(x, _CHUNK_CELLS // cells + 1, n_classes, chunk)
 
 
-def convert(g: Graph, model: SONGClassifier, inputs: list[Tensor]) -> list[str]:
+def convert(g: GraphBuilder, model: SONGClassifier, inputs: list[Tensor]) -> list[str]:
     """Add the model's nodes."""
     forest, metric, n_classes = packed(model._forest), model._metric, len(model.classes_)
     x = Tensor(g.matrix(inputs), DOUBLE, model.n_features_in_)

@@ -26,9 +26,9 @@ from sklearn.preprocessing import (
 
 from .._core import check_limit
 from .._core.sklearn_private import encoded_widths, input_columns
-from ..bayesnet._columns import is_gap
+from .._tables import is_missing
 from ._converters import convert, converter_of
-from ._graph import DOUBLE, FLOAT, INT64, ML_OPSET, STRING, Graph, Tensor
+from ._graph import DOUBLE, FLOAT, INT64, ML_OPSET, STRING, GraphBuilder, Tensor
 from ._register import TENSOR_TYPES
 from ._skl2onnx import convert_sklearn
 
@@ -64,19 +64,19 @@ def _real_type(inputs: list[Tensor]) -> np.dtype:
     return FLOAT if all(tensor.dtype == FLOAT for tensor in inputs) else DOUBLE
 
 
-def _all_columns(g: Graph, inputs: list[Tensor]) -> list[Tensor]:
+def _all_columns(g: GraphBuilder, inputs: list[Tensor]) -> list[Tensor]:
     return g.pick(inputs, range(sum(tensor.width or 1 for tensor in inputs)))
 
 
 def _imputed_text(step: SimpleImputer, gap: Any) -> list[str]:
     """The text that a step replaces. It takes None for a value, unless told that it is missing."""
-    if isinstance(step.missing_values, str) or not is_gap(step.missing_values):
+    if isinstance(step.missing_values, str) or not is_missing(step.missing_values):
         return [step.missing_values]
     stays = isinstance(gap, str) or (gap is None and isinstance(step.missing_values, float))
     return [] if stays else [""]
 
 
-def _impute(g: Graph, step: SimpleImputer, inputs: list[Tensor]) -> list[Tensor]:
+def _impute(g: GraphBuilder, step: SimpleImputer, inputs: list[Tensor]) -> list[Tensor]:
     """skl2onnx's converter has neither float64 nor gaps in text."""
     filled, flags = [], []
     for column, value in zip(_all_columns(g, inputs), step.statistics_, strict=True):
@@ -87,7 +87,7 @@ def _impute(g: Graph, step: SimpleImputer, inputs: list[Tensor]) -> list[Tensor]
             x = Tensor(g.cast(column.name, _real_type(inputs)), _real_type(inputs), 1)
             gap = (
                 g.IsNaN(x.name)
-                if is_gap(step.missing_values)
+                if is_missing(step.missing_values)
                 else g.Equal(x.name, x.dtype.type(step.missing_values))
             )
         flags.append(Tensor(g.cast(gap, _real_type(inputs)), _real_type(inputs), 1))
@@ -102,7 +102,7 @@ def _impute(g: Graph, step: SimpleImputer, inputs: list[Tensor]) -> list[Tensor]
     return filled + [flags[j] for j in (step.indicator_.features_ if step.add_indicator else ())]
 
 
-def _encode(g: Graph, step: Any, inputs: list[Tensor]) -> list[Tensor]:
+def _encode(g: GraphBuilder, step: Any, inputs: list[Tensor]) -> list[Tensor]:
     """Encode by what the step makes of each category, of a gap and of a value it has not seen.
 
     skl2onnx's converters have neither gaps nor fractions. A graph cannot raise, so where the
@@ -120,8 +120,8 @@ def _encode(g: Graph, step: Any, inputs: list[Tensor]) -> list[Tensor]:
     for j, (column, categories) in enumerate(
         zip(_all_columns(g, inputs), step.categories_, strict=True)
     ):
-        gaps = [c for c in categories if is_gap(c)]
-        known = [c for c in categories.tolist() if not is_gap(c)]
+        gaps = [c for c in categories if is_missing(c)]
+        known = [c for c in categories.tolist() if not is_missing(c)]
         text = column.dtype == STRING
         unseen = "".join(map(str, known[-1:])) + "\x01?" if text else max(known, default=0) + 1
         cases = np.tile(usual, (len(known) + 2, 1))
@@ -152,7 +152,7 @@ def _encode(g: Graph, step: Any, inputs: list[Tensor]) -> list[Tensor]:
     return outputs
 
 
-def _inline(g: Graph, model: onnx.ModelProto, inputs: list[str]) -> dict[str, Tensor]:
+def _inline(g: GraphBuilder, model: onnx.ModelProto, inputs: list[str]) -> dict[str, Tensor]:
     """Add another model's nodes; return its outputs by their names there."""
     public, prefix = [value.name for value in model.graph.output], g.new_name() + "_"
     graph = onnx.compose.add_prefix_graph(model.graph, prefix)
@@ -171,7 +171,7 @@ def _inline(g: Graph, model: onnx.ModelProto, inputs: list[str]) -> dict[str, Te
     return outputs
 
 
-def _stock(g: Graph, step: Any, inputs: list[Tensor]) -> dict[str, Tensor]:
+def _stock(g: GraphBuilder, step: Any, inputs: list[Tensor]) -> dict[str, Tensor]:
     """A step that skl2onnx converts: in float64 if the input is and that loads, else in float32."""
     width = sum(tensor.width or 1 for tensor in inputs)
     options = {"zipmap": False} if is_classifier(step) and hasattr(step, "predict_proba") else None
@@ -193,7 +193,7 @@ def _stock(g: Graph, step: Any, inputs: list[Tensor]) -> dict[str, Tensor]:
     return _inline(g, model, [g.matrix(inputs, dtype)])
 
 
-def _weighted(g: Graph, model: Any, name: str, tensors: list[Tensor]) -> list[Tensor]:
+def _weighted(g: GraphBuilder, model: Any, name: str, tensors: list[Tensor]) -> list[Tensor]:
     if (weight := (model.transformer_weights or {}).get(name)) is None:
         return tensors
     return [
@@ -201,7 +201,7 @@ def _weighted(g: Graph, model: Any, name: str, tensors: list[Tensor]) -> list[Te
     ]
 
 
-def transform(g: Graph, step: Any, inputs: list[Tensor]) -> list[Tensor]:
+def transform(g: GraphBuilder, step: Any, inputs: list[Tensor]) -> list[Tensor]:
     """Add a transformer's nodes; return its columns."""
     step = best_of(step)
     if is_identity(step):
@@ -235,7 +235,7 @@ def transform(g: Graph, step: Any, inputs: list[Tensor]) -> list[Tensor]:
     return [result._replace(width=result.width or len(step.get_feature_names_out()))]
 
 
-def finish(g: Graph, step: Any, inputs: list[Tensor]) -> dict[str, Tensor]:
+def finish(g: GraphBuilder, step: Any, inputs: list[Tensor]) -> dict[str, Tensor]:
     """Add the last step's nodes; return its outputs by their public names."""
     if converter_of(step):
         return convert(g, step, inputs, transform_only=False)

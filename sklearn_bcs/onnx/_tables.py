@@ -1,125 +1,117 @@
-"""A table's columns as a graph's inputs."""
+"""`Schema.encode` as a graph: an estimator's columns as numbers, times and categories' codes."""
 
-import json
+from collections.abc import Sequence
 from typing import Any
 
-import narwhals as nw
 import numpy as np
-import onnx
 
-from .._core import Array, free_name
-from .._validation import is_frame
-from ..bayesnet._columns import (
-    CODES,
-    EMPTY,
-    TEXT,
-    Column,
-    as_numbers,
-    check_ids,
-    infer_kind,
-    is_gap,
-    key_of,
-    read_columns,
-)
-from ._graph import DOUBLE, FLOAT, INT64, STRING, Tensor
+from .._core import Array, check_limit
+from .._tables import CODES, EMPTY, NUMERIC, TEXT, TIME, UNSEEN, Schema
+from ._graph import DOUBLE, FLOAT, INT64, NO_ID, STRING, GraphBuilder, Tensor
 
-NO_ID = np.iinfo(np.int64).min  # an int64 input has no gap, and no user has this id
+_FLOAT_BITS = 24  # float32 holds every whole number below 2^24
+_DOUBLE_BITS = 53
 
 
-def _dtype(column: Column, name: str, fitted_kind: str | None) -> np.dtype:
-    if infer_kind(column, True, name) == EMPTY and (column.distinct is not None or fitted_kind):
-        if fitted_kind is None:
-            raise ValueError(f"Column {name!r} has only gaps in X: give rows that show its type.")
-        return {TEXT: STRING, CODES: INT64}.get(fitted_kind, DOUBLE)
-    if column.distinct is None:
-        kind = column.values.dtype.kind
-        return FLOAT if column.values.dtype == FLOAT else INT64 if kind in "iu" else DOUBLE
-    if infer_kind(column, True, name) == TEXT:
-        return STRING
-    return INT64 if all(type(v) is int or is_gap(v) for v in column.distinct) else DOUBLE
+def encode(
+    g: GraphBuilder, schema: Schema, inputs: list[Tensor], columns: Sequence[int] | None = None
+) -> str:
+    """The float64 matrix that `schema.encode` gives, or those of its columns that are listed."""
+    chosen = list(range(len(schema.kinds)) if columns is None else columns)
+    if not chosen:
+        return g.filled(0.0, inputs[0].name, 0)
+    is_plain = all(schema.kinds[j] in (NUMERIC, TIME) for j in chosen)
+    if is_plain and all(tensor.dtype != STRING for tensor in inputs):
+        if chosen == list(range(len(schema.kinds))):
+            return g.matrix(inputs)
+        if len(inputs) == 1:
+            return g.Gather(g.matrix(inputs), chosen, axis=1)
+    picked = zip(chosen, g.pick(inputs, chosen), strict=True)
+    return g.matrix([_encode_column(g, schema, j, column) for j, column in picked])
 
 
-def describe_inputs(X: Any, taken: list[str], fitted_kinds: list[str] | None) -> list[Tensor]:
-    """One input for a numeric array, else one a column, whose integers are int64 for now."""
-    columns = read_columns(X)
-    array = np.asarray("" if is_frame(X) else X)
-    if array.dtype.kind == "f" or (array.dtype.kind in "iub" and np.abs(1.0 * array).max() < 2**53):
-        return [Tensor("X", FLOAT if array.dtype == FLOAT else DOUBLE, len(columns), "X")]
-    labels, inputs, used = X.columns if is_frame(X) else [None] * len(columns), [], set(taken)
-    usual_gap = None if nw.dependencies.is_polars_dataframe(X) else np.nan
-    for j, (label, column) in enumerate(zip(labels, columns, strict=True)):
-        name = free_name(label if isinstance(label, str) and label else f"x{j}", used)
-        used.add(name)
-        dtype = _dtype(column, name, fitted_kinds[j] if fitted_kinds else None)
-        gaps = filter(is_gap, column.levels()[0] if dtype == STRING else ())
-        inputs.append(Tensor(name, dtype, 1, name, next(gaps, usual_gap)))
-    return inputs
+def codes(g: GraphBuilder, schema: Schema, inputs: list[Tensor], j: int) -> str:
+    """A categorical column's codes as int64, (rows, 1). A missing value is `UNSEEN` too."""
+    if schema.kinds[j] == EMPTY:
+        return g.filled(UNSEEN, inputs[0].name, 1)
+    (column,) = g.pick(inputs, [j])
+    return _look_up(g, schema, j, column, np.int64(UNSEEN))
 
 
-def blank(X: Any, columns: list[str]) -> Any:
-    """A frame with gaps in place of these columns, which it need not have."""
-    gaps = [nw.lit(np.nan, nw.Float64).alias(name) for name in columns]
-    return nw.from_native(X).with_columns(gaps).to_native() if columns else X
+def _encode_column(g: GraphBuilder, schema: Schema, j: int, column: Tensor) -> Tensor:
+    kind = schema.kinds[j]
+    if kind == EMPTY:
+        return Tensor(g.filled(np.nan, column.name, 1), DOUBLE, 1)
+    if kind in (CODES, TEXT):
+        # A look-up gives float32 or int64, and only the first has NaN.
+        check_limit("categories to export", schema.n_categories(j), 2**_FLOAT_BITS, "Use fewer.")
+        return Tensor(_look_up(g, schema, j, column, np.float32(np.nan)), FLOAT, 1)
+    if column.dtype == STRING:
+        raise _refuse_text(schema, j)
+    return column
 
 
-def _as_input(column: Column, dtype: np.dtype, name: str) -> Array:
-    if dtype.kind == "f":
-        return as_numbers(column, name).astype(dtype)
-    if dtype == INT64 and column.distinct is None and column.values.dtype.kind == "i":
-        return column.values.astype(INT64)
-    if dtype == INT64:
-        check_ids(column, name)
-    distinct, positions = column.levels()
-    keys = [key_of(value, TEXT if dtype == STRING else "", name) for value in distinct]
-    if dtype == INT64 and any(isinstance(key, float) for key in keys):
-        raise ValueError(f"Column {name!r} holds ids, which cannot be fractional.")
-    gap = "" if dtype == STRING else NO_ID
-    return np.array([gap if key is None else key for key in keys], dtype)[positions]
+def _refuse_text(schema: Schema, j: int) -> ValueError:
+    return ValueError(
+        f"Column {schema.header.shown(j)!r} reaches the estimator as text, but does not hold text. "
+        "Convert it to numbers or datetimes before the export."
+    )
 
 
-def feed(inputs: list[Tensor], X: Any) -> dict[str, Array]:
-    """The columns of X, in order, as these inputs."""
-    if len(X) == 0:
-        return {tensor.name: np.empty((0, tensor.width or 1), tensor.dtype) for tensor in inputs}
-    columns, arrays = read_columns(X), {}
-    if len(columns) != sum(tensor.width or 1 for tensor in inputs):
-        raise ValueError(f"X has {len(columns)} columns, which is not what the graph takes.")
-    remaining = iter(columns)
-    for name, dtype, width, *_ in inputs:
-        arrays[name] = np.column_stack(
-            [_as_input(next(remaining), dtype, name) for _ in range(width or 1)]
+def _look_up(g: GraphBuilder, schema: Schema, j: int, column: Tensor, missing: Any) -> str:
+    """A column's codes, in the type of `missing`, which stands for a missing value."""
+    keys = schema.vocabularies[j].keys()
+    values = np.arange(1, len(keys) + 1, dtype=missing.dtype)
+    if column.dtype == STRING:
+        if schema.kinds[j] != TEXT:
+            raise _refuse_text(schema, j)
+        g.known_text.setdefault(column.origin, []).extend(keys)
+        return g.look_up(column.name, np.array([*keys, ""], STRING), np.append(values, missing))
+
+    numbers = [_spelled_number(key) for key in keys] if schema.kinds[j] == TEXT else keys
+    is_whole = np.array([type(number) is int for number in numbers], dtype=bool)
+    whole = _whole_keys(g, schema, j, column, [n for n in numbers if type(n) is int])
+    if column.origin in g.integer_inputs:
+        return g.look_up(column.name, np.append(whole, NO_ID), np.append(values[is_whole], missing))
+
+    x = g.cast(column.name, DOUBLE)
+    rounded = g.cast(x, INT64)
+    of_fraction: Any = missing.dtype.type(UNSEEN)
+    is_fraction = np.array([type(number) is float for number in numbers], dtype=bool)
+    if is_fraction.any():
+        fractions = np.array([n for n in numbers if type(n) is float], dtype=FLOAT)
+        of_fraction = g.look_up(g.cast(x, FLOAT), fractions, values[is_fraction])
+    of_whole = g.look_up(rounded, whole, values[is_whole])
+    found = g.Where(g.Equal(g.cast(rounded, DOUBLE), x), of_whole, of_fraction)
+    return found if missing == UNSEEN else g.Where(g.IsNaN(x), missing, found)
+
+
+def _spelled_number(key: str) -> Any:
+    """The number that Python reads as this category of a text column, or else the text."""
+    for number_type in (int, float):
+        try:
+            number = number_type(key)
+        except ValueError:
+            continue
+        if str(number) == key and (number_type is int or number % 1 > 0):
+            return number
+    return key
+
+
+def _whole_keys(g: GraphBuilder, schema: Schema, j: int, column: Tensor, keys: list[int]) -> Array:
+    """Whole keys as int64. An input of ids stays int64; ids that would round are refused."""
+    name = schema.header.shown(j)
+    largest = max(map(abs, keys), default=0)
+    if largest > np.iinfo(np.int64).max:
+        raise ValueError(f"Column {name!r} has values that do not fit in int64: use text.")
+    # Steps that skl2onnx has converted may have passed through float32, whatever their output.
+    bits = _DOUBLE_BITS if column.origin and column.dtype != FLOAT else _FLOAT_BITS
+    if column.dtype == INT64 and column.origin and (j in schema.ids or largest >= 2**bits):
+        g.integer_inputs.add(column.origin)
+    elif largest >= 2**bits:
+        raise ValueError(
+            f"Column {name!r} has ids up to {largest}, which this graph would round: they reach "
+            f"the estimator through floating point that is exact below 2^{bits}. Give them as "
+            "integers or text, pass them through unchanged, and use sklearn_bcs.onnx.to_onnx."
         )
-    return arrays
-
-
-def make_inputs(model: onnx.ModelProto, X: Any) -> dict[str, Array]:
-    """Turn a table into the inputs of an exported model.
-
-    Parameters
-    ----------
-    model : onnx.ModelProto
-        From :func:`to_onnx`.
-    X : array-like or data frame
-        Rows to score. A frame's columns are matched by name if the model was fitted on names.
-
-    Returns
-    -------
-    dict
-        The second argument of `onnxruntime.InferenceSession.run`.
-    """
-    names = json.loads(
-        {entry.key: entry.value for entry in model.metadata_props}.get("columns", "null")
-    )
-    if names and is_frame(X):
-        used = {name for node in model.graph.node for name in node.input}
-        each = zip(names, model.graph.input, strict=False)
-        X = blank(X, [name for name, value in each if value.name not in used])
-        if missing := [name for name in names if name not in X.columns]:
-            raise ValueError(f"X lacks the columns {missing}.")
-        X = nw.from_native(X).select(names).to_native()
-    declared = [(value.name, value.type.tensor_type) for value in model.graph.input]
-    to_dtype = onnx.helper.tensor_dtype_to_np_dtype
-    return feed(
-        [Tensor(n, np.dtype(to_dtype(t.elem_type)), t.shape.dim[1].dim_value) for n, t in declared],
-        X,
-    )
+    return np.array(keys, dtype=INT64)

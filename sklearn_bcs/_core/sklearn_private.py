@@ -14,6 +14,9 @@ __all__ = [
     "encoded_widths",
     "fit_context",
     "input_columns",
+    "positive_label",
+    "power_scaler",
+    "training_rows",
     "validate_params",
 ]
 
@@ -26,3 +29,18 @@ def input_columns(transformer: Any, name: str) -> list[int]:
 def encoded_widths(encoder: Any) -> list[int]:
     """How many columns a OneHotEncoder makes of each."""
     return list(encoder._n_features_outs)
+
+
+def power_scaler(transformer: Any) -> Any:
+    """The StandardScaler inside a PowerTransformer."""
+    return transformer._scaler
+
+
+def positive_label(tuned: Any) -> Any:
+    """The class whose score a TunedThresholdClassifierCV compares; None for the second."""
+    return tuned._curve_scorer._get_pos_label()
+
+
+def training_rows(imputer: Any) -> Any:
+    """The rows among which a KNNImputer finds neighbours."""
+    return imputer._fit_X

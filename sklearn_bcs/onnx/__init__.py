@@ -1,7 +1,7 @@
 """Export to ONNX. Importing this also registers the converters with skl2onnx."""
 
+from ._description import make_inputs
 from ._export import to_onnx
-from ._inputs import make_inputs
 from ._register import register
 
 __all__ = ["make_inputs", "to_onnx"]

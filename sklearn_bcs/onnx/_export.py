@@ -1,199 +1,149 @@
-"""`to_onnx`, and its check against Python."""
+"""`to_onnx`: convert a model, check the graph, and describe it."""
 
 import json
-import warnings
-from typing import Any, NamedTuple
+from numbers import Integral
+from typing import Any
 
 import narwhals as nw
 import numpy as np
 import onnx
-from scipy import sparse
-from sklearn.compose import ColumnTransformer
-from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from .. import __version__
 from .._core import Array
-from .._core.sklearn_private import input_columns
-from .._tables import is_frame
+from .._tables import Table, is_frame, read_table
+from . import _check
 from ._converters import converter_of, leaving_type, signature
-from ._graph import DOUBLE, INT64, STRING, GraphBuilder, Tensor
-from ._inputs import blank, describe_inputs, feed
-from ._register import nested
-from ._steps import best_of, finish, is_identity, start_session, transform
+from ._description import MISSING_VALUE, UNUSED, ColumnDescription, kind_of
+from ._graph import GraphBuilder, Tensor, by_column
+from ._inputs import InputTypeChange, feed, join, suggest_inputs
+from ._ranking import best_k
+from ._steps import Part, Walk, chain
+from ._users import check_no_other_users, with_only
 
-_CHECKED_ROWS = 1000
+_MOST_CHECKED_ROWS = 1000
+_MOST_CHECKED_CELLS = 2**21  # so that a wide table or a large catalogue takes little memory
+_FEWEST_CHECKED_ROWS = 16
 _STOCK_OUTPUTS = ["label", "probabilities", "variable", "scores"]
 
 
-class _Stage(NamedTuple):
-    name: str
-    step: Any
-    inputs: list[Tensor]
-    outputs: dict[str, Tensor]
-    nodes: slice
+def _classes(model: Any) -> list[Array] | None:
+    """The classes of each target, or None if the model has none."""
+    last = chain(model)[-1][1]
+    if converter_of(last) and hasattr(last, "n_components_"):
+        return [np.arange(last.n_components_)]
+    classes = getattr(last, "classes_", None)
+    return classes if classes is None or isinstance(classes, list) else [np.asarray(classes)]
 
 
-def _flatten(model: Any, name: str) -> list[tuple[str, Any]]:
-    model = best_of(model)
-    if isinstance(model, Pipeline):
-        return [pair for label, step in model.steps for pair in _flatten(step, label)]
-    return [] if is_identity(model) else [(name, model)]
-
-
-def _expected(step: Any, output: str, X: Any) -> Array:
-    """What Python gives for one of the last step's outputs."""
-    kind, _, target = output.rpartition("_") if output[-1].isdigit() else (output, "", "")
-    methods = {
-        "label": "predict",
-        "probabilities": "predict_proba",
-        "joint_label": "predict_joint",
-        "joint_probabilities": "predict_joint_proba",
-        "score_samples": "score_samples",
-        "disturbances": "transform",
-        "variable": "predict" if hasattr(step, "predict") else "transform",
-    }
-    if not hasattr(step, methods.get(kind, "")):
-        return np.empty(0)
-    result = getattr(step, methods[kind])(X)
-    if target:
-        return np.asarray(
-            result[int(target)] if isinstance(result, list) else result[:, int(target)]
-        )
-    return np.asarray(_dense(result))
-
-
-def _dense(X: Any) -> Any:
-    return X.toarray() if sparse.issparse(X) else X
-
-
-def _compare(stage: _Stage, name: str, found: Array, expected: Array) -> None:
-    """Raise if an output differs from Python's by more than rounding."""
-    ours = converter_of(stage.step) is not None
-    found, expected = (side.reshape(len(found), -1) for side in (found, expected))
-    if name.startswith(("label", "joint_label")) or found.dtype.kind != "f":
-        same = found == expected
-    else:
-        expected = expected.astype(float)
-        size = np.maximum(np.nan_to_num(np.abs(expected)).max(axis=0), 1)
-        same = np.isclose(found, expected, 0, (1e-5 if ours else 1e-3) * size, equal_nan=True)
-    n_wrong = np.count_nonzero(~np.all(same, axis=1))
-    # A stock step may run in float32, where a few rows fall on the other side of a threshold.
-    if n_wrong > (
-        0 if ours or found.dtype == STRING else min(1 + len(found) // 50, len(found) - 1)
-    ):
+def _read_sample(model: Any, X: Any) -> tuple[Any, Table]:
+    """The first rows of X, which must have the columns seen in `fit`."""
+    first = chain(model)[0][1]
+    table = read_table(X, takes_sparse=True)
+    names = list(getattr(first, "feature_names_in_", []))
+    if names and table.labels is not None and table.labels != names:
+        raise ValueError(f"X must have the columns seen in fit, in the same order: {names}.")
+    if table.n_columns != (n_fitted := getattr(first, "n_features_in_", table.n_columns)):
         raise ValueError(
-            f"The ONNX graph disagrees with Python at the step {stage.name!r}, in {name}, "
-            f"on {n_wrong} of {len(found)} rows."
+            f"X has {table.n_columns} columns, and the model was fitted on {n_fitted}."
         )
-
-
-def _check(g: GraphBuilder, stages: list[_Stage], X: Any) -> None:
-    """Run each step's nodes on the input that the step gets in Python.
-
-    So rounding in one step cannot hide a fault in the next, nor be blamed on it.
-    """
-    for stage in stages:
-        inputs = [_declared(g, tensor) for tensor in stage.inputs]
-        outputs = [_declared(g, tensor) for tensor in stage.outputs.values()]
-        part = g.model(list(dict.fromkeys(inputs)), list(dict.fromkeys(outputs)), stage.nodes)
-        given = feed(inputs, X)  # kept alive: a column that is passed through comes back as a view
-        results = start_session(part).run([tensor.name for tensor in outputs], given)
-        if stage is stages[-1]:
-            for name, found in zip(stage.outputs, results, strict=True):
-                if (expected := _expected(stage.step, name, X)).size:
-                    _compare(stage, name, found, expected)
-        else:
-            X = _dense(stage.step.transform(X))
-            wanted = feed(outputs, X)
-            for tensor, found in zip(outputs, results, strict=True):
-                _compare(stage, f"its output {tensor.origin}".strip(), found, wanted[tensor.name])
-
-
-def _declared(g: GraphBuilder, tensor: Tensor) -> Tensor:
-    """An integer input is float64, which has gaps, unless it holds ids."""
-    loose = tensor.dtype == INT64 and tensor.origin and tensor.origin not in g.integer_inputs
-    return tensor._replace(dtype=DOUBLE) if loose else tensor
-
-
-def _takes_gap(model: Any, row: Any, column: int) -> bool:
-    """Whether Python answers for a row with NaN in this column."""
-    if is_frame(row):
-        row = blank(row, [row.columns[column]])
+    n_cells = table.n_columns + sum(map(len, _classes(model) or []))
+    n_rows = int(np.clip(_MOST_CHECKED_CELLS // n_cells, _FEWEST_CHECKED_ROWS, _MOST_CHECKED_ROWS))
+    if is_frame(X):
+        sample = (
+            X.iloc[:n_rows] if table.index is not None else nw.from_native(X)[:n_rows].to_native()
+        )
     else:
-        row = np.array(row, dtype=float if np.asarray(row).dtype.kind in "fiub" else object)
-        row[0, column] = np.nan
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # such as an encoder's, of a value it has not seen
-            (model.predict if hasattr(model, "predict") else model.transform)(row)
-    except (ValueError, TypeError):
-        return False
-    return True
+        sample = (X if table.sparse is None else table.sparse)[:n_rows]
+    return sample, read_table(sample, takes_sparse=True)
 
 
-def _accepts_gaps(model: Any, X: Any, n_columns: int) -> list[bool]:
-    """For each column, whether NaN is valid input. A graph cannot refuse it, but its caller can."""
-    if any(isinstance(step, ColumnTransformer) for step in nested([model])):
-        return [_takes_gap(model, _head(X, 1), column) for column in range(n_columns)]
-    return [_takes_gap(model, _head(X, 1), 0)] * n_columns
-
-
-def _unreadable_and_dropped(first: Any, X: Any) -> list[str]:
-    """The columns that the first step drops, and that no input could hold, such as dates."""
-    if not (isinstance(first, ColumnTransformer) and is_frame(X)):
-        return []
-    members = (name for name, member, _ in first.transformers_ if member != "drop")
-    used, found = {j for name in members for j in input_columns(first, name)}, []
-    for name in (name for j, name in enumerate(X.columns) if j not in used):
+def _convert(model: Any, inputs: list[Tensor]) -> tuple[Walk, Part]:
+    """The model's graph, and the part that is all of it."""
+    while True:  # an input that has changed cannot change back
+        walk = Walk(GraphBuilder.avoiding([tensor.name for tensor in inputs]))
         try:
-            feed(describe_inputs(column := _head(X[[name]], _CHECKED_ROWS), [], None), column)
+            outputs = walk.outputs(model, inputs)
+        except InputTypeChange as change:
+            inputs = [change.tensor if t.name == change.tensor.name else t for t in inputs]
+        else:
+            listed = {name: [tensor] for name, tensor in outputs.items()}
+            return walk, Part(type(model).__name__, model, inputs, listed)
+
+
+def _columns(g: GraphBuilder, whole: Part, table: Table) -> list[ColumnDescription]:
+    """The input columns, as far as the graph tells."""
+    names: list[Any] = list(getattr(chain(whole.step)[0][1], "feature_names_in_", []))
+    names = names or table.header.labels or [None] * table.n_columns
+    live = g.needed(tensor.name for (tensor,) in whole.outputs.values())
+    columns = []
+    for j, (name, tensor) in enumerate(zip(names, by_column(whole.inputs), strict=True)):
+        kind = kind_of(tensor) if tensor.name in live else UNUSED
+        categories = [value for value in dict.fromkeys(g.categories.get(j, [])) if value != ""]
+        columns.append(ColumnDescription(name, kind, categories=categories * (kind != UNUSED)))
+    return columns
+
+
+def _sample_cells(inputs: list[Tensor], table: Table, columns: list[ColumnDescription]) -> Array:
+    """The sample as the graph takes it. A column that the graph does not use may hold anything."""
+    positions: list[int | None] = list(range(table.n_columns))
+    for j in (j for j, column in enumerate(columns) if column.kind == UNUSED and len(inputs) > 1):
+        try:
+            feed([inputs[j]], table, [j])
         except (TypeError, ValueError):
-            found.append(name)
-    return found
+            positions[j] = None
+    return join(inputs, feed(inputs, table, positions))
 
 
-def _head(X: Any, n_rows: int) -> Any:
-    return nw.from_native(X).head(n_rows).to_native() if is_frame(X) else X[:n_rows]
-
-
-def _metadata(
-    steps: list[Any], categories: list[list[str] | None], gaps: list[bool]
-) -> dict[str, str]:
-    first, last = steps[0], steps[-1]
-    classes, targets = getattr(last, "classes_", None), getattr(last, "target_names_", None)
-    if hasattr(last, "n_components_") and converter_of(last):
-        classes = np.arange(last.n_components_)
+def _metadata(model: Any, columns: list[ColumnDescription]) -> dict[str, str]:
+    classes = [values.tolist() for values in _classes(model) or []]
     entries = {
-        "columns": getattr(first, "feature_names_in_", np.array(None)).tolist(),
-        "target_names": targets,
-        "categories": categories if any(categories) else None,
-        "accepts_gaps": gaps,
-        "classes": [c.tolist() for c in classes]
-        if isinstance(classes, list)
-        else np.asarray(classes).tolist(),
+        "columns": [c.name for c in columns] if isinstance(columns[0].name, str) else None,
+        "inputs": [column.to_json() for column in columns],
+        "accepts_gaps": [MISSING_VALUE not in column.refuses for column in columns],
+        "target_names": getattr(chain(model)[-1][1], "target_names_", None),
+        "classes": (classes[0] if len(classes) == 1 else classes) or None,
     }
     texts = {key: json.dumps(value) for key, value in entries.items() if value is not None}
     return {**texts, "sklearn_bcs_version": __version__}
 
 
-def to_onnx(model: Any, X: Any, *, check: bool = True) -> onnx.ModelProto:
-    """Export a fitted estimator, Pipeline or search.
+def to_onnx(
+    model: Any, X: Any, users: Any = None, top_k: int | None = None, *, check: bool = True
+) -> onnx.ModelProto:
+    """Export a fitted estimator, Pipeline, search or wrapper.
+
+    The graph gives Python's answers, or the export raises and names the step at fault.
 
     Parameters
     ----------
     model : estimator
-        Fitted. Steps from other packages need a skl2onnx converter.
-    X : array-like or data frame
+        Fitted. An uncommon step from another package needs a skl2onnx converter.
+    X : array-like, sparse matrix or data frame
         A few rows, as `model` takes them. A numeric array gives one input, `X`, and any other
         table an input of shape (N, 1) for each column.
+    users : list, default=None
+        For a :class:`~sklearn_bcs.CollaborativeBNClassifier`: the only users that the file is to
+        know. They get their own answers, and anybody else those of an unknown user.
+    top_k : int, default=None
+        Return only each row's `top_k` most probable classes, best first, as the outputs
+        `top_labels` and `top_probabilities`.
     check : bool, default=True
-        Run the graph on up to 1,000 rows of X, and raise if a step disagrees with Python.
+        Compare the graph with Python, on up to 1,000 rows of X and on rows that are unlike them.
 
     Returns
     -------
     onnx.ModelProto
         The graph. Save it with `onnx.save`.
+
+    Raises
+    ------
+    ValueError
+        If a step cannot be converted, or disagrees with Python.
+
+    See Also
+    --------
+    make_inputs : Turn a table into the graph's inputs.
 
     Examples
     --------
@@ -205,38 +155,41 @@ def to_onnx(model: Any, X: Any, *, check: bool = True) -> onnx.ModelProto:
     ['label', 'probabilities']
     """
     check_is_fitted(model)
-    steps = _flatten(model, type(model).__name__)
-    first, last = steps[0][1], steps[-1][1]
-    fitted_names = list(getattr(first, "feature_names_in_", []))
-    if fitted_names and is_frame(X) and list(X.columns) != fitted_names:
-        raise ValueError(f"X must have the columns seen in fit, in the same order: {fitted_names}.")
-    if np.shape(X)[1:] != (getattr(first, "n_features_in_", np.shape(X)[-1]),):
-        raise ValueError(f"X must be rows of the columns seen in fit, not of shape {np.shape(X)}.")
-    X = blank(X, _unreadable_and_dropped(first, X))
-    public = [t.name for t in signature(last, False)] if converter_of(last) else _STOCK_OUTPUTS
-    schema = getattr(getattr(first, "_fitted", None), "schema", getattr(first, "_schema", None))
-    inputs = describe_inputs(X, public, schema.kinds if schema and converter_of(first) else None)
-    g, stages, columns = GraphBuilder.avoiding([tensor.name for tensor in inputs]), [], inputs
-    for position, (name, step) in enumerate(steps, start=1):
-        start = len(g.nodes)
-        if position < len(steps):
-            outputs = {str(k): tensor for k, tensor in enumerate(transform(g, step, columns))}
-        else:
-            outputs = finish(g, step, columns)
-        stages.append(_Stage(name, step, columns, outputs, slice(start, len(g.nodes))))
-        columns = list(outputs.values())
-    types = [tensor.dtype for tensor in inputs]
-    leaving = [
-        Tensor(name, leaving_type(name, t.dtype, types), t.width) for name, t in outputs.items()
-    ]
-    for result, tensor in zip(columns, leaving, strict=True):
-        g.publish(result.name, tensor.name, tensor.dtype)
-    declared = [_declared(g, tensor) for tensor in inputs]
+    if top_k is not None and (not isinstance(top_k, Integral) or top_k < 1):
+        raise ValueError(f"top_k must be a whole number from 1, not {top_k!r}.")
+    if not chain(model):
+        raise ValueError("The model has no step to export.")
+    if users is not None:
+        model = with_only(model, users)
+    sample, table = _read_sample(model, X)
+    last = chain(model)[-1][1]
+    taken = [t.name for t in signature(last, False)] if converter_of(last) else _STOCK_OUTPUTS
+    if top_k is not None:
+        taken = [f"top_{name}".replace("label", "labels") for name in taken] + taken
+    walk, whole = _convert(model, suggest_inputs(sample, table, taken))
+    g = walk.g
+    if users is not None:
+        check_no_other_users(g, walk.parts)
+
+    columns = _columns(g, whole, table)
+    cells = _sample_cells(whole.inputs, table, columns)
+    answers = _check.Answers(whole, sample)
+    if not answers.accepts(cells[:1]):
+        answers.of_table(sample)  # to raise Python's own error, if the fault is in X
+        raise ValueError("The model needs data types in X that a graph's inputs do not have.")
+    columns = _check.describe_columns(answers, cells, columns)
     if check:
-        _check(g, stages, _head(X, _CHECKED_ROWS))
-    exported = g.model(declared, leaving)
-    exported.producer_name, exported.producer_version = "sklearn-bcs", __version__
-    gaps = _accepts_gaps(best_of(model), X, sum(tensor.width or 1 for tensor in inputs))
-    categories = [g.known_text.get(tensor.name) for tensor in inputs]
-    onnx.helper.set_model_props(exported, _metadata([step for _, step in steps], categories, gaps))
+        _check.check(g, walk.parts, answers, cells, columns)
+
+    outputs = {name: tensor for name, (tensor,) in whole.outputs.items()}
+    if top_k is not None:
+        outputs = best_k(g, outputs, _classes(model), int(top_k))
+    types = [tensor.dtype for tensor in whole.inputs]
+    public = [Tensor(n, leaving_type(n, t.dtype, types), t.width) for n, t in outputs.items()]
+    for result, tensor in zip(outputs.values(), public, strict=True):
+        g.publish(result.name, tensor.name, tensor.dtype)
+    exported = g.model(whole.inputs, public)
+    exported.producer_name = "sklearn-bcs"
+    exported.producer_version = __version__
+    onnx.helper.set_model_props(exported, _metadata(model, columns))
     return exported

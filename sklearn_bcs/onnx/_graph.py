@@ -1,8 +1,8 @@
 """A small builder of ONNX graphs."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from itertools import count
+from itertools import count, groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,25 +11,69 @@ from onnx import helper, numpy_helper
 
 from .._core import TIE_TOLERANCE, Array, check_limit
 
-OPSET, LOWEST_OPSET, ML_OPSET = 18, 16, 3
+OPSET = 18
+LOWEST_OPSET = 16
+ML_OPSET = 3
 MAX_BYTES = 2_000_000_000  # protobuf's limit, less room for the nodes
-FLOAT, DOUBLE, INT64, STRING = (np.dtype(t) for t in (np.float32, np.float64, np.int64, object))
+_IR_VERSION = 8  # the one that came with opset 18
+
+FLOAT = np.dtype(np.float32)
+DOUBLE = np.dtype(np.float64)
+INT64 = np.dtype(np.int64)
+STRING = np.dtype(object)
 NO_ID = np.iinfo(np.int64).min  # a missing value in an int64 input; no user has this id
 
 
 class Tensor(NamedTuple):
-    """A named value with a row for each sample: (rows, width), or (rows,) without a width."""
+    """A named value with a row for each sample.
+
+    Attributes
+    ----------
+    name : str
+    dtype : numpy.dtype
+    width : int, or None
+        The shape is (rows, width), or (rows,) without a width.
+    origins : tuple of int
+        For each column, which of the graph's input columns it carries. Empty if they are derived.
+    missing : object
+        For text: what Python's steps get where the graph gets "".
+    is_time : bool
+        Whether Python's steps get times where the graph gets seconds since 1970.
+    alternatives : tuple of numpy.dtype
+        For an input of the graph: the other types that a step may still ask for.
+    """
 
     name: str
     dtype: np.dtype
     width: int | None
-    origin: str = ""  # the graph input whose values it carries, if any
-    gap: Any = np.nan  # for text: what Python's steps get where the graph gets ""
+    origins: tuple[int, ...] = ()
+    missing: Any = np.nan
+    is_time: bool = False
+    alternatives: tuple[np.dtype, ...] = ()
 
     def info(self) -> onnx.ValueInfoProto:
         """Its declaration as an input or output."""
         shape: list[Any] = ["N"] if self.width is None else ["N", self.width]
         return helper.make_tensor_value_info(self.name, element_type(self.dtype), shape)
+
+    @property
+    def origin(self) -> str:  # BRIDGE
+        return str(self.origins) if self.origins else ""
+
+
+def total_width(tensors: Iterable[Tensor]) -> int:
+    """How many columns tensors have, side by side."""
+    return sum(tensor.width or 1 for tensor in tensors)
+
+
+def by_column(tensors: Iterable[Tensor]) -> list[Tensor]:
+    """For each column of tensors that stand side by side, the tensor that holds it."""
+    return [tensor for tensor in tensors for _ in range(tensor.width or 1)]
+
+
+def real_type(tensors: Iterable[Tensor]) -> np.dtype:
+    """The type in which scikit-learn computes on these columns."""
+    return FLOAT if all(tensor.dtype == FLOAT for tensor in tensors) else DOUBLE
 
 
 def element_type(dtype: Any) -> int:
@@ -37,52 +81,83 @@ def element_type(dtype: Any) -> int:
     return int(helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
 
-def _fill(graph: onnx.GraphProto, nodes: Iterable[Any], constants: Iterable[Any]) -> None:
-    for field, messages in ((graph.node, nodes), (graph.initializer, constants)):
-        for message in messages:  # `extend` would serialise and parse each
-            field.add().CopyFrom(message)
+class Subgraph(NamedTuple):
+    """The body of a Scan, Loop or If. It is written out only with the whole graph."""
+
+    builder: "GraphBuilder"
+    inputs: list[onnx.ValueInfoProto]
+    outputs: list[onnx.ValueInfoProto]
+
+    def captured(self) -> set[str]:
+        """The names that it takes from enclosing graphs."""
+        needed = self.builder.needed(value.name for value in self.outputs)
+        written = {name for node in self.builder.nodes for name in node.proto.output}
+        return needed - written - set(self.builder.constants) - {v.name for v in self.inputs}
+
+
+class Node(NamedTuple):
+    """An operator, every name that it reads, and the attributes that are graphs."""
+
+    proto: onnx.NodeProto
+    reads: set[str]
+    subgraphs: dict[str, Subgraph]
 
 
 class GraphBuilder:
-    """Nodes and constants. `graph.Add(a, b)` adds a node, whose inputs are names or values."""
+    """Nodes and constants. `g.Add(a, b)` adds a node, whose inputs are names or values.
 
-    def __init__(self, names: Callable[[], str], opset: int = OPSET) -> None:
-        self.new_name, self.opset = names, opset
-        self.nodes: list[onnx.NodeProto] = []
-        self.constants: list[onnx.TensorProto] = []
-        self.integer_inputs: set[str] = set()  # inputs that must stay int64, because they are ids
-        self.known_text: dict[str, list[str]] = {}  # by input: the values that some step looks for
-        self.functions: dict[tuple[str, str], onnx.FunctionProto] = {}  # of stock steps
-        self._bytes = [0]
+    Constants stay arrays until `model` writes them, so a large one is copied once. What no output
+    needs is left out.
+    """
+
+    def __init__(self, new_name: Callable[[], str], opset: int = OPSET) -> None:
+        self.new_name = new_name
+        self.opset = opset
+        self.nodes: list[Node] = []
+        self.constants: dict[str, Array] = {}
+        self.categories: dict[int, list[Any]] = {}  # by origin: the values that steps look for
+        self.functions: dict[tuple[str, str], onnx.FunctionProto] = {}
+        self._n_bytes = [0]  # shared with the subgraphs' builders
+        self.integer_inputs: set[str] = set()  # BRIDGE
 
     @classmethod
     def avoiding(cls, taken: Sequence[str]) -> "GraphBuilder":
-        """A graph whose own names are none of these."""
+        """A builder whose own names are none of these."""
         prefix = "_"
         while any(name.startswith(prefix) for name in taken):
             prefix += "_"
-        numbers: Iterator[int] = count()
+        numbers = count()
         return cls(lambda: f"{prefix}{next(numbers)}")
 
     def constant(self, value: Any) -> str:
         """A constant. Python's numbers are int64 and float64."""
         array = np.asarray(value)
-        self._bytes[0] += array.nbytes
-        check_limit("bytes for an ONNX file", self._bytes[0], MAX_BYTES, "Fit a smaller model.")
-        array = array.astype(object) if array.dtype.kind == "U" else array
-        self.constants.append(numpy_helper.from_array(array, self.new_name()))
-        return str(self.constants[-1].name)
+        self._n_bytes[0] += array.nbytes
+        check_limit("bytes for an ONNX file", self._n_bytes[0], MAX_BYTES, "Fit a smaller model.")
+        name = self.new_name()
+        self.constants[name] = array.astype(object) if array.dtype.kind == "U" else array
+        return name
 
     def node(self, operator: str, *inputs: Any, domain: str = "", **attributes: Any) -> str:
         """Add a node, and return the name of its output."""
+        return self.multi_node(operator, 1, *inputs, domain=domain, **attributes)[0]
+
+    def multi_node(
+        self, operator: str, n_outputs: int, *inputs: Any, domain: str = "", **attributes: Any
+    ) -> list[str]:
+        """Add a node, and return the names of its outputs."""
         given = [value if isinstance(value, str) else self.constant(value) for value in inputs]
-        output = self.new_name()
-        self.nodes.append(
-            helper.make_node(operator, given, [output], self.new_name(), domain=domain)
-        )
+        outputs = [self.new_name() for _ in range(n_outputs)]
+        proto = helper.make_node(operator, given, outputs, self.new_name(), domain=domain)
+        node = Node(proto, set(given), {})
         for name, value in attributes.items():
-            self.nodes[-1].attribute.add().CopyFrom(helper.make_attribute(name, value))
-        return output
+            if isinstance(value, Subgraph):
+                node.subgraphs[name] = value
+                node.reads.update(value.captured())
+            else:
+                proto.attribute.add().CopyFrom(helper.make_attribute(name, value))
+        self.nodes.append(node)
+        return outputs
 
     def __getattr__(self, operator: str) -> Callable[..., str]:
         if not operator[0].isupper():
@@ -96,7 +171,7 @@ class GraphBuilder:
     def publish(self, value: str, name: str, dtype: Any) -> None:
         """Give a value the name and the type that it has outside."""
         self.cast(value, dtype)
-        self.nodes[-1].output[0] = name
+        self.nodes[-1].proto.output[0] = name
 
     def rows(self, value: str) -> str:
         """The length of the first axis, as a vector of one."""
@@ -112,7 +187,7 @@ class GraphBuilder:
 
     def reduce(self, operator: str, value: str) -> str:
         """A reduction along axis 1, which is kept."""
-        if self.opset >= 18:
+        if self.opset >= 18:  # where the axes became an input
             return self.node(operator, value, [1])
         return self.node(operator, value, axes=[1])
 
@@ -122,22 +197,47 @@ class GraphBuilder:
         return self.ArgMax(self.Min(probabilities, threshold), axis=1, keepdims=0)
 
     def matrix(self, tensors: Sequence[Tensor], dtype: Any = DOUBLE) -> str:
-        """Tensors side by side."""
-        parts = [
-            self.cast(t.name, dtype) if t.dtype != dtype or dtype == INT64 else t.name
-            for t in tensors
-        ]
+        """Tensors side by side, in one type."""
+        parts = [self._as_type(tensor, dtype) for tensor in tensors]
         return parts[0] if len(parts) == 1 else self.Concat(*parts, axis=1)
 
-    def pick(self, tensors: Sequence[Tensor], columns: Sequence[int]) -> list[Tensor]:
-        """Some of the columns of tensors that stand side by side, one tensor each."""
-        places = [(tensor, k) for tensor in tensors for k in range(tensor.width or 1)]
-        return [
-            tensor
-            if tensor.width == 1
-            else tensor._replace(name=self.Slice(tensor.name, [k], [k + 1], [1]), width=1)
-            for tensor, k in (places[column] for column in columns)
-        ]
+    def _as_type(self, tensor: Tensor, dtype: Any) -> str:
+        if tensor.dtype == dtype:
+            return tensor.name
+        value = self.cast(tensor.name, dtype)
+        if tensor.dtype == INT64 and tensor.origins:
+            return self.Where(self.Equal(tensor.name, NO_ID), np.array(np.nan, dtype), value)
+        return value
+
+    def select(self, tensors: Sequence[Tensor], columns: Iterable[int]) -> list[Tensor]:
+        """Some of the columns of tensors that stand side by side, in as few tensors as may be."""
+        places = _places(tensors)
+        runs = groupby((places[j] for j in columns), key=lambda place: place[0].name)
+        selected = []
+        for _, run in runs:
+            (tensor, *_), chosen = zip(*run, strict=True)
+            if tensor.width == 1:
+                selected += [tensor] * len(chosen)
+            else:
+                selected.append(self._columns_of(tensor, list(chosen)))
+        return selected
+
+    def pick(self, tensors: Sequence[Tensor], columns: Iterable[int] | None = None) -> list[Tensor]:
+        """The same columns, or all, as one tensor each."""
+        places = _places(tensors)
+        chosen = places if columns is None else [places[j] for j in columns]
+        return [self._columns_of(tensor, [k]) for tensor, k in chosen]
+
+    def _columns_of(self, tensor: Tensor, columns: list[int]) -> Tensor:
+        if columns == list(range(tensor.width or 1)):
+            return tensor
+        first = columns[0]
+        if columns == list(range(first, first + len(columns))):
+            name = self.Slice(tensor.name, [first], [first + len(columns)], [1])
+        else:
+            name = self.Gather(tensor.name, columns, axis=1)
+        origins = tuple(tensor.origins[k] for k in columns) if tensor.origins else ()
+        return tensor._replace(name=name, width=len(columns), origins=origins)
 
     def look_up(self, value: str, keys: Array, codes: Array) -> str:
         """The code (int64 or float32) of each value among `keys` (text, int64 or float32), or 0."""
@@ -151,69 +251,96 @@ class GraphBuilder:
         }
         return self.LabelEncoder(value, domain="ai.onnx.ml", **table)
 
-    def look_up_text(self, column: Tensor, keys: list[str]) -> str:
-        """Each value's position among `keys`, from 1; or 0."""
-        self.known_text.setdefault(column.origin, []).extend(keys)
+    def look_up_text(self, column: Tensor, keys: list[str]) -> str:  # BRIDGE
+        self.note_categories(column, keys)
         return self.look_up(column.name, np.array(keys, dtype=object), 1 + np.arange(len(keys)))
+
+    def note_categories(self, column: Tensor, categories: list[Any]) -> None:
+        """Record the values that a step knows in a column, for the file's description."""
+        for origin in column.origins:
+            self.categories.setdefault(origin, []).extend(categories)
 
     def subgraph(
         self, inputs: Sequence[Any], outputs: Sequence[Any], build: Callable[..., Sequence[str]]
-    ) -> onnx.GraphProto:
-        """The graph that `build(graph, *names)` makes; `inputs` and `outputs` are their types."""
+    ) -> Subgraph:
+        """The graph that `build(builder, *names)` makes; `inputs` and `outputs` are their types."""
         inner = GraphBuilder(self.new_name, self.opset)
-        inner._bytes = self._bytes
+        inner._n_bytes = self._n_bytes
         given = [self.new_name() for _ in inputs]
         results = build(inner, *given)
-        sides = [
-            [
-                helper.make_tensor_value_info(n, element_type(t), None)
-                for n, t in zip(*side, strict=True)
-            ]
-            for side in ((given, inputs), (results, outputs))
-        ]
-        graph = helper.make_graph([], self.new_name(), sides[0], sides[1])
-        _fill(graph, inner.nodes, inner.constants)
-        return graph
+        return Subgraph(inner, _shapeless(given, inputs), _shapeless(results, outputs))
 
     def in_chunks(
         self, rows: Tensor, size: int, width: int, build: Callable[["GraphBuilder", str], str]
     ) -> str:
         """Apply `build` to `size` rows at a time, so that its memory does not grow with the batch.
 
-        `build` returns float64 rows of `width`, and uses nothing of this graph. It never sees an
-        empty chunk; rows of zeros fill the last one.
+        `build` returns float64 rows of `width`. It never sees an empty chunk; rows of zeros fill
+        the last one.
         """
-        n = self.rows(rows.name)
-        some = self.Max(n, [1])
-        n_chunks = self.Div(self.Add(some, [size - 1]), [size])
-        each = self.Div(self.Add(some, self.Sub(n_chunks, [1])), n_chunks)
-        missing = self.Mul(self.Sub(self.Mul(n_chunks, each), n), [0, 0, 1, 0])
-        chunks = self.Reshape(
-            self.Pad(rows.name, missing), self.Concat(n_chunks, each, [rows.width], axis=0)
-        )
+        n_rows = self.rows(rows.name)
+        at_least_one = self.Max(n_rows, [1])
+        n_chunks = self.Div(self.Add(at_least_one, [size - 1]), [size])
+        chunk_size = self.Div(self.Add(at_least_one, self.Sub(n_chunks, [1])), n_chunks)
+        padding = self.Mul(self.Sub(self.Mul(n_chunks, chunk_size), n_rows), [0, 0, 1, 0])
+        shape = self.Concat(n_chunks, chunk_size, [rows.width], axis=0)
+        chunks = self.Reshape(self.Pad(rows.name, padding), shape)
         body = self.subgraph([rows.dtype], [DOUBLE], lambda inner, chunk: [build(inner, chunk)])
         # After a step whose shape cannot be inferred, onnxruntime needs to be told this one.
-        shape = helper.make_tensor_type_proto(element_type(DOUBLE), [None, width])
-        body.output[0].type.CopyFrom(shape)
+        result_type = helper.make_tensor_type_proto(element_type(DOUBLE), [None, width])
+        body.outputs[0].type.CopyFrom(result_type)
         results = self.Scan(chunks, body=body, num_scan_inputs=1)
-        return self.Slice(self.Reshape(results, [-1, width]), [0], n, [0])
+        return self.Slice(self.Reshape(results, [-1, width]), [0], n_rows, [0])
 
-    def model(
-        self, inputs: Sequence[Tensor], outputs: Sequence[Tensor], nodes: slice = slice(None)
-    ) -> onnx.ModelProto:
-        """The graph, or a run of its nodes, as a model."""
-        chosen = self.nodes[nodes]
-        used = {name for node in chosen for name in node.input}
-        versions = {domain: 1 for domain, _ in self.functions} | {
-            "": self.opset,
-            "ai.onnx.ml": ML_OPSET,
-        }
-        opsets = [helper.make_opsetid(*entry) for entry in versions.items()]
-        model = helper.make_model(
-            onnx.GraphProto(name="sklearn_bcs"), opset_imports=opsets, ir_version=8
-        )
+    def needed(self, outputs: Iterable[str], given: Iterable[str] = ()) -> set[str]:
+        """Every name on the way to the outputs from those that are given, or from the start."""
+        names = set(outputs)
+        stops = set(given)
+        for node in reversed(self.nodes):
+            if any(name in names and name not in stops for name in node.proto.output):
+                names |= node.reads
+        return names
+
+    def write(
+        self,
+        graph: onnx.GraphProto,
+        inputs: Sequence[onnx.ValueInfoProto],
+        outputs: Sequence[onnx.ValueInfoProto],
+    ) -> None:
+        """Fill an empty graph with what leads from the inputs to the outputs."""
+        given = {value.name for value in inputs}
+        needed = self.needed((value.name for value in outputs), given) - given
+        graph.name = self.new_name()
+        graph.input.extend(inputs)
+        graph.output.extend(outputs)
+        for node in self.nodes:
+            if needed.isdisjoint(node.proto.output):
+                continue
+            proto = graph.node.add()
+            proto.CopyFrom(node.proto)
+            for name, subgraph in node.subgraphs.items():
+                attribute = proto.attribute.add(name=name, type=onnx.AttributeProto.GRAPH)
+                subgraph.builder.write(attribute.g, subgraph.inputs, subgraph.outputs)
+        for name, array in self.constants.items():
+            if name in needed:
+                graph.initializer.add().CopyFrom(numpy_helper.from_array(array, name))
+
+    def model(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> onnx.ModelProto:
+        """What leads from the inputs to the outputs, as a model."""
+        model = onnx.ModelProto(ir_version=_IR_VERSION)
+        self.write(model.graph, [t.info() for t in inputs], [t.info() for t in outputs])
+        model.graph.name = "sklearn_bcs"
         model.functions.extend(self.functions.values())
-        _fill(model.graph, chosen, (c for c in self.constants if c.name in used))
-        model.graph.input.extend(tensor.info() for tensor in inputs)
-        model.graph.output.extend(tensor.info() for tensor in outputs)
+        versions = {node.domain: 1 for node in model.graph.node}
+        versions |= {"": self.opset, "ai.onnx.ml": ML_OPSET}
+        model.opset_import.extend(helper.make_opsetid(*entry) for entry in versions.items())
         return model
+
+
+def _places(tensors: Sequence[Tensor]) -> list[tuple[Tensor, int]]:
+    return [(tensor, k) for tensor in tensors for k in range(tensor.width or 1)]
+
+
+def _shapeless(names: Sequence[str], dtypes: Sequence[Any]) -> list[onnx.ValueInfoProto]:
+    pairs = zip(names, dtypes, strict=True)
+    return [helper.make_tensor_value_info(name, element_type(t), None) for name, t in pairs]

@@ -1,15 +1,16 @@
 """The converters, as skl2onnx wants them."""
 
 from collections.abc import Iterator
+from itertools import count
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto, helper
+from onnx import GraphProto, TensorProto, ValueInfoProto, helper
 from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import FeatureUnion, Pipeline
 
 from ._converters import CONVERTERS, convert, leaving_type, signature
-from ._graph import DOUBLE, FLOAT, INT64, LOWEST_OPSET, STRING, GraphBuilder, Tensor
+from ._graph import DOUBLE, FLOAT, INT64, LOWEST_OPSET, STRING, GraphBuilder, Tensor, total_width
 from ._skl2onnx import (
     data_types,
     sklearn_parsers_map,
@@ -24,6 +25,11 @@ TENSOR_TYPES = {
     STRING: data_types.StringTensorType,
     np.dtype(bool): data_types.BooleanTensorType,
 }
+_COMPOSITES = {
+    Pipeline: "steps",
+    ColumnTransformer: "transformers_",
+    FeatureUnion: "transformer_list",
+}
 
 
 def _dtype(variable: Any) -> np.dtype:
@@ -35,11 +41,13 @@ def _type(tensor: Tensor, dtype: np.dtype) -> Any:
 
 
 def _inputs(operator: Any) -> list[Tensor]:
-    model, tensors = operator.raw_operator, []
+    model = operator.raw_operator
+    tensors: list[Tensor] = []
     for variable in operator.inputs:
         width = variable.type.shape[1] if len(operator.inputs) > 1 else model.n_features_in_
-        origin = variable.onnx_name if variable.is_root else ""
-        tensors.append(Tensor(variable.onnx_name, _dtype(variable), width, origin))
+        start = total_width(tensors)
+        origins = tuple(range(start, start + width)) if variable.is_root else ()
+        tensors.append(Tensor(variable.onnx_name, _dtype(variable), width, origins))
     return tensors
 
 
@@ -64,16 +72,19 @@ def _calculate_shapes(operator: Any) -> None:
 def _convert(scope: Any, operator: Any, container: Any) -> None:
     if container.target_opset < LOWEST_OPSET:
         raise ValueError(f"sklearn-bcs needs target_opset={LOWEST_OPSET} or higher.")
-    stem, numbers = scope.get_unique_variable_name("bcs"), iter(range(2**31))
+    stem = scope.get_unique_variable_name("bcs")
+    numbers = count()
     g = GraphBuilder(lambda: f"{stem}_{next(numbers)}", container.target_opset)
     results = convert(g, operator.raw_operator, _inputs(operator), len(operator.outputs) == 1)
-    for constant in g.constants:
-        text = constant.data_type == TensorProto.STRING  # which skl2onnx would drop from a proto
-        content = list(constant.string_data) if text else constant
-        container.add_initializer(constant.name, constant.data_type, list(constant.dims), content)
     for variable, result in zip(operator.outputs, results.values(), strict=True):
         g.publish(result.name, variable.full_name, _dtype(variable))
-    for node in g.nodes:
+    graph = GraphProto()
+    g.write(graph, [], [ValueInfoProto(name=variable.full_name) for variable in operator.outputs])
+    for constant in graph.initializer:
+        is_text = constant.data_type == TensorProto.STRING  # which skl2onnx would drop from a proto
+        content = list(constant.string_data) if is_text else constant
+        container.add_initializer(constant.name, constant.data_type, list(constant.dims), content)
+    for node in graph.node:
         attributes = {a.name: helper.get_attribute_value(a) for a in node.attribute}
         version = 2 if node.domain else container.target_opset
         container.add_node(
@@ -88,17 +99,17 @@ def _convert(scope: Any, operator: Any, container: Any) -> None:
 
 
 def _members(model: Any) -> list[Any]:
-    parts = ("steps", "transformers_", "transformer_list")
-    return next(
-        ([entry[1] for entry in getattr(model, name)] for name in parts if hasattr(model, name)), []
-    )
+    for kind, attribute in _COMPOSITES.items():
+        if isinstance(model, kind):
+            return [entry[1] for entry in getattr(model, attribute, [])]
+    return []
 
 
-def nested(models: list[Any]) -> Iterator[Any]:
+def _nested(models: list[Any]) -> Iterator[Any]:
     """The models, and every step inside them."""
     for model in models:
         yield model
-        yield from nested(_members(model))
+        yield from _nested(_members(model))
 
 
 def _note_inner_steps(stock: Any) -> Any:
@@ -106,7 +117,7 @@ def _note_inner_steps(stock: Any) -> Any:
 
     def parse(scope: Any, model: Any, inputs: Any, custom_parsers: Any = None) -> Any:
         inner = _members(model)[:-1] if isinstance(model, Pipeline) else _members(model)
-        scope.bcs_feeding = {*getattr(scope, "bcs_feeding", ()), *map(id, nested(inner))}
+        scope.bcs_feeding = {*getattr(scope, "bcs_feeding", ()), *map(id, _nested(inner))}
         return stock(scope, model, inputs, custom_parsers=custom_parsers)
 
     return parse
@@ -123,5 +134,5 @@ def register() -> None:
             parser=_parse,
             options={"zipmap": [True, False]},  # accepted, though the outputs are always tensors
         )
-    for composite in (Pipeline, ColumnTransformer, FeatureUnion):
+    for composite in _COMPOSITES:
         update_registered_parser(composite, _note_inner_steps(sklearn_parsers_map[composite]))

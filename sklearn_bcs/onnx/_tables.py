@@ -1,16 +1,33 @@
 """`Schema.encode` as a graph: an estimator's columns as numbers, times and categories' codes."""
 
 from collections.abc import Sequence
+from itertools import groupby
 from typing import Any
 
 import numpy as np
 
 from .._core import Array, check_limit
 from .._tables import CODES, EMPTY, NUMERIC, TEXT, TIME, UNSEEN, Schema
-from ._graph import DOUBLE, FLOAT, INT64, NO_ID, STRING, GraphBuilder, Tensor
+from ._graph import DOUBLE, FLOAT, INT64, NO_ID, STRING, GraphBuilder, Tensor, by_column
+from ._inputs import ask_for
 
 _FLOAT_BITS = 24  # float32 holds every whole number below 2^24
 _DOUBLE_BITS = 53
+
+
+def ask_for_types(schema: Schema, inputs: list[Tensor]) -> None:
+    """Make the graph's inputs that reach an estimator unchanged follow its schema."""
+    for j, (kind, column) in enumerate(zip(schema.kinds, by_column(inputs), strict=True)):
+        if kind == TEXT:
+            ask_for(column, STRING)
+        elif kind == CODES and (j in schema.ids or _largest_key(schema, j) >= 2**_DOUBLE_BITS):
+            ask_for(column, INT64)
+        elif kind == TIME or (kind != EMPTY and column.dtype == STRING):
+            ask_for(column, DOUBLE, is_time=kind == TIME)
+
+
+def _largest_key(schema: Schema, j: int) -> Any:
+    return max(map(abs, schema.vocabularies[j].keys()), default=0)
 
 
 def encode(
@@ -20,14 +37,18 @@ def encode(
     chosen = list(range(len(schema.kinds)) if columns is None else columns)
     if not chosen:
         return g.filled(0.0, inputs[0].name, 0)
-    is_plain = all(schema.kinds[j] in (NUMERIC, TIME) for j in chosen)
-    if is_plain and all(tensor.dtype != STRING for tensor in inputs):
-        if chosen == list(range(len(schema.kinds))):
-            return g.matrix(inputs)
-        if len(inputs) == 1:
-            return g.Gather(g.matrix(inputs), chosen, axis=1)
-    picked = zip(chosen, g.pick(inputs, chosen), strict=True)
-    return g.matrix([_encode_column(g, schema, j, column) for j, column in picked])
+    holders = by_column(inputs)
+    encoded = []
+    for is_plain, group in groupby(chosen, lambda j: schema.kinds[j] in (NUMERIC, TIME)):
+        run = list(group)
+        if not is_plain:
+            pairs = zip(run, g.pick(inputs, run), strict=True)
+            encoded += [_encode_categories(g, schema, j, column) for j, column in pairs]
+            continue
+        for j in (j for j in run if holders[j].dtype == STRING):
+            raise _refuse_text(schema, j)
+        encoded += g.select(inputs, run)
+    return g.matrix(encoded)
 
 
 def codes(g: GraphBuilder, schema: Schema, inputs: list[Tensor], j: int) -> str:
@@ -38,17 +59,12 @@ def codes(g: GraphBuilder, schema: Schema, inputs: list[Tensor], j: int) -> str:
     return _look_up(g, schema, j, column, np.int64(UNSEEN))
 
 
-def _encode_column(g: GraphBuilder, schema: Schema, j: int, column: Tensor) -> Tensor:
-    kind = schema.kinds[j]
-    if kind == EMPTY:
+def _encode_categories(g: GraphBuilder, schema: Schema, j: int, column: Tensor) -> Tensor:
+    if schema.kinds[j] == EMPTY:
         return Tensor(g.filled(np.nan, column.name, 1), DOUBLE, 1)
-    if kind in (CODES, TEXT):
-        # A look-up gives float32 or int64, and only the first has NaN.
-        check_limit("categories to export", schema.n_categories(j), 2**_FLOAT_BITS, "Use fewer.")
-        return Tensor(_look_up(g, schema, j, column, np.float32(np.nan)), FLOAT, 1)
-    if column.dtype == STRING:
-        raise _refuse_text(schema, j)
-    return column
+    # A look-up gives float32 or int64, and only the first has NaN.
+    check_limit("categories to export", schema.n_categories(j), 2**_FLOAT_BITS, "Use fewer.")
+    return Tensor(_look_up(g, schema, j, column, np.float32(np.nan)), FLOAT, 1)
 
 
 def _refuse_text(schema: Schema, j: int) -> ValueError:
@@ -65,25 +81,31 @@ def _look_up(g: GraphBuilder, schema: Schema, j: int, column: Tensor, missing: A
     if column.dtype == STRING:
         if schema.kinds[j] != TEXT:
             raise _refuse_text(schema, j)
-        g.known_text.setdefault(column.origin, []).extend(keys)
+        g.note_categories(column, keys)
         return g.look_up(column.name, np.array([*keys, ""], STRING), np.append(values, missing))
 
     numbers = [_spelled_number(key) for key in keys] if schema.kinds[j] == TEXT else keys
     is_whole = np.array([type(number) is int for number in numbers], dtype=bool)
-    whole = _whole_keys(g, schema, j, column, [n for n in numbers if type(n) is int])
-    if column.origin in g.integer_inputs:
+    whole = _whole_keys(schema, j, column, [n for n in numbers if type(n) is int])
+    g.note_categories(column, [number for number in numbers if not isinstance(number, str)])
+    if column.dtype == INT64:
         return g.look_up(column.name, np.append(whole, NO_ID), np.append(values[is_whole], missing))
 
     x = g.cast(column.name, DOUBLE)
-    rounded = g.cast(x, INT64)
     of_fraction: Any = missing.dtype.type(UNSEEN)
     is_fraction = np.array([type(number) is float for number in numbers], dtype=bool)
     if is_fraction.any():
         fractions = np.array([n for n in numbers if type(n) is float], dtype=FLOAT)
         of_fraction = g.look_up(g.cast(x, FLOAT), fractions, values[is_fraction])
-    of_whole = g.look_up(rounded, whole, values[is_whole])
-    found = g.Where(g.Equal(g.cast(rounded, DOUBLE), x), of_whole, of_fraction)
+    found = look_up_whole(g, x, whole, values[is_whole], of_fraction)
     return found if missing == UNSEEN else g.Where(g.IsNaN(x), missing, found)
+
+
+def look_up_whole(g: GraphBuilder, x: str, keys: Array, values: Array, of_fraction: Any) -> str:
+    """Look float64 numbers up among int64 keys. One that is not whole gets `of_fraction`."""
+    rounded = g.cast(x, INT64)
+    is_whole = g.Equal(g.cast(rounded, DOUBLE), x)
+    return g.Where(is_whole, g.look_up(rounded, keys, values), of_fraction)
 
 
 def _spelled_number(key: str) -> Any:
@@ -98,17 +120,15 @@ def _spelled_number(key: str) -> Any:
     return key
 
 
-def _whole_keys(g: GraphBuilder, schema: Schema, j: int, column: Tensor, keys: list[int]) -> Array:
-    """Whole keys as int64. An input of ids stays int64; ids that would round are refused."""
+def _whole_keys(schema: Schema, j: int, column: Tensor, keys: list[int]) -> Array:
+    """Whole keys as int64. Ids that would be rounded on their way here are refused."""
     name = schema.header.shown(j)
     largest = max(map(abs, keys), default=0)
     if largest > np.iinfo(np.int64).max:
         raise ValueError(f"Column {name!r} has values that do not fit in int64: use text.")
     # Steps that skl2onnx has converted may have passed through float32, whatever their output.
-    bits = _DOUBLE_BITS if column.origin and column.dtype != FLOAT else _FLOAT_BITS
-    if column.dtype == INT64 and column.origin and (j in schema.ids or largest >= 2**bits):
-        g.integer_inputs.add(column.origin)
-    elif largest >= 2**bits:
+    bits = _DOUBLE_BITS if column.origins and column.dtype != FLOAT else _FLOAT_BITS
+    if largest >= 2**bits and not (column.dtype == INT64 and column.origins):
         raise ValueError(
             f"Column {name!r} has ids up to {largest}, which this graph would round: they reach "
             f"the estimator through floating point that is exact below 2^{bits}. Give them as "

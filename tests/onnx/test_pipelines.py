@@ -221,7 +221,7 @@ def test_a_step_whose_shape_is_not_inferred():
 
 @pytest.mark.parametrize(
     ("step", "message"),
-    [(QuantileTransformer(n_quantiles=300), "Lower n_quantiles"), (OrdinalEncoder(), "as text")],
+    [(OrdinalEncoder(), "as text")],
 )
 def test_what_cannot_be_exported_is_refused_at_once(step, message):
     table = X.assign(id=2**60 + y)

@@ -1,0 +1,205 @@
+"""Run a graph beside Python, and refuse it if they disagree.
+
+Each step is compared by itself, and then hands on Python's answer in place of its own. So rounding
+in one step can neither hide a fault in the next nor be blamed on it, and what is left between the
+steps must be exact.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from ..._core import Array
+from .._description import MISSING_VALUE, ColumnDescription, kind_of
+from .._graph import FLOAT, GraphBuilder, Tensor, by_column
+from .._inputs import join, split
+from .._runtime import start_session
+from .._steps import Part
+from .._steps.walk import title
+from .answers import REFUSALS, Answers
+from .probes import Probes, thresholds_of
+
+_TOLERANCE = 1e-5  # relative to the value, to its column's median size, or to 1
+_CANCELLATION = 1e-12  # relative to a row's largest input: what float64 may lose in a difference
+_N_ROUNDINGS = 32
+_ROUNDING = 4 * np.finfo(np.float32).eps  # of the input, and of a few operations on it
+_MOST_SHOWN = 8  # cells of a row, in a message
+
+
+def _tensors(part: Part) -> list[Tensor]:
+    return [tensor for tensors in part.outputs.values() for tensor in tensors]
+
+
+def _run(g: GraphBuilder, known: dict[Tensor, Array], wanted: list[Tensor]) -> dict[str, Array]:
+    """The wanted tensors' values, worked out from those that are known."""
+    given = {tensor.name: tensor for tensor in known}
+    values = {tensor.name: array for tensor, array in known.items()}
+    unknown = {tensor.name: tensor for tensor in wanted if tensor.name not in given}
+    if unknown:
+        needed = g.needed(unknown, given)
+        inputs = [tensor for name, tensor in given.items() if name in needed]
+        session = start_session(g.model(inputs, list(unknown.values())))
+        results = session.run(list(unknown), {t.name: values[t.name] for t in inputs})
+        # Copied, because a result may be a view of an input.
+        values |= {name: result.copy() for name, result in zip(unknown, results, strict=True)}
+    return {tensor.name: values[tensor.name] for tensor in wanted}
+
+
+def _with_tensors(tensors: list[Tensor], arrays: dict[str, Array]) -> dict[Tensor, Array]:
+    return {Tensor(*tensor[:3]): arrays[tensor.name] for tensor in tensors if tensor.name in arrays}
+
+
+def _real_columns(tensors: list[Tensor]) -> Array:
+    is_real = [t.dtype.kind == "f" and not t.is_time for t in by_column(tensors)]
+    return np.flatnonzero(is_real)
+
+
+def _allowance(expected: Array, numbers: Array) -> Any:
+    """How far each real output may lie from Python's, on rows with these numbers."""
+    sizes = np.nan_to_num(np.abs(expected), posinf=0)
+    largest_input = np.nan_to_num(np.abs(numbers), posinf=0).max(axis=1, keepdims=True, initial=0)
+    scale = np.maximum(sizes, np.maximum(np.median(sizes, axis=0), 1))
+    return _TOLERANCE * scale + _CANCELLATION * largest_input
+
+
+def _differs(found: Array, expected: Array, allowance: Any) -> Array:
+    """Which cells differ. Without an allowance they must be equal."""
+    if allowance is None:
+        return np.asarray(found != expected)
+    with np.errstate(invalid="ignore", over="ignore"):
+        is_same = (found == expected) | (np.abs(found - expected) <= allowance)
+    return np.asarray(~(is_same | (np.isnan(found) & np.isnan(expected))))
+
+
+def _is_rounding(answers: Answers, row: Array, name: str, found: Array, allowance: Any) -> bool:
+    """Whether Python gives such an answer too, when the row moves by float32's rounding.
+
+    Whole numbers stay as they are: a step that is wrong exactly on one is wrong for many rows.
+    """
+    real = _real_columns(answers.part.inputs)
+    numbers = row[real].astype(float)
+    noise = np.random.default_rng(0).uniform(-_ROUNDING, _ROUNDING, (_N_ROUNDINGS, len(real)))
+    is_exact = (numbers == np.round(numbers)) & (np.abs(numbers) < 1 / _ROUNDING)
+    rows = np.repeat(row[None], _N_ROUNDINGS, axis=0)
+    rows[:, real] = numbers * (1 + noise * ~is_exact)
+    try:
+        nearby = answers(rows)[name].reshape(_N_ROUNDINGS, -1)
+    except REFUSALS:
+        return False
+    if allowance is None:
+        return bool((nearby == found).all(axis=1).any())
+    nearest = np.clip(found, nearby.min(axis=0), nearby.max(axis=0))
+    return not _differs(found, nearest, allowance).any()
+
+
+def _shown(cells: Array) -> str:
+    listed = [f"{c:.7g}" if isinstance(c, float) else repr(c) for c in cells[:_MOST_SHOWN].tolist()]
+    return "[" + ", ".join(listed + ["..."] * (len(cells) > _MOST_SHOWN)) + "]"
+
+
+def _compare(
+    answers: Answers, cells: Array, found: dict[str, Array], expected: dict[str, Array], advice: str
+) -> None:
+    """Raise at the first row on which an output differs by more than float32 can explain."""
+    part = answers.part
+    numbers = cells[:, _real_columns(part.inputs)].astype(float)
+    may_round = part.is_borrowed or any(tensor.dtype == FLOAT for tensor in part.inputs)
+    for output, tensors in part.outputs.items():
+        for name in (t.name for t in tensors if t.name in found and t.name in expected):
+            ours, theirs = (side[name].reshape(len(side[name]), -1) for side in (found, expected))
+            if ours.shape != theirs.shape:
+                raise _refusal(part, f"{output} has shape {ours.shape}, not {theirs.shape}", advice)
+            is_real = ours.dtype.kind == "f" and "label" not in output
+            allowance = _allowance(theirs, numbers) if is_real else [None] * len(ours)
+            differs = _differs(ours, theirs, allowance if is_real else None)
+            for i in np.flatnonzero(differs.any(axis=1)):
+                if may_round and _is_rounding(answers, cells[i], name, ours[i], allowance[i]):
+                    continue
+                sides = f"{_shown(ours[i, differs[i]])}, not {_shown(theirs[i, differs[i]])}"
+                raise _refusal(part, f"the row {_shown(cells[i])} gets {sides}", advice, output)
+
+
+def _refusal(part: Part, fault: str, advice: str, output: str = "") -> ValueError:
+    where = title(part.name, part.step) + (f", in {output}" if output else "")
+    return ValueError(f"The ONNX graph disagrees with Python at {where}: {fault}. {advice}")
+
+
+def _run_part(g: GraphBuilder, part: Part, known: dict[Tensor, Array], wanted: Any) -> Any:
+    try:
+        return _run(g, known, wanted)
+    except Exception as error:  # onnxruntime's errors share no other base class
+        raise _refusal(part, f"onnxruntime fails with {error}", _advice(part)) from error
+
+
+def _advice(part: Part) -> str:
+    if part.is_borrowed:
+        return (
+            "skl2onnx converts this step. Replace it, apply it before the model, or register a "
+            "converter for it with skl2onnx."
+        )
+    return (
+        "A subclass that changes its parent's answers cannot be exported. For any other step, "
+        "please report this."
+    )
+
+
+def _check_part(g: GraphBuilder, part: Part, cells: Array, live: set[str]) -> dict[Tensor, Array]:
+    """Compare one step on the cells that reach it and on probes of its own; return its answers."""
+    answers = Answers(part)
+    # Missing values come only from earlier steps, which may well have filled them all.
+    kinds = [kind_of(tensor) for tensor in by_column(part.inputs)]
+    probes = Probes(answers, cells, [ColumnDescription(None, k, [MISSING_VALUE]) for k in kinds])
+    try:
+        handed_on = answers(cells)
+    except REFUSALS as error:
+        raise _refusal(part, f"Python refuses its input ({error})", _advice(part)) from error
+    extra = probes.near(thresholds_of(g, part)) + (
+        probes.unlike_sample() if part.is_borrowed else []
+    )
+    # A column that the step gets twice has one value in the graph.
+    given = split(part.inputs, np.concatenate([cells, *extra]))
+    rows = join(part.inputs, given)
+    wanted = [tensor for tensor in _tensors(part) if tensor.name in live]
+    found = _run_part(g, part, _with_tensors(part.inputs, given), wanted)
+    _compare(answers, rows, found, answers(rows) if extra else handed_on, _advice(part))
+    return _with_tensors(_tensors(part), handed_on)
+
+
+def check(
+    g: GraphBuilder,
+    parts: list[Part],
+    answers: Answers,
+    cells: Array,
+    columns: list[ColumnDescription],
+) -> None:
+    """Raise unless the graph gives Python's answers, for the sample and for probe rows.
+
+    `answers` is Python's side of the whole model, and `cells` its sample as the graph takes it.
+    """
+    whole = answers.part
+    _compare(
+        answers,
+        cells,
+        answers(cells),
+        answers.of_table(answers.like),
+        "A graph has one missing value and one type for a column, and X has more that the model "
+        "tells apart, such as None and NaN. Use one of them.",
+    )
+    probes = Probes(answers, cells, columns)
+    groups = probes.unlike_sample()
+    if len(parts) == 1 and parts[0].step is whole.step:  # a large model is loaded only once
+        groups += probes.near(thresholds_of(g, parts[0]))
+        answers = Answers(whole._replace(is_borrowed=parts[0].is_borrowed), answers.like)
+        parts = []
+    rows = np.concatenate([cells, *groups])
+    given = _with_tensors(whole.inputs, split(whole.inputs, rows))
+    known = dict(given)
+    live = g.needed(tensor.name for tensor in _tensors(whole))
+    for part in parts:
+        if any(tensor.name in live for tensor in _tensors(part)):
+            reaching = join(part.inputs, _run_part(g, part, known, part.inputs))
+            known |= _check_part(g, part, reaching, live)
+    found = _run_part(g, answers.part, known, _tensors(whole))
+    _compare(answers, rows, found, answers(rows), _advice(answers.part))
+    if parts:
+        _run_part(g, whole, given, _tensors(whole))  # the parts must also load and run together

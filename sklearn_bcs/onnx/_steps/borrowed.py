@@ -1,0 +1,110 @@
+"""A step that skl2onnx converts, as part of a larger graph."""
+
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+from sklearn.base import is_classifier
+from sklearn.feature_extraction.text import CountVectorizer
+
+from .._graph import (
+    FLOAT,
+    ML_OPSET,
+    STRING,
+    GraphBuilder,
+    Node,
+    Tensor,
+    real_type,
+    total_width,
+)
+from .._register import TENSOR_TYPES
+from .._runtime import start_session
+from .._skl2onnx import convert_sklearn
+
+_LONGEST_REASON = 300  # characters; skl2onnx's errors may hold a whole graph
+_UNICODE_WORD = r"[\pL\pN_]{2,}"  # CountVectorizer's default pattern, in the runtime's syntax
+
+
+def _rename(graph: onnx.GraphProto, prefix: str) -> Iterator[str]:
+    """Prefix every name, in subgraphs too, and yield the names that nodes read."""
+    for value in (*graph.input, *graph.output, *graph.value_info, *graph.initializer):
+        value.name = prefix + value.name
+    for node in graph.node:
+        yield from _rename_node(node, prefix)
+
+
+def _rename_node(node: onnx.NodeProto, prefix: str) -> Iterator[str]:
+    node.name = node.name and prefix + node.name
+    for names in (node.input, node.output):
+        names[:] = [name and prefix + name for name in names]  # an omitted one is ""
+    yield from node.input
+    for attribute in node.attribute:
+        if attribute.HasField("g"):
+            yield from _rename(attribute.g, prefix)
+
+
+def _inline(g: GraphBuilder, model: onnx.ModelProto, source: str) -> str:
+    """Add a model's nodes, which read `source`; return the prefix that their names get."""
+    prefix = g.new_name() + "_"
+    g.functions.update({(f.domain, f.name): f for f in model.functions})
+    for constant in model.graph.initializer:
+        g.constants[prefix + constant.name] = numpy_helper.to_array(constant)
+    link = onnx.helper.make_node("Identity", [source], [prefix + model.graph.input[0].name])
+    g.nodes.append(Node(link, {source}, {}))
+    for node in model.graph.node:
+        g.nodes.append(Node(node, set(_rename_node(node, prefix)), {}))
+    return prefix
+
+
+def _input_types(step: Any, inputs: list[Tensor]) -> list[np.dtype]:
+    """The types to try, best first. Not every converter has float64."""
+    is_text = [tensor.dtype == STRING for tensor in inputs]
+    if any(is_text):
+        if not all(is_text):
+            raise ValueError("It takes text and numbers together. Encode the text first.")
+        return [STRING]
+    module = type(step).__module__
+    if module.startswith(("sklearn.tree", "sklearn.ensemble")) and "_hist_" not in module:
+        return [FLOAT]  # these trees round their input to float32 in Python too
+    return list(dict.fromkeys([real_type(inputs), FLOAT]))
+
+
+def _options(step: Any) -> dict[str, Any]:
+    if is_classifier(step) and hasattr(step, "predict_proba"):
+        return {"zipmap": False}
+    if isinstance(step, CountVectorizer) and step.token_pattern == CountVectorizer().token_pattern:
+        return {"tokenexp": _UNICODE_WORD}
+    return {}
+
+
+def borrow(g: GraphBuilder, step: Any, inputs: list[Tensor], **options: Any) -> dict[str, Tensor]:
+    """Add the nodes that skl2onnx makes of a step; return its outputs by their names there."""
+    width = total_width(inputs)
+    for dtype in _input_types(step, inputs):
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                model = convert_sklearn(
+                    step,
+                    initial_types=[("X", TENSOR_TYPES[dtype]([None, width]))],
+                    options=_options(step) | options or None,
+                    target_opset={"": g.opset, "ai.onnx.ml": ML_OPSET},
+                )
+            # The declared shapes are often unknown or wrong, so two rows show the real ones.
+            rows = np.full((2, width), "text" if dtype == STRING else 1, dtype)
+            results = start_session(model).run(None, {"X": rows})
+            widths = [result.shape[1] if result.ndim > 1 else None for result in results]
+        except Exception as error:  # skl2onnx and onnxruntime share no base class
+            failure = error
+            continue
+        prefix = _inline(g, model, g.matrix(inputs, dtype))
+        outputs = zip(model.graph.output, results, widths, strict=True)
+        return {v.name: Tensor(prefix + v.name, result.dtype, w) for v, result, w in outputs}
+    reason = " ".join(str(failure).split())[:_LONGEST_REASON]
+    raise ValueError(
+        "skl2onnx has no working converter for it. Replace the step, apply it before the model, "
+        f"or register a converter with skl2onnx. ({type(failure).__name__}: {reason})"
+    ) from failure

@@ -98,7 +98,7 @@ class Answers:
             arrays |= split(tensors, cells)
             for tensor in (tensor for tensor in tensors if tensor.dtype == STRING):
                 values = arrays[tensor.name]
-                values.flat = ["" if is_missing(cell) else str(cell) for cell in values.flat]
+                values.flat[:] = ["" if is_missing(cell) else str(cell) for cell in values.flat]
         return arrays
 
     def accepts(self, cells: Array) -> bool:

@@ -1,54 +1,60 @@
 """The CollaborativeBNClassifier estimator."""
 
-from collections.abc import Mapping
-from functools import partial
-from math import prod
+from collections.abc import Iterator, Mapping
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from sklearn.base import ClassifierMixin, MultiOutputMixin
 from sklearn.utils import Tags
 
-from .._core import Array, Header, check_limit, draw_seed, fit_method, resolve_constraints
+from .._core import Array, Estimator, first_best, fit_method
 from .._core.sklearn_private import HasMethods, Interval, StrOptions
-from .._labels import check_same_length, encode_labels, require_target
-from ._columns import key_of
-from ._hierarchy import describe
-from ._learning import Options, fit_hierarchical, fit_per_user, refresh_users
-from ._networks import Learner
-from ._predictor import Predictor
-from ._records import Records, sorted_records
-from ._schema import by_column, declare, fit_bins, learn_values, to_users
-from ._targets import encode_targets, name_targets, read_targets
+from .._tables import Table, read_features, read_weights
+from ._fitted import Fitted, side_by_side
+from ._format1 import migrate
+from ._inspection import bif_of, edges_of, fellow_choosers, neighbours_of, variable_names
+from ._learning import fit_all
+from ._predictor import gathered, joint_chunks, marginals, top_k
+from ._reading import AUTO_BINS, read_batch, read_first_batch, read_known_labels, read_settings
+from ._updating import update
+from ._users import forget_users, known_prior, known_users
 
-MAX_COLUMNS = 2000
-MAX_JOINT_CLASSES = 10_000
 MAX_BINS = 1024
-_AUTO_BINS = {"hierarchical": 64, "per_user": 4}
-_GROWTH = {"hierarchical": 0.2, "per_user": 1.0}  # of the rows, before all is fitted again
-_NOVEL_SHARE = 0.02  # of rows with a category that the model lacks, before it is fitted again
 
 
-class CollaborativeBNClassifier(Predictor):
-    """Predict a user's choices from a Bayesian network, borrowing from similar users.
+class CollaborativeBNClassifier(MultiOutputMixin, ClassifierMixin, Estimator):
+    """Predict a user's next choice from context, history and similar users.
 
     X is a raw table, with the user's id as one of its columns. Text, categoricals and booleans
-    are categories; numbers are binned. Gaps, unseen values and unknown users are allowed. y has
-    one or several targets. A fitted model keeps its training rows, for :meth:`partial_fit`.
+    are categories, numbers are binned, and datetimes give the hour and the weekday. Missing
+    values, unseen values and unknown users are allowed. y has one or several targets. A fitted
+    model keeps each user's latest rows, for history and for :meth:`partial_fit`.
 
     Parameters
     ----------
     user_column : str, int or None, default=None
         The column of user ids. With None there is one user.
+    time_column : str, int or None, default=None
+        A column of numbers or datetimes, which turns history on. A row sees its user's rows
+        strictly before its time, in `fit` as in `predict`; one without a time sees none. Rows may
+        come in any order.
+    alternatives : dict, default=None
+        `{attribute: {class: column}}`, such as `{"price": {"bus": "fare", "car": "fuel"}}`. An
+        attribute has one weight for all classes, with each user's deviation. A class that is left
+        out has 0, and a missing value counts as its column's mean.
+    available : dict, default=None
+        `{class: column}`. Where the column is false or 0, the class has probability 0.
     method : {"hierarchical", "per_user"}, default="hierarchical"
         "hierarchical" learns one structure, and shrinks each user's local models toward the
         population's. "per_user" is the paper: a network of tables from each user's rows alone.
     collaborate : bool, default=True
-        Average over the users whose models explain a user's rows. False uses the user's own.
+        Borrow from the users whose choices are like a user's. False leaves the user's own rows
+        and the population.
     categorical_features : "auto", list of columns or mask, default="auto"
         Numeric columns that hold codes without an order.
     categories : dict, default=None
-        Maps columns to all their categories. Any other value is treated as a gap.
+        Maps columns to all their categories. Any other value counts as never seen.
     n_bins : int or "auto", default="auto"
         The most bins of a numeric column. "auto" is 64 for "hierarchical" and 4 for "per_user".
     bin_edges : dict, default=None
@@ -56,7 +62,7 @@ class CollaborativeBNClassifier(Predictor):
     equivalent_sample_size : float, default=5.0
         For "per_user": the pseudo-counts of the BDeu prior. "hierarchical" fits its priors.
     user_prior : dict, default=None
-        Maps user ids to relative prior weights as lenders. Users not listed weigh 1.
+        Maps user ids to relative prior weights as neighbours. Users not listed weigh 1.
     required_edges : list of (cause, effect), default=None
         Edges that every network has. Ends are columns or targets, by name or by index; the
         targets are numbered on from the columns.
@@ -84,6 +90,17 @@ class CollaborativeBNClassifier(Predictor):
     feature_names_in_ : ndarray of shape (n_features,)
         Their names, if X was a data frame with string names.
 
+    See Also
+    --------
+    sklearn_bcs.bayesnet.neg_joint_log_loss : The scorer to tune it by.
+    sklearn_bcs.plotting.NetworkDisplay : Draws a user's network.
+    SONGClassifier : For rows that belong to no user.
+
+    References
+    ----------
+    .. [1] J. Hirayama et al., "Bayesian Collaborative Predictors for General User Modeling
+       Tasks", ICONIP 2007, LNCS 4984.
+
     Examples
     --------
     >>> from sklearn_bcs import CollaborativeBNClassifier
@@ -96,7 +113,10 @@ class CollaborativeBNClassifier(Predictor):
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         "user_column": [str, Integral, None],
-        "method": [StrOptions(set(_AUTO_BINS))],
+        "time_column": [str, Integral, None],
+        "alternatives": [Mapping, None],
+        "available": [Mapping, None],
+        "method": [StrOptions(set(AUTO_BINS))],
         "collaborate": ["boolean"],
         "categorical_features": [StrOptions({"auto"}), "array-like"],
         "categories": [Mapping, None],
@@ -114,6 +134,9 @@ class CollaborativeBNClassifier(Predictor):
         self,
         *,
         user_column: str | int | None = None,
+        time_column: str | int | None = None,
+        alternatives: Any = None,
+        available: Any = None,
         method: str = "hierarchical",
         collaborate: bool = True,
         categorical_features: Any = "auto",
@@ -128,6 +151,9 @@ class CollaborativeBNClassifier(Predictor):
         random_state: Any = None,
     ) -> None:
         self.user_column = user_column
+        self.time_column = time_column
+        self.alternatives = alternatives
+        self.available = available
         self.method = method
         self.collaborate = collaborate
         self.categorical_features = categorical_features
@@ -142,34 +168,46 @@ class CollaborativeBNClassifier(Predictor):
         self.random_state = random_state
 
     @fit_method
-    def fit(self, X: Any, y: Any) -> Self:
-        """Learn the networks and who lends to whom.
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Learn the population and its users.
 
         Parameters
         ----------
         X : table of shape (n_samples, n_features)
-            Context columns and the user's id. Rows without an id inform only the population's
-            weights, which "per_user" does not have.
+            Context columns and the user's id. Rows without an id inform only the population,
+            which "per_user" does not have. Of a large sparse matrix, the columns that say most
+            about y are kept.
         y : array-like of shape (n_samples,) or (n_samples, n_outputs)
             The choices.
+        sample_weight : array-like of shape (n_samples,), default=None
+            How many times each row counts. Small weights leave more to the priors.
 
         Returns
         -------
         self
             The fitted estimator.
         """
-        self._learn(*self._read(X, y, None, reset=True))
+        return self._fit(X, y, sample_weight)
+
+    def _fit(
+        self, X: Any, y: Any, sample_weight: Any, classes: Any = None, n_users: int = 0
+    ) -> Self:
+        table = read_features(self, X, reset=True, takes_sparse=True)
+        training = read_first_batch(self, table, y, sample_weight, classes)
+        self.n_outputs_ = len(training.targets.names)
+        self.target_names_ = training.targets.names
+        self._fitted: Fitted = fit_all(training, read_settings(self, training), n_users)
         return self
 
     @fit_method
-    def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Learn from more rows, which may bring new users, categories and classes.
 
-        The batch's users are fitted again from all their rows. The structure, the bins, the
-        population's weights and the set of lenders stay fixed, until the whole model is fitted
-        again: when a class is new, when 2% of all rows have a new category, or when the rows
-        have grown by a fifth ("per_user": doubled). Where users do not differ, or there is one,
-        2% more rows are enough.
+        The rows join their users' history, and those users' own weights are fitted again. The
+        population stays fixed until it is fitted again from the kept rows: when 2% of all rows
+        have a new category, or when the rows have grown by a fifth (with history, by half;
+        "per_user", doubled; where users do not differ, by 2%). A new class needs no such fit if
+        there is one target, with a `time_column` or over 64 classes.
 
         Parameters
         ----------
@@ -179,6 +217,8 @@ class CollaborativeBNClassifier(Predictor):
             The choices.
         classes : array-like, or list of array-like with several targets, default=None
             Labels to list in `classes_` before they are seen. Never needed.
+        sample_weight : array-like of shape (n_samples,), default=None
+            As in :meth:`fit`.
 
         Returns
         -------
@@ -186,114 +226,264 @@ class CollaborativeBNClassifier(Predictor):
             The updated estimator.
         """
         if not self.__sklearn_is_fitted__():
-            self._learn(*self._read(X, y, classes, reset=True))
-            return self
-        before, n_context = self._classes, self.n_features_in_
-        values, users = self._read(X, y, classes, reset=False)
-        records = self._records = self._records.append(values, users)
-        coded = ~self._bins.numeric & (np.arange(n_context) != self._schema.user)
-        codes = values[:, :n_context][:, coded]  # or numbers, in a column that had only gaps
-        self._n_novel += int(((codes > self._bins.n_states[coded]) | (codes < 1)).any(axis=1).sum())
-        new_classes = any(old is not new for old, new in zip(before, self._classes, strict=True))
-        personal = self._fitted.model.personal.shape[1] > 0
-        due = records.size >= records.n_sorted * (
-            1 + (_GROWTH[self.method] if personal else _NOVEL_SHARE)
-        )
-        stale = due or self._n_novel > _NOVEL_SHARE * records.size
-        if new_classes or stale:
-            values = np.array(records.values[: records.size])
-            for j, (old, new) in enumerate(
-                zip(before, self._classes, strict=True), start=n_context
-            ):
-                earlier = values[: records.size - len(users), j]
-                earlier[:] = 1 + np.searchsorted(new, old)[earlier.astype(int) - 1]
-            self._learn(values, records.users[: records.size])
-        elif users.any():
-            named, first = np.unique(users, return_index=True)
-            # Without terms of their own, users need a place in the model and no fitting.
-            rows = (
-                records.rows_of(named[named > 0]) if personal else records.size - len(users) + first
-            )
-            batch = self._batch(records, rows)
-            self._fitted = refresh_users(self._fitted, batch, self._options())
+            return self._fit(X, y, sample_weight, classes)
+        training = read_batch(self, self._fitted, self._table(X), y, sample_weight, classes)
+        self._fitted = update(self._fitted, training, read_settings(self, training))
         return self
 
-    def _read(self, X: Any, y: Any, classes: Any, *, reset: bool) -> tuple[Array, Array]:
-        """Learn the batch's categories and classes; return its values and targets, and users."""
-        require_target(self, y)
-        columns, (targets, names) = self._columns(X, reset=reset), read_targets(y)
-        check_same_length(len(columns[0].values), len(targets[0]))
-        if reset:
-            check_limit("columns", len(columns) + len(targets), MAX_COLUMNS, "Select fewer.")
-            self._seed, self.n_outputs_ = draw_seed(self.random_state), len(targets)
-            self._schema = declare(
-                self._column_names(), self.user_column, self.categorical_features, self.categories
-            )
-            self.target_names_ = name_targets(names, len(targets), self._schema.names)
-        else:
-            self._check_targets(targets, names)
-        known: list[Any] = [None] * len(targets) if reset else list(self._classes)
-        if classes is not None:
-            nested = len(classes) == len(targets) and np.ndim(classes[0]) == 1
-            for k in range(len(targets)):
-                known[k], _ = encode_labels(classes[k] if nested else classes, known[k], "classes")
-        self._classes, labels = encode_targets(targets, known, self.target_names_)
-        n_joint = prod(map(len, self._classes))
-        check_limit(
-            "joint target values", n_joint, MAX_JOINT_CLASSES, "Fit the targets in separate models."
+    def forget(self, users: Any) -> Self:
+        """Remove some users: their ids, their rows and their own weights, also as neighbours.
+
+        The population's weights, categories and classes, which all users shaped together, stay.
+
+        Parameters
+        ----------
+        users : list of str or int
+            Ids. One that the model does not know is skipped.
+
+        Returns
+        -------
+        self
+            The estimator, to which these users are unknown.
+        """
+        self._check_fitted()
+        fitted = forget_users(self._fitted, users, bool(self.collaborate))
+        prior = known_prior(self.user_prior, self._fitted, fitted)
+        recorded = self._fitted_parameters | {"user_prior": prior}
+        self.__dict__.update(_fitted=fitted, user_prior=prior, _fitted_parameters=recorded)
+        return self
+
+    @property
+    def classes_(self) -> Any:
+        """Each target's labels."""
+        self._check_fitted()
+        classes = self._fitted.targets.classes
+        return classes[0] if self.n_outputs_ == 1 else classes
+
+    @property
+    def joint_classes_(self) -> Array:
+        """Every combination of labels."""
+        self._check_fitted()
+        return self._fitted.targets.labels(np.arange(self._fitted.targets.n_joint))
+
+    @property
+    def users_(self) -> Array:
+        """The known user ids."""
+        self._check_fitted()
+        ids = self._fitted.ids
+        array = np.array(ids)
+        return array if array.dtype.kind in "iu" else np.array(ids, dtype=object)
+
+    def _table(self, X: Any) -> Table:
+        return read_features(self, X, reset=False, takes_sparse=True)
+
+    def _best(self, table: Table) -> Array:
+        """Each target's likeliest class, as (rows, targets)."""
+        shape = self._fitted.targets.shape
+        chunks: Iterator[Array] = (
+            np.array([first_best(each) for each in marginals(joint, shape)]).T
+            for joint in joint_chunks(self._fitted, table)
         )
-        self._schema, values = learn_values(self._schema, columns)
-        return np.hstack([values, labels]), to_users(self._schema, values)
+        return gathered(chunks, table.n_rows)
 
-    def _options(self) -> Options:
-        schema, listed = self._schema, {}
-        for user, weight in () if self.user_prior is None else self.user_prior.items():
-            if schema.user < 0 or not isinstance(weight, Real) or not 0 <= float(weight) < np.inf:
-                raise ValueError(
-                    f"user_prior needs a user_column, and weights of 0 or more, not {weight!r}."
-                )
-            key = key_of(user, schema.kinds[schema.user], "user_prior")
-            listed[schema.vocabularies[schema.user].get(key, 0)] = float(weight)
+    def _joint_labels(self, joint: Array) -> Array:
+        targets = self._fitted.targets
+        return targets.classes[0][joint] if self.n_outputs_ == 1 else targets.labels(joint)
 
-        def prior_of(users: Array) -> Array:
-            return np.array([listed.get(user, 1.0) for user in users.tolist()])
+    def predict_proba(self, X: Any) -> Any:
+        """Compute each target's class probabilities.
 
-        return Options(bool(self.collaborate), self._seed, self.n_jobs, prior_of)
+        Parameters
+        ----------
+        X : table of shape (n_samples, n_features)
+            Context columns and the user's id.
 
-    def _learn(self, values: Array, users: Array) -> None:
-        """Fit everything from these rows."""
-        schema, n_context = self._schema, self.n_features_in_
-        if not users.any():
-            raise ValueError(f"Column {schema.names[schema.user]!r} holds no user id, only gaps.")
-        known = resolve_constraints(
-            Header(self._variable_names()), self.required_edges, self.forbidden_edges
-        )
-        if schema.user >= 0:
-            if known.required[schema.user].any() or known.required[:, schema.user].any():
-                raise ValueError(
-                    f"required_edges names the user column, {schema.names[schema.user]!r}."
-                )
-            known.allowed[schema.user] = known.allowed[:, schema.user] = False
-        n_bins = _AUTO_BINS[self.method] if self.n_bins == "auto" else int(self.n_bins)
-        self._bins = fit_bins(
-            schema, values, n_bins, by_column(self.bin_edges, schema.names, "bin_edges")
-        )
-        self._records: Records = sorted_records(values, users)
-        batch, self._n_novel = self._batch(self._records, slice(None)), 0
-        if self.method == "per_user":
-            learner = Learner(
-                self._n_states(), n_context, known, float(self.equivalent_sample_size), self._seed
-            )
-            progress = partial(self._progress, name="users", total=None)
-            self._fitted = fit_per_user(learner, batch, self._options(), progress)
-        else:
-            variables = describe(self._bins, self._n_states(), batch.states, self._records.values)
-            progress = partial(self._progress, name="target", total=self.n_outputs_)
-            self._fitted = fit_hierarchical(
-                variables, n_context, known, batch, self._options(), progress
-            )
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes), or a list with several targets
+            In the order of `classes_`.
+        """
+        joint = self.predict_joint_proba(X)
+        return joint if self.n_outputs_ == 1 else marginals(joint, self._fitted.targets.shape)
+
+    def predict(self, X: Any) -> Array:
+        """Find each target's likeliest class.
+
+        Parameters
+        ----------
+        X : table of shape (n_samples, n_features)
+            Context columns and the user's id.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,), or (n_samples, n_outputs) with several targets
+            Labels.
+        """
+        best = self._best(self._table(X))
+        labels = [classes[best[:, k]] for k, classes in enumerate(self._fitted.targets.classes)]
+        return labels[0] if self.n_outputs_ == 1 else side_by_side(labels)
+
+    def predict_top_k(self, X: Any, k: int) -> tuple[Array, Array]:
+        """Find the k likeliest classes, without a matrix of all rows by all classes.
+
+        Parameters
+        ----------
+        X : table of shape (n_samples, n_features)
+            Context columns and the user's id.
+        k : int
+            How many. If there are fewer classes, all are given.
+
+        Returns
+        -------
+        labels : ndarray of shape (n_samples, k)
+            The best first. With several targets they are combinations, on one more axis.
+        probabilities : ndarray of shape (n_samples, k)
+            Their probabilities.
+        """
+        table = self._table(X)
+        if not isinstance(k, Integral) or isinstance(k, bool) or k < 1:
+            raise ValueError(f"k must be an integer of 1 or more, not {k!r}.")
+        k = min(k, self._fitted.targets.n_joint)
+        found = [top_k(joint, k) for joint in joint_chunks(self._fitted, table)]
+        classes, probabilities = map(np.concatenate, zip(*found, strict=True))
+        return self._joint_labels(classes), probabilities
+
+    def predict_joint_proba(self, X: Any) -> Array:
+        """Compute the probability of each combination of classes.
+
+        Parameters
+        ----------
+        X : table of shape (n_samples, n_features)
+            Context columns and the user's id.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_joint_classes)
+            In the order of `joint_classes_`.
+        """
+        table = self._table(X)
+        return gathered(joint_chunks(self._fitted, table), table.n_rows)
+
+    def predict_joint(self, X: Any) -> Array:
+        """Find the likeliest combination of classes, as the paper does.
+
+        Parameters
+        ----------
+        X : table of shape (n_samples, n_features)
+            Context columns and the user's id.
+
+        Returns
+        -------
+        ndarray
+            Labels, shaped as those of :meth:`predict`.
+        """
+        table = self._table(X)
+        chunks = map(first_best, joint_chunks(self._fitted, table))
+        return self._joint_labels(gathered(chunks, table.n_rows))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Compute the share of rows for which :meth:`predict` has every target right.
+
+        Parameters
+        ----------
+        X : table of shape (n_samples, n_features)
+            Context columns and the user's id.
+        y : array-like of shape (n_samples,) or (n_samples, n_outputs)
+            The true choices.
+        sample_weight : array-like of shape (n_samples,), default=None
+            The rows' weights.
+
+        Returns
+        -------
+        float
+            The accuracy.
+        """
+        table = self._table(X)
+        best = np.ravel_multi_index(tuple(self._best(table).T), self._fitted.targets.shape)
+        is_right = best == read_known_labels(self, self._fitted, y, table)
+        return float(np.average(is_right, weights=read_weights(sample_weight, table)))
+
+    def _user(self, user: Any) -> int:
+        """A user's number. None is the population, where there is one, or the only user."""
+        self._check_fitted()
+        if self._fitted.layout.user < 0:
+            return 1
+        if user is None and self._fitted.population.network.shared.table.size:
+            return 0
+        return min(known_users(self._fitted, [user]))
+
+    def similar_users(self, user: Any) -> Array:
+        """List the users whom a user's predictions borrow from.
+
+        With history or a large catalogue, they are those who chose what the user chose lately.
+
+        Parameters
+        ----------
+        user : str or int
+            One of `users_`.
+
+        Returns
+        -------
+        structured ndarray of shape (n_similar,)
+            Fields `user` and `weight`, heaviest first. The weights sum to 1, the user's own
+            included.
+        """
+        code = self._user(user)
+        if self._fitted.layout.user < 0 or user is None:
+            raise ValueError("similar_users needs a model with a user_column, and one of users_.")
+        uses_cues = self.collaborate and self._fitted.population.history is not None
+        users, weights = (fellow_choosers if uses_cues else neighbours_of)(self._fitted, code)
+        ids = self.users_
+        similar = np.empty(len(users), dtype=[("user", ids.dtype), ("weight", float)])
+        similar["user"] = ids[users - 1]
+        similar["weight"] = weights
+        return similar
+
+    def network(self, user: Any = None) -> list[tuple[str, str]]:
+        """List the edges of a user's network.
+
+        Parameters
+        ----------
+        user : str or int, default=None
+            One of `users_`. Not needed with one user, or with the hierarchical method, where
+            all users have the same edges.
+
+        Returns
+        -------
+        list of (str, str)
+            Pairs of cause and effect, among the columns and the targets. A datetime column
+            `when` appears as `when_hour` and `when_weekday`.
+        """
+        code = self._user(user)
+        names = variable_names(self._fitted)
+        return [(names[j], names[i]) for j, i in np.argwhere(edges_of(self._fitted, code).T)]
+
+    def to_bif(self, user: Any = None) -> str:
+        """Write a user's own network, before collaboration, in the BIF format.
+
+        Columns with one value are left out. In names, `<`, `>`, `=` and `+` become `lt`, `gt`, `eq`
+        and `plus`, letters lose their accents or become codes such as `u6771`, and other
+        characters become underscores. BIF cannot hold history or alternatives.
+
+        Parameters
+        ----------
+        user : str or int, default=None
+            One of `users_`. With the hierarchical method, None gives the shared weights alone.
+
+        Returns
+        -------
+        str
+            Text that pgmpy and pyAgrum read.
+        """
+        code = self._user(user)
+        return bif_of(self._fitted, code)
+
+    def _from_format_1(self, state: dict[str, Any]) -> dict[str, Any]:
+        return migrate(state)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.classifier_tags.multi_label = True
+        tags.input_tags.allow_nan = True
+        tags.input_tags.sparse = True
+        tags.classifier_tags.multi_label = True
         return tags

@@ -1,157 +1,201 @@
 """The posterior over users (Hirayama et al. 2008): whose models explain a user's rows."""
 
+from dataclasses import dataclass, replace
 from itertools import product
-from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 from scipy.special import softmax
-from sklearn.utils import gen_batches
 
-from .._core import Array, ranges
-from ._model import Model, likelihoods, shared_logits
-from ._records import Batch
+from .._core import Array, ranges, saved_as
+from ._batch import Batch
+from ._inference import Network
+from ._terms import Models
 
 _CELLS_AT_ONCE = 2**21
-_POPULATION_MODELS = 16
-_LEAST_LOAN = 1e-3  # hierarchical: a lighter lender would cost as much time, for nothing
+_POPULATION_MODELS = 16  # that stand for an unknown user
+_IMPOSSIBLE = -1e300  # a log-probability that differences leave finite
+_NEGLIGIBLE = 1e-8
+_LEAST_WEIGHT = 1e-3  # in a blend: a lighter neighbour would cost as much time, for nothing
+# The blends that are tried. Shrunken models differ less than their users do, hence the sharpness.
+_SHARES = (0.15, 0.3, 0.5, 0.75, 0.95)
+_HALVING_ROWS = (4.0, 8.0)
+_SHARPNESSES = (1.0, 2.0, 4.0)
 
 
-class Lending(NamedTuple):
-    """How a user's weights are found."""
+@saved_as("bn_pool")
+@dataclass(frozen=True)
+class Pool:
+    """The models that may be neighbours, and their prior weights."""
 
-    pool: Array  # the users who lend
-    pool_prior: Array
-    targets: list[int]  # their variables, in the order of the joint classes
-    n_classes: list[int]
-    # A user borrows a `_share` from the others' posterior, raised to `sharpness`. With `half`
-    # at 0 the user's own model simply joins the posterior, as in the paper.
-    most: float = 0.0
-    half: float = 0.0
-    sharpness: float = 1.0
+    models: Array
+    prior: Array
+
+    def log_prior(self, users: Array) -> Array:
+        """The log prior as each user sees it: nobody is their own neighbour."""
+        with np.errstate(divide="ignore"):
+            return np.maximum(np.log(self.prior * (users[:, None] != self.models)), _IMPOSSIBLE)
+
+    def log_likelihoods(self, network: Network, models: Models, batch: Batch) -> Array:
+        """Σ log p_u(t | x) over each user's rows, as (users, pool)."""
+        distinct, places = _distinct_rows(batch)
+        counts = sparse.csr_array((batch.weights, places, batch.bounds))  # users by distinct rows
+        step = _CELLS_AT_ONCE // (len(self.models) + network.width) + 1
+        totals = np.zeros((len(batch.members), len(self.models)))
+        for start in range(0, len(distinct), step):
+            rows = slice(start, start + step)
+            found = network.likelihoods(models, distinct.take(rows), self.models[None])
+            totals += (counts if step >= len(distinct) else counts[:, rows]) @ np.log(found)
+        return totals
+
+    def with_users(self, users: Array) -> Array:
+        """For each user, their own model and then the pool's."""
+        return np.column_stack([users, np.tile(self.models, (len(users), 1))])
 
 
-def _share(most: float, half: float, n_rows: Array) -> Array:
-    """How much a user borrows: up to `most`, half of that at `half` rows, and soon nothing."""
-    return most / (1 + (n_rows / half) ** 4)
-
-
-def _row_likelihoods(model: Model, lending: Lending, states: Array, lenders: Array) -> Array:
-    joint = np.ravel_multi_index(tuple(states[:, lending.targets].T - 1), lending.n_classes)
-    return np.asarray(
-        likelihoods(model, states, joint, np.array(lenders), shared_logits(model, states))
-    )
-
-
-def _distinct_rows(states: Array) -> tuple[Array, Array]:
+def _distinct_rows(batch: Batch) -> tuple[Batch, Array]:
     """The rows without repeats, where they are quick to tell apart, and each row's place."""
-    sizes = states.max(axis=0) + 1.0
-    if np.log2(sizes).sum() > 52:
-        return states, np.arange(len(states))
-    _, first, places = np.unique(
-        states @ (np.cumprod(sizes) / sizes), return_index=True, return_inverse=True
-    )
-    return states[first], places
-
-
-def _log_likelihoods(model: Model, lending: Lending, batch: Batch, own: bool) -> Array:
-    """Σ log p_u(t | x) over each user's rows, under the user's own model or the pool's."""
-    bounds = batch.bounds()
-    states, places = _distinct_rows(np.column_stack([batch.states, batch.users * own]))
-    counts = sparse.csr_array((np.ones(len(places)), places, bounds)).tocsc()  # users by rows
-    totals, step = 0, _CELLS_AT_ONCE // (len(lending.pool) + model.table.shape[1]) + 1
-    for rows in gen_batches(len(states), step):
-        lenders = states[rows, -1:] if own else lending.pool[None]
-        totals += counts[:, rows] @ np.log(_row_likelihoods(model, lending, states[rows], lenders))
-    return np.asarray(totals)
-
-
-def _log_prior(lending: Lending, users: Array) -> Array:
-    """The pool's log prior as each user sees it: nobody lends to itself."""
-    with np.errstate(divide="ignore"):
-        return np.log(lending.pool_prior * (users[:, None] != lending.pool))
+    sizes = batch.states.max(axis=0) + 1.0
+    fits_a_float = np.log2(sizes).sum() <= np.finfo(float).nmant
+    if not fits_a_float or batch.attributes.size or batch.unavailable.size:
+        return batch, np.arange(len(batch))
+    keys = batch.states @ (np.cumprod(sizes) / sizes)
+    _, firsts, places = np.unique(keys, return_index=True, return_inverse=True)
+    return batch.take(firsts), places
 
 
 def heaviest(candidates: Array, weights: Array, n_slots: int) -> tuple[Array, Array]:
     """Each row's `n_slots` largest weights, in order, without the negligible."""
-    lenders = np.zeros((len(weights), n_slots), np.int32)
-    kept = np.zeros((len(weights), n_slots), "f")
     order = np.argsort(-weights, axis=1, kind="stable")[:, :n_slots]
-    lenders[:, : order.shape[1]] = np.take_along_axis(candidates, order, axis=1)
-    kept[:, : order.shape[1]] = np.take_along_axis(weights, order, axis=1)
-    kept *= kept > 1e-8
-    return lenders, kept / kept.sum(axis=1, keepdims=True)
+    kept = np.take_along_axis(weights, order, axis=1).astype(np.float32)
+    kept *= kept > _NEGLIGIBLE
+    neighbours = np.take_along_axis(candidates, order, axis=1) * (kept > 0)
+    return neighbours.astype(np.int32), kept / kept.sum(axis=1, keepdims=True)
 
 
-def posterior_over_users(
-    model: Model, lending: Lending, batch: Batch, prior: Array
-) -> tuple[Array, Array]:
-    """The lenders and weights of a batch's users, whose own prior weights are `prior`."""
-    bounds, n_slots = batch.bounds(), model.lenders.shape[1]
-    users = batch.users[bounds[:-1]]
-    candidates = np.column_stack([users, np.tile(lending.pool, (len(users), 1))])
-    weights = np.zeros(candidates.shape)
-    if lending.half == 0 or lending.most > 0:
-        others = _log_prior(lending, users) + lending.sharpness * _log_likelihoods(
-            model, lending, batch, False
-        )
-        others = np.maximum(others, -1e300)
-        if lending.half == 0:
-            own = np.log(np.maximum(prior, 1e-300))[:, None] + _log_likelihoods(
-                model, lending, batch, True
-            )
-            own[prior == 0] = -1e299
-            return heaviest(candidates, softmax(np.hstack([own, others]), axis=1), n_slots)
-        others[
-            others < np.sort(others, axis=1)[:, -min(n_slots - 1, others.shape[1]), None]
-        ] = -1e300
-        share = _share(lending.most, lending.half, np.diff(bounds)) * (others.max(axis=1) > -1e300)
-        weights[:, 1:] = share[:, None] * softmax(others, axis=1)
-        weights[weights < _LEAST_LOAN] = 0
-    weights[:, 0] = 1 - weights.sum(axis=1)
-    return heaviest(candidates, weights, n_slots)
+@saved_as("bn_posterior")
+@dataclass(frozen=True)
+class Posterior:
+    """The paper's weights: a user's own model competes with the pool's, by Bayes' rule."""
+
+    pool: Pool
+    n_slots: int
+
+    def weigh(
+        self, network: Network, models: Models, batch: Batch, prior: Array
+    ) -> tuple[Array, Array]:
+        """The neighbours and weights of a batch's users, whose own prior weights are `prior`."""
+        users = batch.members
+        others = self.pool.log_prior(users) + self.pool.log_likelihoods(network, models, batch)
+        rows = np.log(network.likelihoods(models, batch, batch.users[:, None])[:, 0])
+        own = np.add.reduceat(batch.weights * rows, batch.bounds[:-1])
+        # A user without prior weight still comes before the impossible.
+        own = np.where(prior > 0, own + np.log(np.maximum(prior, 1e-300)), _IMPOSSIBLE / 10)
+        weights = softmax(np.column_stack([own, others]), axis=1)
+        return heaviest(self.pool.with_users(users), weights, self.n_slots)
+
+
+@saved_as("bn_blend")
+@dataclass(frozen=True)
+class Blend:
+    """A user's own model, with a share for the pool's posterior that fades as their rows grow.
+
+    A model that was fitted to the user's rows would win any fair contest on those rows.
+
+    Attributes
+    ----------
+    pool : Pool
+    n_slots : int
+    most : float
+        The share of a user with hardly any rows.
+    halving_rows : float
+        Where the share is half of that.
+    sharpness : float
+        The power that the likelihood is raised to.
+    """
+
+    pool: Pool
+    n_slots: int
+    most: float
+    halving_rows: float
+    sharpness: float
+
+    def share(self, n_rows: Array) -> Array:
+        """How much of the prediction comes from neighbours."""
+        return self.most / (1 + (n_rows / self.halving_rows) ** 4)
+
+    def weigh(
+        self, network: Network, models: Models, batch: Batch, prior: Array
+    ) -> tuple[Array, Array]:
+        """The neighbours and weights of a batch's users."""
+        users = batch.members
+        shares = self.share(batch.totals)
+        weights = np.zeros((len(users), 1 + len(self.pool.models)))
+        borrows = shares >= _LEAST_WEIGHT
+        if borrows.any():
+            rows = batch.take(np.flatnonzero(np.repeat(borrows, np.diff(batch.bounds))))
+            evidence = self.pool.log_likelihoods(network, models, rows)
+            others = self.pool.log_prior(users[borrows]) + self.sharpness * evidence
+            last = np.sort(others, axis=1)[:, -min(self.n_slots - 1, others.shape[1])]
+            others[others < last[:, None]] = _IMPOSSIBLE
+            shares = shares[borrows] * (others.max(axis=1) > _IMPOSSIBLE)
+            weights[borrows, 1:] = shares[:, None] * softmax(others, axis=1)
+            weights[weights < _LEAST_WEIGHT] = 0
+        weights[:, 0] = 1 - weights.sum(axis=1)
+        n_slots = min(self.n_slots, int(np.count_nonzero(weights, axis=1).max()))
+        return heaviest(self.pool.with_users(users), weights, n_slots)
 
 
 def hold_out(sample: Batch, rng: np.random.Generator) -> tuple[Batch, Batch]:
     """Split the rows of each user who has several; the first part is often only a few."""
-    counts = np.diff(sample.bounds())
-    rank = np.empty(len(sample.users), int)
+    counts = np.diff(sample.bounds)
+    rank = np.empty(len(sample), int)
     rank[np.lexsort((rng.random(len(rank)), sample.users))] = ranges(0 * counts, counts)
-    seen = rank < np.repeat((counts ** rng.uniform(0.3, 1, len(counts))).astype(int), counts)
-    several = np.repeat(counts > 1, counts)
-    return sample.take(seen & several), sample.take(~seen & several)
+    n_seen = (counts ** rng.uniform(0.3, 1, len(counts))).astype(int)
+    is_seen = rank < np.repeat(n_seen, counts)
+    has_several = np.repeat(counts > 1, counts)
+    return sample.take(is_seen & has_several), sample.take(~is_seen & has_several)
 
 
-def fit_blend(model: Model, lending: Lending, partial: Model, seen: Batch, held: Batch) -> Lending:
+def fit_blend(
+    blend: Blend, network: Network, models: Models, partial: Models, seen: Batch, held: Batch
+) -> Blend:
     """Choose how much users borrow, on held-out rows. `partial` has them fitted on `seen`."""
-    bounds = seen.bounds()
-    user = np.repeat(np.arange(len(bounds) - 1), np.diff(held.bounds()))
-    own = _row_likelihoods(partial, lending, held.states, held.users[:, None])[:, 0]
-    ratios = _row_likelihoods(model, lending, held.states, lending.pool[None]) / own[:, None]
-    prior = np.maximum(_log_prior(lending, seen.users[bounds[:-1]]), -1e300)
-    evidence, best = _log_likelihoods(model, lending, seen, own=False), (0.0, 0.0, 1.0, 1.0)
-    for sharpness in (1.0, 2.0, 4.0):  # shrunken models differ less than their users do
-        borrowed = np.einsum(
-            "ru,ru->r", softmax(prior + sharpness * evidence, axis=1)[user], ratios
-        )
-        for most, half in product((0.15, 0.3, 0.5, 0.75, 0.95), (4.0, 8.0)):
-            share = _share(most, half, np.diff(bounds)[user])
-            best = max(best, (float(np.log1p(share * (borrowed - 1)).sum()), most, half, sharpness))
-    return lending._replace(most=best[1], half=best[2], sharpness=best[3])
+    pool = blend.pool
+    user = np.repeat(np.arange(len(seen.members)), np.diff(held.bounds))
+    own = network.likelihoods(partial, held, user[:, None])
+    ratios = network.likelihoods(models, held, pool.models[None]) / own
+    evidence = pool.log_likelihoods(network, models, seen)
+    n_seen = seen.totals[user]
+    best = replace(blend, most=0.0)
+    best_gain = 0.0
+    for sharpness in _SHARPNESSES:
+        posterior = softmax(pool.log_prior(seen.members) + sharpness * evidence, axis=1)
+        borrowed = np.einsum("ru,ru->r", posterior[user], ratios)
+        for most, halving_rows in product(_SHARES, _HALVING_ROWS):
+            trial = Blend(pool, blend.n_slots, most, halving_rows, sharpness)
+            gain = held.weights @ np.log1p(trial.share(n_seen) * (borrowed - 1))
+            if gain > best_gain:
+                best = trial
+                best_gain = gain
+    return best
 
 
 def population_mixture(
-    model: Model, lending: Lending, sample: Batch, row_weights: Array
+    network: Network, models: Models, candidates: Array, sample: Batch, row_weights: Array
 ) -> tuple[Array, Array]:
-    """A few models whose mean predicts the rows of an unknown user best."""
-    candidates = np.append(np.int32(0), lending.pool) if len(model.shared) else lending.pool
-    probabilities = _row_likelihoods(model, lending, sample.states, candidates[None]) + 1e-12
-    weights, share = np.zeros(len(candidates)), row_weights / row_weights.sum()
-    weights[np.argmax(share @ np.log(probabilities))] = 1
-    for _ in range(min(model.lenders.shape[1], _POPULATION_MODELS) - 1):
+    """A few of the candidates, whose mean predicts the rows of an unknown user best."""
+    probabilities = network.likelihoods(models, sample, candidates[None]) + 1e-12
+    shares = row_weights / row_weights.sum()
+    weights = np.zeros(len(candidates))
+    weights[np.argmax(shares @ np.log(probabilities))] = 1
+    for _ in range(_POPULATION_MODELS - 1):
         # Add the model that the mixture lacks most, then fit the proportions by EM.
-        weights[np.argmax((share / (probabilities @ weights)) @ probabilities)] += 0.1
-        chosen = probabilities[:, weights > 0]
+        weights[np.argmax((shares / (probabilities @ weights)) @ probabilities)] += 0.1
+        is_chosen = weights > 0
+        chosen = probabilities[:, is_chosen]
+        proportions = weights[is_chosen]
         for _ in range(8):
-            weights[weights > 0] *= (share / (chosen @ weights[weights > 0])) @ chosen
-    return heaviest(candidates[None], weights[None], model.lenders.shape[1])
+            proportions *= (shares / (chosen @ proportions)) @ chosen
+        weights[is_chosen] = proportions
+    return heaviest(candidates[None], weights[None], _POPULATION_MODELS)

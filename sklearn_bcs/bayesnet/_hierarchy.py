@@ -1,198 +1,289 @@
 """The hierarchical method: one structure, and each user's local models near the population's."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
 
-from .._core import Array, Constraints, run_tasks
-from ._local import Regression, Rows, Term, Variables, group_states, search
-from ._model import Model, Networks, check_table, make_term, shared_logits, stack_terms
-from ._records import Batch
-from ._schema import Bins
+from .._core import Array, Constraints, run_tasks, saved_as, sort_within
+from ._alternatives import SlopePrior
+from ._batch import Batch
+from ._inference import Network
+from ._local import Regression, Term, Variables
+from ._networks import conditional_table
+from ._search import Scope, Search
+from ._terms import Lookups, Models, Placement, check_table
 
 _SEARCH_ROWS = 60_000  # terms and prior variances are chosen on a sample of the users
+_SEARCH_ROWS_A_USER = 1000  # at least; more where the users are few
+_FIT_CELLS = 10_000_000  # rows × classes that the shared weights are then fitted on
 _SHARED_CELLS = 30_000_000  # of the table
 _PERSONAL_CELLS = 150_000_000
+_ALL_ROWS_SWEEPS = 5
 _USER_SWEEPS = 10
+_HUBER_LOGITS = 1.5
+
+Progress = Callable[[Iterable[Any]], Iterable[Any]]
 
 
-class Hierarchy(NamedTuple):
-    """What is needed to fit one more user."""
+@saved_as("bn_prior")
+@dataclass(frozen=True)
+class Prior:
+    """A personal term, and the variance of each class's weights."""
+
+    term: Term
+    variances: Array
+
+
+@saved_as("bn_hierarchy")
+@dataclass(frozen=True)
+class Hierarchy:
+    """What is needed to fit one more user.
+
+    Attributes
+    ----------
+    variables : Variables
+    priors : list of list of Prior
+        For each target, in the network's order.
+    slope_prior : SlopePrior
+    graph : ndarray
+        Every user's edges [effect, cause], as packed bits.
+    """
 
     variables: Variables
-    targets: list[int]  # their variables, in the network's order
-    priors: list[list[tuple[Term, Array]]]  # for each: the personal terms and their variances
+    priors: list[list[Prior]]
+    slope_prior: SlopePrior
+    graph: Array
+
+    growth: ClassVar[float] = 0.2  # of the rows, before the population is fitted again
+
+    @property
+    def users_differ(self) -> bool:
+        """Whether users have any parameters of their own."""
+        return any(self.priors) or len(self.slope_prior.mean) > 0
+
+    def nobody(self, network: Network) -> Models:
+        """Model 0, which has only the population's weights."""
+        lookups = Lookups.empty(1, network.width)
+        return Models.of(np.zeros(1), lookups, slopes=self.slope_prior.mean[None].copy())
+
+    def fit_users(self, network: Network, batch: Batch) -> Models:
+        """The users' own terms and slopes, given the population's."""
+        shared_logits = network.shared_logits(batch)
+        rows = np.arange(len(batch))
+        groups = np.zeros(len(batch), int)  # the combination of the earlier targets
+        start = 0
+        effects = []
+        for block, (target, priors) in enumerate(zip(network.targets, self.priors, strict=True)):
+            size = int(network.blocks[block])
+            logits = shared_logits[rows, start + groups * size + np.arange(size)[:, None]]
+            logits = logits.astype(np.float32, order="C")
+            model = Regression(self.variables, batch, target, self.slope_prior, logits)
+            for prior in priors:
+                model.add(prior.term, prior.variances)
+            model.sweep(_USER_SWEEPS)
+            effects.append({term: _named(e.weights, model) for term, e in model.effects.items()})
+            groups = groups * size + model.fit.labels
+            start += prod(network.blocks[: block + 1].tolist())
+        lookups = _tabulate(self.variables, network.targets, effects, len(batch.members))
+        return Models.of(batch.members, lookups, slopes=model.slopes.values[1:].copy())
+
+    def graph_of(self, models: Models, model: int) -> Array:
+        """A model's edges, as packed bits."""
+        return self.graph
+
+    def table_of(
+        self, network: Network, own: Models, rows: Batch, family: list[int], n_states: Array
+    ) -> Array:
+        """p(child | parents) in the one model of `own`, whose rows are given. The child is last."""
+        if family[-1] in network.targets:
+            return _softmax_table(network, own, family, n_states)
+        if len(family) > 1 and set(family) & set(network.targets):
+            raise ValueError(
+                'With a required edge from a target to a column, BIF needs method="per_user".'
+            )
+        return conditional_table(rows, family, n_states, 1.0)[(slice(1, None),) * len(family)]
 
 
-def describe(bins: Bins, n_states: Array, states: Array, values: Array) -> Variables:
-    """The variables' levels and scores. A bin's score is its rows' mean, tamed and standardised."""
-    numeric = np.concatenate([bins.numeric, np.zeros(len(n_states) - len(bins.numeric), bool)])
-    counts = [np.bincount(states[:, j], minlength=size + 1) for j, size in enumerate(n_states)]
-    scores = np.zeros((len(n_states), n_states[numeric].max(initial=0) + 1))
-    for j in np.flatnonzero(numeric):
-        known, size = states[:, j] > 0, n_states[j] + 1
-        x = values[known, j] / max(np.abs(values[known, j]).max(), 1e-300)
-        x -= np.median(x)
-        x = np.arcsinh(x / max(2 * np.abs(x).mean(), 1e-300))
-        x = (x - x.mean()) / max(x.std(), 1e-300)
-        seen = np.flatnonzero(counts[j][1:]) + 1
-        means = np.bincount(states[known, j], x, size)[seen] / counts[j][seen]
-        scores[j, 1:size] = np.interp(np.arange(1, size), seen, means)
-    levels = [group_states(c, ordered) for c, ordered in zip(counts, numeric, strict=True)]
-    return Variables(n_states, numeric, counts, levels, scores)
+def _named(weights: Array, model: Regression) -> Array:
+    """A personal term's weights without those of nobody."""
+    by_user = weights.reshape(len(weights), model.n_users, -1)
+    return by_user[:, 1:].reshape(len(weights), -1)
+
+
+def _softmax_table(network: Network, own: Models, family: list[int], n_states: Array) -> Array:
+    """A target's local model, tabulated by predicting every case of its parents."""
+    parents = family[:-1]
+    n = prod(n_states[parents].tolist())
+    states = np.tile(n_states > 0, (n, 1)).astype(np.int32)
+    states[:, parents] = np.indices(n_states[parents].tolist()).reshape(-1, n).T + 1
+    cases = Batch(
+        states, np.zeros(n, np.int32), np.ones(n), np.zeros((n, 0, 0)), np.zeros((n, 0), bool)
+    )
+    block = network.targets.index(family[-1])
+    joint = network.predict(own, cases).reshape(n, *network.blocks[: block + 1], -1).sum(axis=-1)
+    earlier = tuple(states[:, network.targets[:block]].T - 1)
+    table = joint[(np.arange(n), *earlier)]
+    return np.asarray(table / table.sum(axis=1, keepdims=True))
 
 
 def _typical(weights: Array, shares: Array) -> Array:
     """Huber's mean along the last axis: a probability saturates, so a far weight counts less."""
     centre = weights @ shares
     for _ in range(3):
-        centre += (weights - centre[..., None]).clip(-1.5, 1.5) @ shares
+        centre += (weights - centre[..., None]).clip(-_HUBER_LOGITS, _HUBER_LOGITS) @ shares
     return np.asarray(centre)
 
 
 def _by_state(variables: Variables, term: Term, weights: Array) -> Array:
     """A term's weights as (users or 1, *states of each part, classes)."""
-    shape = [variables.levels[j][k][-1] + 1 for j, k in term.parts]
+    shape = [variables.levels[v][k][-1] + 1 for v, k in term.parts]
     weights = weights.T.reshape(-1, *shape, len(weights))
-    for axis, (j, k) in enumerate(term.parts, start=1):
-        weights, counts = weights.take(variables.levels[j][k], axis=axis), variables.counts[j]
-        # A gap gets a typical row's weights. Only among numbers can it keep what gaps showed
-        # in training: among categories it also stands for every value never seen.
-        if counts[0] == 0 or not variables.numeric[j]:
+    for axis, (v, k) in enumerate(term.parts, start=1):
+        weights = weights.take(variables.levels[v][k], axis=axis)
+        counts = variables.counts[v]
+        # The unknown state keeps what it showed in training only among numbers. Among categories
+        # it stands for every value never seen, and gets a typical row's weights.
+        if counts[0] == 0 or not variables.numeric[v]:
             moved = np.moveaxis(weights, axis, -1)
             moved[..., 0] = _typical(moved, (counts / counts.sum()).astype(np.float32))
     return weights
 
 
+def _by_block(values: Array, earlier: list[int], sizes: list[int]) -> Array:
+    """Weights (users, rows, *earlier targets' states, classes) as (users, rows, a block's logits).
+
+    `earlier` are those targets' blocks, and `sizes` the classes of each block up to this one.
+    """
+    for axis in range(2, 2 + len(earlier)):  # a target is never unknown
+        values = np.delete(values, 0, axis)
+    values = values.transpose(0, 1, *(2 + np.argsort(earlier)), -1)
+    spread = [size if k in earlier else 1 for k, size in enumerate(sizes[:-1])]
+    leading = values.shape[:2]
+    values = values.reshape(*leading, *spread, sizes[-1])
+    return np.broadcast_to(values, (*leading, *sizes)).reshape(*leading, -1)
+
+
 def _tabulate(
     variables: Variables, targets: list[int], effects: list[dict[Term, Array]], n_users: int
-) -> Networks:
-    """Lay each target's weights out as table rows, one term for each set of context columns."""
-    sizes = [int(variables.n_states[t]) for t in targets]
-    ends, n_context = np.cumsum(np.cumprod(sizes)), len(variables.n_states) - len(targets)
-    placed, terms, length = [], dict[tuple[Any, ...], list[int]](), 0
+) -> Lookups:
+    """Lay each target's weights out as table rows, one term for each set of context variables."""
+    n_states = variables.n_states.tolist()
+    sizes = [n_states[t] for t in targets]
+    ends = np.cumsum(np.cumprod(sizes))
+    n_context = len(n_states) - len(targets)
+    placements: dict[tuple[int, ...], Placement] = {}
+    placed = []
+    length = 0
     for block, weights_of in enumerate(effects):
         for term, weights in weights_of.items():
             values = _by_state(variables, term, weights)
             if term.scaled_by >= 0 and not term.parts and not term.personal:
-                # A shared slope is as well a look-up, and joins the column's other terms.
-                line = variables.scores[term.scaled_by, : variables.n_states[term.scaled_by] + 1]
-                values, term = values[:, None] * line[:, None], Term(((term.scaled_by, 0),))
-            context = [j for j in term.columns[: len(term.parts)] if j < n_context]
-            earlier = [targets.index(j) for j, _ in term.parts[len(context) :]]
+                # A shared slope is as well a look-up, and joins the variable's other terms.
+                line = variables.scores[term.scaled_by, : n_states[term.scaled_by] + 1]
+                values = values[:, None] * line[:, None]
+                term = Term(((term.scaled_by, 0),))
+            context = [v for v, _ in term.parts if v < n_context]
+            earlier = [targets.index(v) for v, _ in term.parts[len(context) :]]
             key = (term.scaled_by, *context)
-            if key not in terms:
-                terms[key] = make_term(
-                    length, context, variables.n_states[context].tolist(), term.scaled_by
-                )
-                length += terms[key][1]
-            values = values.reshape(n_users, terms[key][1], *values.shape[1 + len(context) :])
-            for axis in range(2, 2 + len(earlier)):  # a target is never unknown
-                values = np.delete(values, 0, axis)
-            values = values.transpose(0, 1, *(2 + np.argsort(earlier)), -1)
-            spread = [
-                size if k in earlier or k == block else 1
-                for k, size in enumerate(sizes[: block + 1])
-            ]
-            placed.append((terms[key][0], block, values.reshape(*values.shape[:2], *spread)))
+            if key not in placements:
+                placements[key] = Placement.of(length, context, n_states, term.scaled_by)
+                length += placements[key].length
+            shape = (n_users, placements[key].length, *values.shape[1 + len(context) :])
+            placed.append((placements[key], block, earlier, values.reshape(shape)))
     check_table(n_users * length, ends[-1])
     table = np.zeros((n_users, length, ends[-1]), np.float32)
-    for start, block, values in placed:
-        part = table[
-            :, start : start + values.shape[1], ends[block] - prod(sizes[: block + 1]) : ends[block]
-        ]
-        part += np.broadcast_to(values, (*values.shape[:2], *sizes[: block + 1])).reshape(
-            part.shape
-        )
-    stacked = np.repeat(stack_terms([list(terms.values())]), n_users, axis=0)
-    stacked[..., 0] += (length * np.arange(n_users, dtype=np.int32))[:, None]
-    return Networks(table.reshape(-1, ends[-1]), stacked)
+    for placement, block, earlier, values in placed:
+        logits = _by_block(values, earlier, sizes[: block + 1])
+        rows = slice(placement.start, placement.start + placement.length)
+        table[:, rows, ends[block] - logits.shape[2] : ends[block]] += logits
+    table = table.reshape(-1, ends[-1])
+    return Lookups.of(table, [list(placements.values())]).repeated(n_users, table)
 
 
-def _regression(
-    variables: Variables, batch: Batch, target: int, logits: Array | None = None
-) -> Regression:
-    """An empty regression, with the batch's users numbered from 1."""
-    users = np.cumsum(np.diff(batch.users, prepend=0) > 0)
-    if logits is None:
-        logits = np.zeros((variables.n_states[target], len(users)), np.float32)
-    return Regression(Rows(variables, batch.states, users), batch.states[:, target] - 1, logits)
+@dataclass(frozen=True)
+class _LocalModel:
+    shared: dict[Term, Array]
+    priors: list[Prior]
+    slope_prior: SlopePrior
 
 
 def _fit_target(
-    variables: Variables, batch: Batch, sample: Array, target: int, *choices: Any
-) -> tuple[dict[Term, Array], list[tuple[Term, Array]]]:
-    """A target's shared weights, and the priors of its personal terms."""
-    model = _regression(variables, batch.take(sample), target)
-    search(model, *choices)
-    if len(sample) < len(batch.users):
-        chosen, model = model.effects, _regression(variables, batch, target)
+    variables: Variables, searched: Batch, fitted: Batch, target: int, scope: Scope
+) -> _LocalModel:
+    """Choose a target's terms on some rows, then fit the shared weights on more."""
+    slope_prior = SlopePrior.vague(searched.attributes.shape[1], len(searched.members) > 1)
+    model = Regression(variables, searched, target, slope_prior)
+    Search(model, scope).run()
+    if len(searched) < len(fitted):
+        chosen = model.effects
+        model = Regression(variables, fitted, target, model.slopes.prior)
         for term in sorted(chosen, key=lambda term: term.personal):
             model.add(term, chosen[term].variances, None if term.personal else chosen[term].weights)
-        model.sweep(5)
-    shared = {term: e.weights for term, e in model.effects.items() if not term.personal}
-    return shared, [(term, e.variances) for term, e in model.effects.items() if term.personal]
+        model.sweep(_ALL_ROWS_SWEEPS)
+    return _LocalModel(
+        shared={term: e.weights for term, e in model.effects.items() if not term.personal},
+        priors=[Prior(term, e.variances) for term, e in model.effects.items() if term.personal],
+        slope_prior=model.slopes.prior,
+    )
 
 
-def fit_population(
+def _at_most(batch: Batch, n_rows: int, rng: np.random.Generator) -> Batch:
+    if len(batch) <= n_rows:
+        return batch
+    return batch.sample(n_rows, max(n_rows // len(batch.members), _SEARCH_ROWS_A_USER), rng)
+
+
+def order_targets(known: Constraints, n_context: int) -> list[int]:
+    """The targets' variables, in an order that the required edges allow."""
+    after = known.after[n_context:, n_context:]
+    return [n_context + k for k in sort_within(np.arange(len(after)), after).tolist()]
+
+
+def fit_hierarchy(
     variables: Variables,
     targets: list[int],
     batch: Batch,
     known: Constraints,
+    *,
+    n_personal: int,
     rng: np.random.Generator,
     n_jobs: int | None,
-    progress: Callable[[Iterable[Any]], Iterable[Any]],
-) -> tuple[Hierarchy, Networks, Array]:
-    """The hierarchy, the shared terms, and the network's edges as [effect, cause]."""
-    n_context, n_users = len(variables.n_states) - len(targets), int(batch.users[-1]) + 1
-    width = len(targets) * int(np.cumprod(variables.n_states[targets]).sum())
-    room = _SHARED_CELLS // width, _PERSONAL_CELLS // (width * n_users)
-    sample = np.arange(len(batch.users))
-    if len(sample) > _SEARCH_ROWS:
-        sample = batch.sample(_SEARCH_ROWS, max(_SEARCH_ROWS // (n_users - 1), 1000), rng)
+    progress: Progress,
+) -> tuple[Hierarchy, Network]:
+    """The population. `n_personal` users will have terms of their own."""
+    n_context = len(variables.n_states) - len(targets)
+    blocks = variables.n_states[targets]
+    width = len(targets) * int(np.cumprod(blocks).sum())
+    searched = _at_most(batch, min(_SEARCH_ROWS, _FIT_CELLS // blocks.max()), rng)
+    fitted = _at_most(batch, _FIT_CELLS // blocks.max(), rng)
+    # A column that is required to follow a target cannot also be its parent.
+    follows = known.after[:, n_context:].any(axis=1) & (np.arange(len(known.after)) < n_context)
+    can_be_parent = ~follows & (variables.n_states > 0)
+    scope = Scope(
+        allowed=[],
+        required=[],
+        n_context=n_context,
+        shared_rows=_SHARED_CELLS // width,
+        personal_rows=_PERSONAL_CELLS // (width * (n_personal + 1)),
+        is_personal=n_personal > 1,
+    )
     tasks = []
     for position, t in enumerate(targets):
         before = [*range(n_context), *targets[:position]]
         # A required edge from a target to a column is as well a dependence of p(t | x).
-        required = [j for j in before if known.required[t, j] or known.required[j, t]]
-        allowed = [j for j in before if known.allowed[t, j] and variables.n_states[j] > 0]
-        tasks.append((variables, batch, sample, t, allowed, required, n_context, room))
-    shared, priors = [], []
-    for weights, personal in progress(run_tasks(_fit_target, tasks, n_jobs)):
-        # Dask hands named tuples back as plain ones.
-        shared.append({Term(*term): values for term, values in weights.items()})
-        priors.append([(Term(*term), variances) for term, variances in personal])
+        required = [v for v in before if known.required[t, v] or known.required[v, t]]
+        allowed = [v for v in before if known.allowed[t, v] and can_be_parent[v]]
+        own_scope = replace(scope, allowed=allowed, required=required)
+        tasks.append((variables, searched, fitted, t, own_scope))
+    local_models = list(progress(run_tasks(_fit_target, tasks, n_jobs)))
     edges = known.required.copy()
-    for t, weights, personal in zip(targets, shared, priors, strict=True):
-        for term in (*weights, *dict(personal)):
-            edges[t, term.columns] |= ~known.required[term.columns, t]
-    return (
-        Hierarchy(variables, targets, priors),
-        _tabulate(variables, targets, shared, 1),
-        edges,
-    )
-
-
-def fit_users(hierarchy: Hierarchy, population: Model, batch: Batch) -> Networks:
-    """The users' own terms, given the population's."""
-    variables, n = hierarchy.variables, len(batch.users)
-    base, group, start, groups = shared_logits(population, batch.states), np.zeros(n, int), 0, 1
-    effects = []
-    for target, priors in zip(hierarchy.targets, hierarchy.priors, strict=True):
-        size, labels = int(variables.n_states[target]), batch.states[:, target] - 1
-        logits = base[np.arange(n), start + group * size + np.arange(size)[:, None]]
-        model = _regression(variables, batch, target, logits.astype(np.float32, order="C"))
-        for term, variances in priors:
-            model.add(term, variances)
-        model.sweep(_USER_SWEEPS)
-        # User 0 has no rows here.
-        effects.append(
-            {
-                t: e.weights.reshape(size, model.rows.n_users, -1)[:, 1:].reshape(size, -1)
-                for t, e in model.effects.items()
-            }
-        )
-        group, start, groups = group * size + labels, start + groups * size, groups * size
-    return _tabulate(variables, hierarchy.targets, effects, len(batch.bounds()) - 1)
+    for t, local in zip(targets, local_models, strict=True):
+        for term in (*local.shared, *(prior.term for prior in local.priors)):
+            edges[t, term.variables] |= ~known.required[term.variables, t]
+    priors = [local.priors for local in local_models]
+    hierarchy = Hierarchy(variables, priors, local_models[0].slope_prior, np.packbits(edges))
+    shared = _tabulate(variables, targets, [local.shared for local in local_models], 1)
+    return hierarchy, Network(shared, variables.scores, targets, blocks, blocks)

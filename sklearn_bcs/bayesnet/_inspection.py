@@ -1,66 +1,98 @@
-"""Reading a user's network out of a fitted model."""
+"""Read a user's network and neighbours out of the fitted form."""
 
-from math import prod
+from dataclasses import replace
 
 import numpy as np
 
 from .._core import Array, check_limit
-from ._learning import Fitted
-from ._model import predict_joint, shared_logits
-from ._networks import Learner, conditional_table
+from ._bif import bin_names, write_bif
+from ._catalogue import N_RECENT
+from ._fitted import Fitted
 
 MAX_BIF_CELLS = 2_000_000
+_MOST_LISTED = 15  # of the users who chose what a user chose
 
 
-def edges_of(fitted: Fitted, user: int, n_variables: int) -> Array:
-    """A user's edges, as a mask [effect, cause]."""
-    bits = fitted.graphs[user - 1 if isinstance(fitted.method, Learner) else 0]
-    return np.unpackbits(bits, count=n_variables**2).reshape(n_variables, -1).astype(bool)
+def variable_names(fitted: Fitted) -> list[str]:
+    """The context variables' names, then the targets'."""
+    return fitted.layout.names(fitted.schema, fitted.targets.names) + fitted.targets.names
 
 
-def _softmax_table(fitted: Fitted, user: int, family: list[int], n_states: Array) -> Array:
-    """A target's local model, tabulated by predicting every case of its parents."""
-    model, lending = fitted.model, fitted.lending
-    cases = np.indices(n_states[family[:-1]].tolist()).reshape(
-        len(family) - 1, prod(n_states[family[:-1]])
-    )
-    states = np.ones((cases.shape[1], len(n_states)), np.int32) * (n_states > 0)
-    states[:, family[:-1]] = cases.T + 1
-    alone = model._replace(lenders=np.full((1, 1), user, np.int32), weights=np.ones((1, 1), "f"))
-    joint = np.empty((len(states), prod(lending.n_classes)))
-    predict_joint(
-        alone, states, np.zeros(len(states), np.int32), shared_logits(model, states), joint
-    )
-    position = lending.targets.index(family[-1])
-    earlier = tuple(states[:, lending.targets[:position]].T - 1)
-    rows = joint.reshape(len(states), *lending.n_classes[: position + 1], -1).sum(axis=-1)
-    rows = rows[(np.arange(len(states)), *earlier)]
-    return np.asarray(rows / rows.sum(axis=1, keepdims=True))
+def _model(fitted: Fitted, user: int) -> int:
+    return int(fitted.models_of(np.array([user]))[0])
 
 
-def tables_of(
-    fitted: Fitted, user: int, states: Array, n_states: Array
-) -> dict[int, tuple[list[int], Array]]:
-    """Each variable's parents and table in a user's own network, whose rows are `states`."""
-    edges = edges_of(fitted, user, len(n_states))
-    method = fitted.method
-    targets = fitted.lending.targets
-    if not isinstance(method, Learner) and edges[: min(targets), targets].any():
-        raise ValueError(
-            'With a required edge from a target to a column, BIF needs method="per_user".'
-        )
-    families, varies = {}, n_states > 1  # pyAgrum refuses a variable of one state
-    for child in np.flatnonzero(varies).tolist():
-        family = [*np.flatnonzero(edges[child] & varies).tolist(), child]
-        advice = 'Use fewer bins, or method="per_user".'
-        check_limit(
-            "cells in a BIF table", np.prod(n_states[family], dtype=float), MAX_BIF_CELLS, advice
-        )
-        if isinstance(method, Learner) or child not in targets:
-            prior = method.prior if isinstance(method, Learner) else 1.0
-            table = conditional_table(states, np.array(family), n_states, prior)
-            table = table.reshape(n_states[family] + 1)[(slice(1, None),) * len(family)]
+def edges_of(fitted: Fitted, user: int) -> Array:
+    """A user's edges, as a mask [effect, cause]. An attribute is a parent of the target."""
+    coding = fitted.population.coding
+    n = len(coding.n_states)
+    bits = fitted.population.learner.graph_of(fitted.models, _model(fitted, user))
+    edges = np.unpackbits(bits, count=n * n).reshape(n, n).astype(bool)
+    edges[-1, coding.alternatives.variables[coding.alternatives.scales > 0]] = True
+    return edges
+
+
+def neighbours_of(fitted: Fitted, user: int) -> tuple[Array, Array]:
+    """The users who make up a user's predictions, and their weights, heaviest first."""
+    model = _model(fitted, user)
+    weights = fitted.models.weights[model].astype(np.float64)
+    users = fitted.models.neighbours[model] - fitted.n_nameless
+    users = np.where(users > 0, users, user)  # the population's model, or one without a name
+    users, positions = np.unique(users[weights > 0], return_inverse=True)
+    weights = np.bincount(positions, weights[weights > 0])
+    order = np.argsort(-weights, kind="stable")
+    return users[order], weights[order] / weights.sum()
+
+
+def fellow_choosers(fitted: Fitted, user: int) -> tuple[Array, Array]:
+    """The users who chose what a user chose lately, weighted as the catalogue's cues weigh them."""
+    rows = fitted.records.rows_of(np.arange(1, fitted.records.n_users + 1))
+    weights = np.zeros(fitted.records.n_users + 1)
+    weights[user] = np.finfo(float).tiny  # a user without rows still has themselves
+    for label in rows.labels[rows.users == user][-N_RECENT:]:
+        choosers = np.unique(rows.users[rows.labels == label])
+        weights[choosers] += 1 / len(choosers)
+    order = np.lexsort((np.arange(len(weights)) != user, -weights))[: _MOST_LISTED + 1]
+    users = order[weights[order] > 0]
+    return users, weights[users] / weights[users].sum()
+
+
+def _state_names(fitted: Fitted) -> list[list[str]]:
+    binning = fitted.population.coding.binning
+    names = []
+    for v, j in enumerate(fitted.layout.sources):
+        has_missing = int(binning.missing_states[v] > 0)
+        n_values = binning.n_states[v] - has_missing
+        if binning.numeric[v]:
+            names.append(bin_names(binning.edges[v, : n_values - 1]))
         else:
-            table = _softmax_table(fitted, user, family, n_states)
-        families[child] = family[:-1], table
-    return families
+            keys = fitted.schema.vocabularies[j].keys()[:n_values] if n_values else []
+            names.append([*map(str, keys), *["missing"] * has_missing])
+    return names + [list(map(str, classes.tolist())) for classes in fitted.targets.classes]
+
+
+def bif_of(fitted: Fitted, user: int) -> str:
+    """A user's own network, as BIF text."""
+    population = fitted.population
+    alternatives = population.coding.alternatives
+    if population.history is not None or alternatives.variables.size or alternatives.available.size:
+        raise ValueError(
+            "BIF has no form for history, a large catalogue, alternatives or availability."
+        )
+    n_states = population.coding.n_states
+    edges = edges_of(fitted, user)
+    rows = fitted.records.rows_of(np.array([user])) if user else fitted.records.all_rows()
+    batch = population.coding.batch(rows, rows.users)
+    own = fitted.models.take(np.array([_model(fitted, user)]))
+    own = replace(own, neighbours=np.zeros((1, 1), np.int32), weights=np.ones((1, 1), np.float32))
+    varies = n_states > 1  # pyAgrum refuses a variable of one state
+    families = {}
+    for child in np.flatnonzero(varies).tolist():
+        parents = np.flatnonzero(edges[child] & varies).tolist()
+        family = [*parents, child]
+        n_cells = np.prod(n_states[family], dtype=float)
+        advice = 'Use fewer bins, or method="per_user".'
+        check_limit("cells in a BIF table", n_cells, MAX_BIF_CELLS, advice)
+        table = population.learner.table_of(population.network, own, batch, family, n_states)
+        families[child] = parents, table
+    return write_bif(variable_names(fitted), _state_names(fitted), families)

@@ -1,225 +1,401 @@
-"""Fitting a whole model, and refreshing some of its users."""
+"""Fit a population from some rows, and users from their own."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from .._core import Array, Constraints, check_limit, run_tasks, sort_within
-from . import _hierarchy, _networks
-from ._collaboration import (
-    Lending,
-    fit_blend,
-    heaviest,
-    hold_out,
-    population_mixture,
-    posterior_over_users,
+from .._core import Array, Constraints, run_tasks
+from .._tables import Schema
+from ._alternatives import Declared, fit_alternatives
+from ._batch import Batch
+from ._catalogue import Census
+from ._collaboration import Blend, Pool, Posterior, fit_blend, heaviest, hold_out
+from ._collaboration import population_mixture as mix_population
+from ._fitted import Age, Coding, Fitted, Population, Targets, count_users
+from ._hierarchy import Hierarchy, Progress, fit_hierarchy, order_targets
+from ._history import History
+from ._history_fit import (
+    Lesson,
+    choose_cues,
+    choose_situations,
+    fit_history,
+    in_second_half,
+    in_sequence,
 )
-from ._hierarchy import Hierarchy
-from ._model import PARTS, Model, Networks, check_table, install
-from ._networks import Learner
-from ._records import Batch
+from ._imputation import Imputer, fit_imputer
+from ._inference import Network
+from ._local import describe
+from ._networks import PerUser
+from ._rows import MOST_ROWS_OF_NOBODY, Records, Rows
+from ._terms import Lookups, Models, check_table
+from ._variables import Layout, fit_binning
 
-MAX_ROW_CLASSES = 300_000_000
+# A target with more classes is a large catalogue. Its users have counts, and no table each.
+MOST_SMALL_CATALOGUE = 64
+# The network of a large catalogue has a state for each of the commonest classes, and one for all
+# others. Its cost is rows × states; where there are times, history does most of the work.
+_NETWORK_CELLS = 4_000_000
+_TIMED_NETWORK_CELLS = 100_000
+_FEWEST_STATES = 24
+_MOST_STATES = 512
+_LEAST_CLASS_ROWS = 3.0
+_ROWS_A_USER = 2048  # that are kept; more where users are so few that all would keep under
+_FEWEST_KEPT_ROWS = 16_384
 _EXACT_USERS = 256  # up to here the paper's posterior is over every user
-_POOL, _SLOTS = 64, 16  # hierarchical: users who lend, and models that a prediction mixes
-_PAPER_SLOTS = 32
-_BATCH_ROWS, _BATCH_CELLS = 20_000, 2**24
+_PAPER_SLOTS = 32  # neighbours that a user keeps beyond that
+_POOL = 64  # hierarchical: the users who can be neighbours
+_SLOTS = 16  # and the models that one prediction mixes
+_BATCH_ROWS = 20_000
+_BATCH_CELLS = 2**24
 _TUNING_ROWS = 3000
 
-Progress = Callable[[Iterable[Any]], Iterable[Any]]
 
+@dataclass(frozen=True)
+class Settings:
+    """The estimator's parameters, with columns as positions.
 
-class Options(NamedTuple):
-    """The estimator's settings, resolved."""
+    Attributes
+    ----------
+    constraints : callable
+        Gives the constraints among the variables of some training rows.
+    prior_of : callable
+        Gives the prior weights of some users.
+    progress : callable
+        Reports steps, given a name for them and their number.
+    """
 
+    method: str
     collaborate: bool
-    seed: int
+    n_bins: int
+    bin_edges: dict[int, Any]
+    equivalent_sample_size: float
+    alternatives: Declared
+    constraints: Callable[["Training"], Constraints]
+    prior_of: Callable[[Array], Array]
+    progress: Callable[..., Any]
     n_jobs: int | None
-    prior_of: Callable[[Array], Array]  # users' prior weights
 
 
-class Fitted(NamedTuple):
-    """The model, and what is needed to update it."""
+@dataclass(frozen=True)
+class Training:
+    """Rows, with all that says what their values and labels mean."""
 
-    model: Model
-    lending: Lending
-    method: Hierarchy | Learner
-    graphs: Array  # edges [effect, cause] packed into bits: one row for all users, or one each
-
-
-def _population_only(shared: Networks, scores: Array, blocks: list[int], n_slots: int) -> Model:
-    table = np.vstack([np.zeros((1, shared.table.shape[1]), np.float32), shared.table])
-    terms = shared.terms[0] + (np.arange(shared.terms.shape[2]) == 0).astype(np.int32)
-    lending = np.zeros((1, n_slots), np.int32), np.eye(1, n_slots, dtype=np.float32)
-    personal = np.zeros((1, 0, PARTS), np.int32)
-    return Model(table, np.array([len(table)]), terms, personal, scores, np.array(blocks), *lending)
+    schema: Schema
+    layout: Layout
+    targets: Targets
+    rows: Rows
+    seed: int
 
 
-def _parts(batch: Batch, model: Model) -> list[Batch]:
-    """The batch in pieces, without the rows of nobody."""
-    named = batch.take(slice(np.searchsorted(batch.users, 1), None))
-    return list(named.split(min(_BATCH_ROWS, _BATCH_CELLS // model.table.shape[1] + 1)))
+def _parts(batch: Batch, network: Network) -> list[Batch]:
+    """The batch in pieces of whole users, without the rows of nobody."""
+    return list(batch.named().split(min(_BATCH_ROWS, _BATCH_CELLS // network.width + 1)))
 
 
-def _fit_users(
-    method: Hierarchy | Learner, population: Model, batch: Batch
-) -> tuple[Networks, Array]:
-    if isinstance(method, Learner):
-        return _networks.fit_users(method, batch)
-    return _hierarchy.fit_users(method, population, batch), np.empty(0)
-
-
-def _joined(pieces: list[Networks]) -> Networks:
-    starts = np.cumsum([0] + [len(piece.table) for piece in pieces])
-    counts, depth, fields = zip(*(piece.terms.shape for piece in pieces), strict=True)
-    terms = np.zeros((sum(counts), max(depth), max(fields)), np.int32)
-    for piece, start, stop in zip(pieces, starts, np.cumsum(counts), strict=False):
-        place = terms[
-            stop - len(piece.terms) : stop, : piece.terms.shape[1], : piece.terms.shape[2]
-        ]
-        place[:] = piece.terms
-        place[..., 0] += start
-    return Networks(np.concatenate([piece.table for piece in pieces]), terms)
-
-
-def _install_users(
-    fitted: Fitted,
-    parts: list[Batch],
+def fit_models(
+    learner: Hierarchy | PerUser,
+    network: Network,
+    batch: Batch,
     n_jobs: int | None,
     progress: Progress = iter,
-    headroom: float = 0.0,
-) -> tuple[Model, Array, Array]:
-    """The model with these users fitted; the users; and their graphs, if each has its own."""
-    users = np.concatenate([part.users[part.bounds()[:-1]] for part in parts])
-    tasks = [(fitted.method, fitted.model, part) for part in parts]
-    pieces, extras, n_rows, n_done = [], [], 0, 0
-    for piece, extra in progress(run_tasks(_fit_users, tasks, n_jobs)):
+) -> Models:
+    """The own models of the batch's named users, of whom there must be one."""
+    tasks = [(network, part) for part in _parts(batch, network)]
+    n_users = sum(len(part.members) for _, part in tasks)
+    pieces = []
+    for piece in progress(run_tasks(learner.fit_users, tasks, n_jobs)):
         pieces.append(piece)
-        extras.append(extra)
-        n_rows, n_done = n_rows + len(piece.table), n_done + len(piece.terms)
-        check_table(n_rows, piece.table.shape[1], share=n_done / len(users))
-    networks = _joined(pieces)
-    del pieces, piece
-    return install(fitted.model, users, networks, headroom), users, np.concatenate(extras)
+        share = sum(piece.n_models for piece in pieces) / n_users
+        check_table(sum(piece.n_rows for piece in pieces), network.width, share)
+    return pieces[0] if len(pieces) == 1 else Models.concatenate(pieces)
 
 
-def _lend(model: Model, lending: Lending, parts: list[Batch], options: Options) -> None:
-    """Set the lenders and weights of these users, in place."""
-    users = [part.users[part.bounds()[:-1]] for part in parts]
-    if options.collaborate:
-        tasks = [
-            (model, lending, part, options.prior_of(u))
-            for part, u in zip(parts, users, strict=True)
-        ]
-        results = run_tasks(posterior_over_users, tasks, options.n_jobs)
-    else:
-        results = (
-            heaviest(u[:, None], np.ones((len(u), 1)), model.lenders.shape[1]) for u in users
-        )
-    for some, (lenders, weights) in zip(users, list(results), strict=True):
-        model.lenders[some], model.weights[some] = lenders, weights
+def find_neighbours(
+    population: Population,
+    models: Models,
+    batch: Batch,
+    prior_of: Callable[[Array], Array],
+    n_jobs: int | None,
+) -> Models:
+    """The models, with the neighbours of the batch's users. `prior_of` takes models."""
+    collaboration = population.collaboration
+    if collaboration is None:
+        return models
+    parts = _parts(batch, population.network)
+    tasks = [(population.network, models, part, prior_of(part.members)) for part in parts]
+    results = list(run_tasks(collaboration.weigh, tasks, n_jobs))
+    for part, (neighbours, weights) in zip(parts, results, strict=True):
+        models = models.with_neighbours(part.members, neighbours, weights)
+    return models
 
 
-def _choose_pool(
-    batch: Batch, size: int, options: Options, rng: np.random.Generator
-) -> tuple[Array, Array]:
-    """The users who lend, and their prior weights: those with most rows times prior."""
-    counts = np.bincount(batch.users)[1:]
-    prior = options.prior_of(np.arange(1, len(counts) + 1))
+def _all_models(nobody: Models, own: Models, members: Array, n_users: int) -> Models:
+    """Nobody's model and each user's. A user who is not among `members` gets a copy of nobody's."""
+    models = Models.concatenate([nobody, own])
+    if len(members) == n_users:
+        return models
+    places = np.zeros(n_users + 1, np.int64)
+    places[members] = np.arange(1, len(members) + 1)
+    return models.take(places)
+
+
+def _choose_pool(batch: Batch, size: int, settings: Settings, rng: np.random.Generator) -> Pool:
+    """The users with most rows times prior weight."""
+    prior = settings.prior_of(batch.members)
     if not prior.any():
         raise ValueError("user_prior gives no weight to any user in X.")
-    ranking = np.lexsort((rng.random(len(counts)), -counts * prior))
-    pool = np.sort(ranking[: min(size, np.count_nonzero(prior))])
-    return pool.astype(np.int32) + 1, prior[pool]
+    ranking = np.lexsort((rng.random(len(prior)), -batch.totals * prior))
+    chosen = np.sort(ranking[: min(size, np.count_nonzero(prior))])
+    return Pool(batch.members[chosen], prior[chosen])
 
 
-def _set_population(model: Model, lending: Lending, sample: Batch, options: Options) -> None:
-    row_weights = np.where(sample.users > 0, options.prior_of(np.maximum(sample.users, 1)), 0)
-    row_weights = row_weights if row_weights.any() else np.ones(len(row_weights))
-    model.lenders[:1], model.weights[:1] = population_mixture(model, lending, sample, row_weights)
+def _with_mixture(
+    network: Network, models: Models, candidates: Array, sample: Batch, settings: Settings
+) -> Models:
+    """The models, where nobody's is a mixture of some candidates."""
+    row_weights = sample.weights * settings.prior_of(sample.users)
+    if not row_weights.any():
+        row_weights = sample.weights
+    mixture = mix_population(network, models, candidates, sample, row_weights)
+    return models.with_neighbours(np.zeros(1, int), *mixture)
 
 
-def fit_per_user(learner: Learner, batch: Batch, options: Options, progress: Progress) -> Fitted:
+def _outcomes(training: Training, order: list[int], named: list[int], most: int) -> Array:
+    """Each joint class's outcome, for a network with the targets in this order."""
+    shape = training.targets.shape
+    if len(shape) > 1:
+        in_network = np.arange(prod(shape)).reshape([shape[k] for k in order])
+        return in_network.transpose(np.argsort(order)).ravel()
+    if shape[0] <= most:
+        return np.arange(shape[0])
+    counts = np.bincount(training.rows.labels, training.rows.weights, shape[0])
+    commonest = np.argsort(-counts, kind="stable")[:most]
+    is_common = (counts[commonest] >= _LEAST_CLASS_ROWS) | (np.arange(most) < _FEWEST_STATES)
+    own = np.union1d(commonest[is_common], np.array(named, int))
+    outcomes = np.full(shape[0], len(own))
+    outcomes[own] = np.arange(len(own))
+    return outcomes
+
+
+def _fit_coding(training: Training, settings: Settings, targets: list[int], most: int) -> Coding:
+    """Bins, attributes, and a state for each of the `most` commonest classes."""
+    rows = training.rows
+    layout = training.layout
+    declared = settings.alternatives
+    codes = {}
+    if declared.labels:
+        codes = {label: k for k, label in enumerate(training.targets.classes[0].tolist())}
+    order = [target - len(layout.sources) for target in targets]
+    outcomes = _outcomes(training, order, [codes[label] for label in declared.labels], most)
+    n_classes = np.array(training.targets.shape)[order] if order[1:] else outcomes.max()[None] + 1
+    states = {label: outcomes[codes[label]] for label in declared.labels}
+    return Coding(
+        binning=fit_binning(
+            training.schema, layout, rows.values, rows.weights, settings.n_bins, settings.bin_edges
+        ),
+        alternatives=fit_alternatives(
+            declared, states, prod(n_classes.tolist()), layout.columns, rows.values, rows.weights
+        ),
+        targets=targets,
+        n_classes=n_classes,
+        outcomes=outcomes,
+    )
+
+
+def rows_kept(layout: Layout, n_users: int) -> int:
+    """How many rows each user keeps."""
+    if layout.user < 0:
+        return MOST_ROWS_OF_NOBODY
+    return max(_ROWS_A_USER, _FEWEST_KEPT_ROWS // n_users)
+
+
+def _fit_per_user(
+    training: Training, settings: Settings, n_expected: int
+) -> tuple[Population, Models]:
     """The paper's model."""
-    rng = np.random.default_rng(options.seed)
-    n_users = int(batch.users[-1])
-    sizes = learner.n_states
-    targets = list(range(learner.n_context, len(sizes)))
-    width = prod(sizes[targets].tolist())
-    check_table(n_users, width + len(sizes) ** 2 // 32)
-    for parents, size in zip(learner.known.required, sizes, strict=True):
-        check_table(np.prod(sizes[parents] + 1.0) * parents.any(), size + 1)
-    lending = Lending(
-        *_choose_pool(batch, _EXACT_USERS, options, rng), targets, sizes[targets].tolist()
+    rng = np.random.default_rng(training.seed)
+    n_users = count_users(training.schema, training.layout)
+    known = settings.constraints(training)
+    targets = list(range(len(training.layout.sources), len(known.after)))
+    coding = _fit_coding(training, settings, targets, training.targets.n_joint)
+    n_states = coding.n_states
+    width = training.targets.n_joint
+    check_table(n_expected, width + len(n_states) ** 2 // 32)  # the second for a user's edges
+    for parents, size in zip(known.required, n_states, strict=True):
+        check_table(np.prod(n_states[parents] + 1.0) * parents.any(), size + 1)
+    network = Network(
+        shared=Lookups.empty(1, width),
+        scores=np.zeros((len(n_states), 1)),
+        targets=targets,
+        n_classes=coding.n_classes,
+        blocks=np.array([width]),
     )
-    n_slots = len(lending.pool) + 1 if n_users <= _EXACT_USERS else _PAPER_SLOTS
-    nothing = Networks(np.zeros((0, width), np.float32), np.zeros((1, 0, PARTS), np.int32))
-    empty = _population_only(nothing, np.zeros((len(sizes), 1)), [width], n_slots)
-    parts = _parts(batch, empty)
-    model, _, graphs = _install_users(
-        Fitted(empty, lending, learner, np.empty(0)), parts, options.n_jobs, progress
-    )
-    _lend(model, lending, parts, options._replace(collaborate=options.collaborate and n_users > 1))
-    if n_users <= _EXACT_USERS:  # the posterior of a user without rows is the prior
-        prior = lending.pool_prior[None] / lending.pool_prior.sum()
-        model.lenders[:1], model.weights[:1] = heaviest(lending.pool[None], prior, n_slots)
+    learner = PerUser(n_states, known, settings.equivalent_sample_size, training.seed)
+    batch = coding.batch(training.rows, training.rows.users).named()
+    pool = _choose_pool(batch, _EXACT_USERS, settings, rng)
+    progress = partial(settings.progress, name="users", total=None)
+    own = fit_models(learner, network, batch, settings.n_jobs, progress)
+    models = _all_models(learner.nobody(network), own, batch.members, n_users)
+    if n_expected <= _EXACT_USERS:  # the posterior of a user without rows is the prior
+        posterior = Posterior(pool, len(pool.models) + 1)
+        prior = heaviest(pool.models[None], pool.prior[None] / pool.prior.sum(), len(pool.models))
+        models = models.with_neighbours(np.zeros(1, int), *prior)
     else:
-        _set_population(model, lending, batch.take(batch.sample(_TUNING_ROWS, 5, rng)), options)
-    return Fitted(model, lending, learner, graphs)
+        posterior = Posterior(pool, _PAPER_SLOTS)
+        sample = batch.sample(_TUNING_ROWS, 5, rng)
+        models = _with_mixture(network, models, pool.models, sample, settings)
+    population = Population(
+        coding=coding,
+        network=network,
+        learner=learner,
+        collaboration=posterior if settings.collaborate and training.layout.user >= 0 else None,
+        imputer=Imputer.none(),
+        history=None,
+        most_rows=rows_kept(training.layout, n_expected),
+    )
+    return population, find_neighbours(
+        population, models, batch, settings.prior_of, settings.n_jobs
+    )
 
 
-def fit_hierarchical(
-    variables: _hierarchy.Variables,
-    n_context: int,
-    known: Constraints,
-    batch: Batch,
-    options: Options,
-    progress: Progress,
-) -> Fitted:
+def _fit_hierarchical(
+    training: Training, settings: Settings, n_expected: int
+) -> tuple[Population, Models]:
     """The default model."""
-    rng = np.random.default_rng(options.seed)
-    n_users = int(batch.users[-1])
-    sizes = variables.n_states
-    among_targets = known.after[n_context:, n_context:]
-    targets = (n_context + sort_within(np.arange(len(among_targets)), among_targets)).tolist()
-    # A column that is required to follow a target cannot also be its parent.
-    follows = known.after[:, n_context:].any(axis=1) & (np.arange(len(sizes)) < n_context)
-    known = known._replace(allowed=known.allowed & ~follows)
-    check_table(n_users, np.cumprod(sizes[targets]).sum())
-    cells = len(batch.users) * sizes[targets].max()
-    check_limit("rows × classes", cells, MAX_ROW_CLASSES, "Merge rare classes.")
-    lending = Lending(
-        *_choose_pool(batch, _POOL, options, rng), targets, sizes[targets].tolist(), half=1.0
+    rng = np.random.default_rng(training.seed)
+    layout = training.layout
+    rows = training.rows
+    known = settings.constraints(training)
+    n_context = len(layout.sources)
+    is_timed = layout.time >= 0
+    has_history = is_timed or (len(training.targets.shape) == 1 and _is_large(training.targets))
+    cells = _TIMED_NETWORK_CELLS if is_timed and layout.user >= 0 else _NETWORK_CELLS
+    most = int(np.clip(cells // len(rows), _FEWEST_STATES, _MOST_STATES))
+    most = most if has_history else MOST_SMALL_CATALOGUE
+    coding = _fit_coding(training, settings, order_targets(known, n_context), most)
+    batch = coding.batch(rows, rows.users)
+    variables = describe(coding.binning, coding.n_states, batch, rows.values)
+    n_personal = 1 if has_history or len(batch.members) == 1 else n_expected
+    check_table(n_personal, np.cumprod(coding.n_classes).sum())
+    hierarchy, network = fit_hierarchy(
+        variables,
+        coding.targets,
+        batch,
+        known,
+        n_personal=n_personal,
+        rng=rng,
+        n_jobs=settings.n_jobs,
+        progress=partial(settings.progress, name="target", total=len(coding.targets)),
     )
-    method, shared, edges = _hierarchy.fit_population(
-        variables, targets, batch, known, rng, options.n_jobs, progress
+    edges = np.unpackbits(hierarchy.graph, count=known.after.size).reshape(known.after.shape)
+    population = Population(
+        coding=coding,
+        network=network,
+        learner=hierarchy,
+        collaboration=None,
+        imputer=fit_imputer(variables, edges[n_context:].any(axis=0), batch, rng),
+        history=None,
+        most_rows=rows_kept(layout, n_expected),
     )
-    empty = _population_only(
-        shared, variables.scores, lending.n_classes, _SLOTS if any(method.priors) else 1
+    batch = batch.named()
+    models = _own_models(population, batch, count_users(training.schema, layout), settings)
+    if has_history:
+        allowed = known.allowed[n_context:, :n_context].all(axis=0)
+        history = _fit_history(training, population, allowed, settings, rng)
+        return replace(population, history=history), models
+    pool = _choose_pool(batch, _POOL, settings, rng)
+    if not hierarchy.users_differ:
+        return population, models
+    sample = batch.sample(_TUNING_ROWS // 2, 20, rng)
+    models = _with_mixture(network, models, np.append(np.int32(0), pool.models), sample, settings)
+    seen, held = hold_out(batch.sample_choices(2 * _TUNING_ROWS, 60, rng), rng)
+    if settings.collaborate and len(held):
+        blend = Blend(pool, _SLOTS, most=0.0, halving_rows=1.0, sharpness=1.0)
+        blend = fit_blend(blend, network, models, hierarchy.fit_users(network, seen), seen, held)
+        population = replace(population, collaboration=blend if blend.most else None)
+    return population, find_neighbours(
+        population, models, batch, settings.prior_of, settings.n_jobs
     )
-    fitted, parts = Fitted(empty, lending, method, np.packbits(edges)[None]), _parts(batch, empty)
-    model = _install_users(fitted, parts, options.n_jobs)[0]
-    if any(method.priors):
-        named = batch.take(slice(np.searchsorted(batch.users, 1), None))
-        _set_population(
-            model, lending, named.take(named.sample(_TUNING_ROWS // 2, 20, rng)), options
-        )
-        seen, held = hold_out(named.take(named.sample(2 * _TUNING_ROWS, 60, rng)), rng)
-        if options.collaborate and len(held.users):
-            lending = fit_blend(model, lending, _install_users(fitted, [seen], 1)[0], seen, held)
-    _lend(model, lending, parts, options)
-    return fitted._replace(model=model, lending=lending)
 
 
-def refresh_users(fitted: Fitted, batch: Batch, options: Options) -> Fitted:
-    """Fit a batch's users again from all their rows. Everything else stays as it is."""
-    parts, graphs = _parts(batch, fitted.model), fitted.graphs
-    model, users, extras = _install_users(fitted, parts, options.n_jobs, headroom=0.5)
-    if isinstance(fitted.method, Learner):
-        if users[-1] > len(graphs) or not graphs.flags.owndata:
-            graphs = np.pad(graphs, ((0, max(len(model.personal) - len(graphs), 0)), (0, 0)))
-        graphs[users - 1] = extras
-    _lend(model, fitted.lending, parts, options)
-    return fitted._replace(model=model, graphs=graphs)
+def _is_large(targets: Targets) -> bool:
+    return targets.n_joint > MOST_SMALL_CATALOGUE
+
+
+def _own_models(population: Population, batch: Batch, n_users: int, settings: Settings) -> Models:
+    """Nobody's model, and each user's own from the batch, whose users are all named."""
+    nobody = population.learner.nobody(population.network)
+    if not population.learner.users_differ or not len(batch):
+        return nobody.take(np.zeros(n_users + 1, int))
+    own = fit_models(population.learner, population.network, batch, settings.n_jobs)
+    return _all_models(nobody, own, batch.members, n_users)
+
+
+def _fit_history(
+    training: Training,
+    population: Population,
+    allowed: Array,
+    settings: Settings,
+    rng: np.random.Generator,
+) -> History:
+    """How earlier choices count, beside the population's network."""
+    coding = population.coding
+    time = training.layout.time_variable
+    rows = in_sequence(training.rows, time, rng)
+    # A user's slopes must not have seen the rows that they predict here, nor later ones.
+    is_late = in_second_half(rows.users)
+    early = rows.take(np.flatnonzero(~is_late & (rows.users > 0) & population.learner.users_differ))
+    n_users = int(rows.users[-1])
+    models = _own_models(population, coding.batch(early, early.users), n_users, settings)
+    batch = coding.context(rows.values, rows.users * is_late)
+
+    def predict(places: Array) -> Array:
+        return population.network.predict(models, batch.take(places))
+
+    has_states = allowed & (coding.binning.n_states > 1)
+    is_time = np.arange(len(allowed)) == time
+    channels = choose_situations(rows, coding.binning, has_states | is_time, time, rng)
+    # The network already tells how context moves the classes that have a state of their own.
+    has_rare_classes = population.network.n_outcomes < len(coding.outcomes)
+    cues = choose_cues(rows, batch.states, has_states & has_rare_classes, rng)
+    census = Census(
+        n_classes=len(coding.outcomes),
+        cue_variables=cues,
+        cue_sizes=coding.binning.n_states[cues] + 1,
+        is_ordered=time >= 0,
+        collaborate=settings.collaborate and training.layout.user >= 0,
+    )
+    lesson = Lesson(rows, batch.states, time, coding.outcomes, predict)
+    return fit_history(lesson, channels, census, rng)
+
+
+_METHODS = {"hierarchical": _fit_hierarchical, "per_user": _fit_per_user}
+
+
+def fit_all(training: Training, settings: Settings, n_expected: int = 0) -> Fitted:
+    """Fit the population and its users, with room for `n_expected` users if that is more."""
+    schema = training.schema
+    if not training.rows.users.any():
+        name = schema.header.shown(training.layout.user)
+        raise ValueError(f"Column {name!r} holds no user id, only missing values.")
+    layout = training.layout.with_clocks(schema)
+    rows = replace(training.rows, values=layout.with_calendar(training.rows.values))
+    rows = rows.canonical(layout.time_variable)
+    n_users = count_users(schema, layout)
+    training = replace(training, layout=layout, rows=rows)
+    population, models = _METHODS[settings.method](training, settings, max(n_users, n_expected))
+    return Fitted(
+        schema=schema,
+        layout=layout,
+        targets=training.targets,
+        population=population,
+        models=models,
+        n_nameless=0,
+        records=Records.of(rows.latest(population.most_rows), n_users),
+        age=Age(float(rows.weights.sum())),
+        seed=training.seed,
+    )

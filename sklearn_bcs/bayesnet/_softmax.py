@@ -11,20 +11,25 @@ import numpy as np
 from .._core import Array, kernel
 from .._core.exp import LOG2_E, exp2_single
 
+MAX_VARIANCE = 25.0  # of a weight: five logits either way is as good as certain
+_MIN_VARIANCE = 1e-6
 _F = np.float32
-_BLOCK = 1024
-_MAX_STEP = 1.5
+_BLOCK = 1024  # rows at a time, so that they stay in the processor's cache
+_MAX_STEP = 1.5  # logits; Newton's method overshoots where a probability is near 0 or 1
 _POOLING = 2.0  # how many weights' worth a term's common variance counts for in each class's
-_VARIANCES = 4.0 ** np.arange(-5, 2)
+_TRIED_VARIANCES = 4.0 ** np.arange(-5, 2)
+_GRADIENT = 0
+_CURVATURE = 1
 
 
 class Fit(NamedTuple):
     """The state of one target's regression."""
 
     labels: Array
+    weights: Array  # of the rows
     logits: Array
-    residuals: Array  # indicator - probability
-    curvatures: Array  # probability × (1 - probability), times classes / (classes - 1)
+    residuals: Array  # weight × (indicator - probability)
+    curvatures: Array  # weight × probability × (1 - probability) × classes / (classes - 1)
 
 
 class Design(NamedTuple):
@@ -39,32 +44,40 @@ class Design(NamedTuple):
 def refresh(fit: Fit) -> None:
     """Recompute the residuals and curvatures from the logits."""
     n_classes, n = fit.logits.shape
-    top, total = np.empty(_BLOCK, _F), np.empty(_BLOCK, _F)
+    top = np.empty(_BLOCK, _F)
+    total = np.empty(_BLOCK, _F)
     # All classes step at once, and only their differences matter.
     damping = _F(n_classes / max(n_classes - 1, 1))
     for start in range(0, n, _BLOCK):
-        stop, labels = start + _BLOCK, fit.labels[start : start + _BLOCK]
+        stop = start + _BLOCK
+        labels = fit.labels[start:stop]
+        weights = fit.weights[start:stop]
         for r in range(len(labels)):
-            top[r], total[r] = -np.inf, 0
+            top[r] = -np.inf
+            total[r] = 0
         for k in range(n_classes):
             logits = fit.logits[k, start:stop]
             for r in range(len(labels)):
                 top[r] = max(top[r], logits[r])
         for k in range(n_classes):
-            logits, odds = fit.logits[k, start:stop], fit.residuals[k, start:stop]
+            logits = fit.logits[k, start:stop]
+            odds = fit.residuals[k, start:stop]
             for r in range(len(labels)):
                 odds[r] = exp2_single(_F(LOG2_E) * (logits[r] - top[r]))
                 total[r] += odds[r]
         for k in range(n_classes):
-            odds, curvatures = fit.residuals[k, start:stop], fit.curvatures[k, start:stop]
+            residuals = fit.residuals[k, start:stop]
+            curvatures = fit.curvatures[k, start:stop]
             for r in range(len(labels)):
-                p = odds[r] / total[r]
-                odds[r], curvatures[r] = _F(labels[r] == k) - p, damping * p * max(_F(1) - p, _F(0))
+                p = residuals[r] / total[r]
+                residuals[r] = weights[r] * (_F(labels[r] == k) - p)
+                curvatures[r] = weights[r] * damping * p * max(_F(1) - p, _F(0))
 
 
-def start_fit(labels: Array, logits: Array) -> Fit:
+def start_fit(labels: Array, weights: Array, logits: Array) -> Fit:
     """The state at given logits."""
-    fit = Fit(labels, logits, np.empty_like(logits), np.empty_like(logits))
+    weights = np.maximum(weights.astype(_F), np.finfo(_F).tiny)
+    fit = Fit(labels, weights, logits, np.empty_like(logits), np.empty_like(logits))
     refresh(fit)
     return fit
 
@@ -72,59 +85,66 @@ def start_fit(labels: Array, logits: Array) -> Fit:
 @kernel(reorder=True)
 def _sums(fit: Fit, design: Design) -> Array:
     """The gradient and curvature of each class and cell, as (classes, cells, 2)."""
-    cells, values = design.cells, design.values
+    cells = design.cells
+    values = design.values
     sums = np.zeros((len(fit.logits), design.n_cells, 2))
     for k in range(len(sums)):
-        residuals, curvatures, out = fit.residuals[k], fit.curvatures[k], sums[k]
-        if len(values) and design.n_cells == 1:
-            gradient = curvature = 0.0
+        residuals = fit.residuals[k]
+        curvatures = fit.curvatures[k]
+        out = sums[k]
+        if len(values) and design.n_cells == 1:  # a plain slope, whose sums vectorise
+            gradient = 0.0
+            curvature = 0.0
             for r in range(len(cells)):
                 gradient += values[r] * residuals[r]
                 curvature += values[r] * values[r] * curvatures[r]
-            out[0, 0], out[0, 1] = gradient, curvature
+            out[0, _GRADIENT] = gradient
+            out[0, _CURVATURE] = curvature
         elif len(values):
             for r in range(len(cells)):
-                out[cells[r], 0] += values[r] * residuals[r]
-                out[cells[r], 1] += values[r] * values[r] * curvatures[r]
+                out[cells[r], _GRADIENT] += values[r] * residuals[r]
+                out[cells[r], _CURVATURE] += values[r] * values[r] * curvatures[r]
         else:
             for r in range(len(cells)):
-                out[cells[r], 0] += residuals[r]
-                out[cells[r], 1] += curvatures[r]
+                out[cells[r], _GRADIENT] += residuals[r]
+                out[cells[r], _CURVATURE] += curvatures[r]
     return sums
 
 
 @kernel
-def _evidence(sums: Array, variance: float) -> float:
-    """The log marginal likelihood that weights with this prior variance would add."""
-    explained, complexity, product = 0.0, 0.0, 1.0
-    for k in range(len(sums)):
-        for cell in range(sums.shape[1]):
-            shrink = 1 + variance * sums[k, cell, 1]
-            explained += variance * sums[k, cell, 0] ** 2 / shrink
-            product *= shrink
-            if product > 1e200:
-                complexity, product = complexity + np.log(product), 1.0
-    return float((explained - (complexity + np.log(product)) * (1 - 1 / len(sums))) / 2)
-
-
-@kernel
 def score_term(fit: Fit, design: Design) -> tuple[float, float]:
-    """The evidence for adding a term, and the prior variance at which it is largest."""
-    sums, best, chosen = _sums(fit, design), -np.inf, 0.0
-    for variance in _VARIANCES:
-        evidence = _evidence(sums, variance)
+    """The log marginal likelihood that a term would add, and the prior variance that gives it."""
+    sums = _sums(fit, design)
+    best = -np.inf
+    chosen = 0.0
+    for variance in _TRIED_VARIANCES:
+        explained = 0.0
+        complexity = 0.0
+        product = 1.0  # of many factors, to take few logarithms
+        for k in range(len(sums)):
+            for cell in range(design.n_cells):
+                shrinkage = 1 + variance * sums[k, cell, _CURVATURE]
+                explained += variance * sums[k, cell, _GRADIENT] ** 2 / shrinkage
+                product *= shrinkage
+                if product > 1e200:
+                    complexity += np.log(product)
+                    product = 1.0
+        evidence = (explained - (complexity + np.log(product)) * (1 - 1 / len(sums))) / 2
         if evidence < best:
             break
-        best, chosen = evidence, variance
+        best = evidence
+        chosen = variance
     return best, chosen
 
 
 @kernel(reorder=True)
 def shift(fit: Fit, design: Design, steps: Array) -> None:
     """Add a change in a term's weights to the logits."""
-    cells, values = design.cells, design.values
+    cells = design.cells
+    values = design.values
     for k in range(len(steps)):
-        logits, step = fit.logits[k], steps[k]
+        logits = fit.logits[k]
+        step = steps[k]
         if len(values):
             for r in range(len(cells)):
                 logits[r] += values[r] * step[cells[r]]
@@ -137,23 +157,32 @@ def shift(fit: Fit, design: Design, steps: Array) -> None:
 @kernel
 def newton_step(fit: Fit, design: Design, weights: Array, variances: Array, learn: bool) -> float:
     """Improve a term's weights, and its variances if `learn`; return its degrees of freedom."""
-    sums, steps = _sums(fit, design), np.empty_like(weights)
+    sums = _sums(fit, design)
     n_classes = len(weights)
-    squares, freedom = np.zeros(n_classes), np.zeros(n_classes)
+    steps = np.empty(weights.shape, _F)
+    squares = np.empty(n_classes)
+    freedoms = np.empty(n_classes)
+    all_squares = 0.0
+    all_freedom = 0.0
     for k in range(n_classes):
-        prior = 1 / variances[k]
+        precision = 1 / variances[k]
+        square = 0.0
+        freedom = 0.0
         for cell in range(design.n_cells):
-            posterior = 1 / (sums[k, cell, 1] + prior)
-            step = (sums[k, cell, 0] - prior * weights[k, cell]) * posterior
+            posterior = 1 / (sums[k, cell, _CURVATURE] + precision)
+            step = (sums[k, cell, _GRADIENT] - precision * weights[k, cell]) * posterior
             steps[k, cell] = min(max(step, -_MAX_STEP), _MAX_STEP)
             weights[k, cell] += steps[k, cell]
-            squares[k] += weights[k, cell] ** 2
-            freedom[k] += sums[k, cell, 1] * posterior * (1 - 1 / n_classes)
+            square += weights[k, cell] ** 2
+            freedom += sums[k, cell, _CURVATURE] * posterior * (1 - 1 / n_classes)
+        squares[k] = square
+        freedoms[k] = freedom
+        all_squares += square
+        all_freedom += freedom
     shift(fit, design, steps)
-    total = sum(freedom)
     if learn:  # MacKay's fixed point for the marginal likelihood
-        common = sum(squares) / (total + 1e-9)
+        common = all_squares / (all_freedom + 1e-9)
         for k in range(n_classes):
-            own = (squares[k] + _POOLING * common) / (freedom[k] + _POOLING)
-            variances[k] = min(max(own, 1e-6), 25.0)
-    return total
+            own = (squares[k] + _POOLING * common) / (freedoms[k] + _POOLING)
+            variances[k] = min(max(own, _MIN_VARIANCE), MAX_VARIANCE)
+    return all_freedom

@@ -1,0 +1,70 @@
+"""Correct the network's prediction by what the user chose before.
+
+    p(t) ∝ popularity(t) · lift(t | x) · exp(score(counts of t))
+
+The lift is the network's probability over its mean. Only the classes that the user's history or a
+cue names are scored; every other class keeps a score of 0.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .._core import Array, saved_as
+from ._catalogue import Catalogue
+from ._ranker import Ranker
+from ._recall import Candidates, Channels
+
+COUNT_SCALE = 10.0  # a count's logarithm is log(1 + 10 count): once differs much from never
+TOTAL_PRIOR = 0.5  # rows added to a channel's total, so that an empty channel has shares of 0
+LEAST_LIFT = 1e-6
+
+
+@saved_as("bn_history")
+@dataclass(frozen=True)
+class History:
+    """How earlier choices count.
+
+    Attributes
+    ----------
+    channels : Channels
+    catalogue : Catalogue
+    expected : ndarray of shape (n_outcomes,)
+        The popularity of each of the network's outcomes, when the network was fitted.
+    ranker : Ranker
+    """
+
+    channels: Channels
+    catalogue: Catalogue
+    expected: Array
+    ranker: Ranker
+
+    def lifts(self, probabilities: Array, masses: Array) -> Array:
+        """What turns popularity into the network's prediction, as (rows, outcomes + 1).
+
+        `masses` are the outcomes' popularities. The last outcome is that of the classes which
+        the network has not seen.
+        """
+        lifts = np.ones((len(probabilities), len(masses)))
+        lifts[:, :-1] = probabilities / self.expected
+        return lifts / (lifts @ masses)[:, None]
+
+    def features(self, candidates: Candidates, lifts: Array) -> Array:
+        """The ranker's input for each pair, whose lifts are given."""
+        n = len(self.channels)
+        counts = candidates.counts[:, :n]
+        popularity = self.catalogue.popularity[candidates.classes][:, None]
+        totals = candidates.totals.take(candidates.rows, axis=0)
+        parts = [
+            np.log(1 + COUNT_SCALE * counts),
+            counts / (totals[:, :n] + TOTAL_PRIOR),
+            np.log(1 + candidates.counts[:, n:] / popularity),
+            np.log(1 + candidates.totals).take(candidates.rows, axis=0),
+            np.log(popularity),
+            np.log(LEAST_LIFT + lifts[:, None]),
+        ]
+        return np.concatenate(parts, axis=1)
+
+    def masses(self, outcomes: Array) -> Array:
+        """The popularity of each outcome, given each class's."""
+        return np.bincount(outcomes, self.catalogue.popularity, len(self.expected) + 1)

@@ -1,0 +1,111 @@
+"""Sum a missing number out, where training had too few of them to learn what they mean.
+
+The numeric variables' scores are taken to be jointly Gaussian. A row with a missing one becomes
+several, with draws from the conditional distribution, and their predictions are averaged. A draw
+solves the precision matrix's equations with a perturbed right side (Papandreou and Yuille 2010),
+so any set of missing variables takes only matrix products.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy.special import ndtri
+
+from .._core import Array, saved_as
+from ._batch import Batch
+from ._local import Variables
+from ._variables import Binning
+
+N_DRAWS = 16
+SOLVER_STEPS = 4  # of conjugate gradients: exact for up to this many missing values in a row
+SOLVED = 1e-12  # a squared residual, added so that a solved row does not divide 0 by 0
+_ENOUGH_MISSING = 30  # training rows, from which a variable's unknown state has weights to trust
+_MOST_VARIABLES = 128
+_MOST_ROWS = 4000
+_SHRINKAGE_ROWS = 2.0  # of uncorrelated scores, which keep the covariance invertible
+
+
+@saved_as("bn_imputer")
+@dataclass(frozen=True)
+class Imputer:
+    """A Gaussian over some numeric variables' scores.
+
+    Attributes
+    ----------
+    variables : ndarray of shape (n,)
+    is_drawn : ndarray of shape (n,)
+        Whether the variable's missing values are drawn. The others only inform the draws.
+    precision : ndarray of shape (n, n)
+    noise : ndarray of shape (N_DRAWS, n)
+        Fixed draws whose covariance is `precision`.
+    bins : Binning
+        From scores back to states.
+    """
+
+    variables: Array
+    is_drawn: Array
+    precision: Array
+    noise: Array
+    bins: Binning
+
+    @classmethod
+    def none(cls) -> Self:
+        """One that draws nothing."""
+        nothing = np.zeros(0, np.int64)
+        noise = np.zeros((N_DRAWS, 0))
+        return cls(nothing, nothing > 0, np.zeros((0, 0)), noise, Binning.of_edges([]))
+
+    def incomplete(self, states: Array) -> Array:
+        """The rows that need draws."""
+        drawn = states.take(self.variables[self.is_drawn], axis=1)
+        return np.zeros(0, int) if drawn.all() else np.flatnonzero(~drawn.all(axis=1))
+
+    def draw(self, batch: Batch, scores: Array) -> Batch:
+        """`N_DRAWS` rows for each of the batch's, one row's after another."""
+        copies = batch.take(np.repeat(np.arange(len(batch)), N_DRAWS))
+        states = copies.states[:, self.variables]
+        is_missing = states == 0
+        known = scores[self.variables, states]
+        residual = is_missing * (np.tile(self.noise, (len(batch), 1)) - known @ self.precision)
+        drawn = np.zeros(residual.shape)
+        direction = residual
+        size = _dot(residual, residual)
+        for _ in range(SOLVER_STEPS):
+            product = is_missing * (direction @ self.precision)
+            step = size / (_dot(direction, product) + SOLVED)
+            drawn += step * direction
+            residual = residual - step * product
+            previous_size = size
+            size = _dot(residual, residual)
+            direction = residual + size / (previous_size + SOLVED) * direction
+        filled = np.where(is_missing & self.is_drawn, self.bins.states(drawn), states)
+        copies.states[:, self.variables] = filled
+        return copies
+
+
+def _dot(left: Array, right: Array) -> Array:
+    return np.asarray(np.einsum("rv,rv->r", left, right)[:, None])
+
+
+def fit_imputer(
+    variables: Variables, is_parent: Array, batch: Batch, rng: np.random.Generator
+) -> Imputer:
+    """The Gaussian of the targets' numeric parents, and of other variables as room allows."""
+    candidates = np.flatnonzero(variables.numeric & (variables.n_states > 1))
+    chosen = candidates[np.argsort(~is_parent[candidates], kind="stable")[:_MOST_VARIABLES]]
+    n_missing = np.array([variables.counts[v][0] for v in chosen])
+    is_drawn = is_parent[chosen] & (n_missing < _ENOUGH_MISSING)
+    if not is_drawn.any():
+        return Imputer.none()
+    rows = batch.take(slice(None, None, len(batch) // _MOST_ROWS + 1))
+    scores = variables.scores[chosen, rows.states[:, chosen]]
+    scatter = (scores.T * rows.weights) @ scores + _SHRINKAGE_ROWS * np.eye(len(chosen))
+    precision = np.linalg.inv(scatter / (rows.weights.sum() + _SHRINKAGE_ROWS))
+    noise = rng.standard_normal((N_DRAWS, len(chosen))) @ np.linalg.cholesky(precision).T
+    # Each variable's draws become even quantiles, so that a few of them stand for many.
+    ranks = noise.argsort(axis=0).argsort(axis=0)
+    noise = ndtri((ranks + 0.5) / N_DRAWS) * np.sqrt(precision.diagonal())
+    lines = (variables.scores[v, 1 : variables.n_states[v] + 1] for v in chosen)
+    bins = Binning.of_edges([(line[1:] + line[:-1]) / 2 for line in lines])
+    return Imputer(chosen, is_drawn, precision, noise, bins)

@@ -1,0 +1,220 @@
+"""p(t | x) under each user's network, and its mean over a user's neighbours.
+
+The logits fall into blocks, one for each target in turn: for every combination of the earlier
+targets, a softmax over this one.
+"""
+
+from dataclasses import dataclass
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from .._core import Array, kernel, saved_as
+from .._core.exp import LOG2_E, exp2_double
+from ._batch import Batch
+from ._terms import Lookups, Models
+
+UNAVAILABLE_LOGIT = -1e4  # far enough down that its exponential is 0 beside any other
+_PAIR_CELLS = 4096  # logits worked on at once, so that they stay in the processor's cache
+
+
+@saved_as("bn_network")
+@dataclass(frozen=True)
+class Network:
+    """What all users' networks share.
+
+    Attributes
+    ----------
+    shared : Lookups
+        The population's terms, as one model.
+    scores : ndarray of shape (n_variables, n_states)
+        The value that a numeric variable has in each of its bins.
+    targets : list of int
+        The targets' variables, in the order of the blocks.
+    n_classes : ndarray
+        How many states each of those has.
+    blocks : ndarray
+        The size of each block's softmax: `n_classes`, or their product if there is one block.
+    """
+
+    shared: Lookups
+    scores: Array
+    targets: list[int]
+    n_classes: Array
+    blocks: Array
+
+    @property
+    def n_outcomes(self) -> int:
+        """How many combinations the targets' states have."""
+        return prod(self.blocks.tolist())
+
+    @property
+    def width(self) -> int:
+        """How many logits a row has."""
+        return int(self.shared.table.shape[1])
+
+    def shared_logits(self, batch: Batch) -> Array:
+        """The sum of the shared terms, as (rows, logits)."""
+        logits = np.zeros((len(batch), self.width))
+        owners = np.zeros(len(batch), np.int64)
+        _add_terms(self.shared, self.scores, batch.states, np.arange(len(batch)), owners, logits)
+        if batch.unavailable.size:
+            logits[batch.unavailable] = UNAVAILABLE_LOGIT
+        return logits
+
+    def predict(self, models: Models, batch: Batch) -> Array:
+        """Σ_u w_s(u) p_u(t | x), as (rows, outcomes)."""
+        result = np.zeros((len(batch), self.n_outcomes))
+        arguments = self._arguments(models, batch)
+        _mix(arguments, batch.users, models.neighbours, models.weights, result)
+        if batch.unavailable.size:
+            result[batch.unavailable] = 0
+        return result
+
+    def likelihoods(self, models: Models, batch: Batch, candidates: Array) -> Array:
+        """p_u(t | x) of each row's targets, as (rows, candidates). One row of those serves all."""
+        codes = tuple(batch.states[:, self.targets].T - 1)
+        outcomes = np.ravel_multi_index(codes, self.n_classes)
+        result = np.empty((len(batch), candidates.shape[1]))
+        candidates = np.array(candidates, np.int32, order="C")
+        _pick(self._arguments(models, batch), outcomes, candidates, result)
+        return result
+
+    def _arguments(self, models: Models, batch: Batch) -> "_Arguments":
+        return _Arguments(
+            lookups=models.lookups,
+            slopes=models.slopes,
+            scores=self.scores,
+            blocks=self.blocks,
+            states=batch.states,
+            attributes=batch.attributes,
+            shared_logits=self.shared_logits(batch),
+        )
+
+
+class _Arguments(NamedTuple):
+    lookups: Lookups
+    slopes: Array
+    scores: Array
+    blocks: Array
+    states: Array
+    attributes: Array
+    shared_logits: Array
+
+
+@kernel(reorder=True, allocates=False)
+def _add_terms(
+    lookups: Lookups, scores: Array, states: Array, rows: Array, owners: Array, logits: Array
+) -> None:
+    """Add to logits[i] the table rows that the terms of owners[i] pick for states[rows[i]]."""
+    for i in range(len(logits)):
+        r = np.uint64(rows[i])
+        owner = np.uint64(owners[i])
+        for t in range(lookups.starts.shape[1]):
+            if lookups.lengths[owner, t]:
+                row = np.uint64(lookups.starts[owner, t])
+                for part in range(lookups.strides.shape[2]):
+                    state = states[r, np.uint64(lookups.variables[owner, t, part])]
+                    row += np.uint64(lookups.strides[owner, t, part] * state)
+                scale = lookups.scaled_by[owner, t]
+                factor = 1.0 if scale < 0 else scores[scale, states[r, scale]]
+                for k in range(logits.shape[1]):
+                    logits[i, k] += factor * lookups.table[row, k]
+
+
+@kernel(reorder=True)
+def _joint(given: _Arguments, rows: Array, owners: Array, n: int) -> Array:
+    """p_u(t | x) in the last rows of (logits, pairs), for `n` pairs of a row and a model u.
+
+    With the pairs on the last axis, the exponentials and sums vectorise whatever the classes.
+    """
+    width = given.shared_logits.shape[1]
+    logits = np.empty((n, width))
+    for i in range(n):
+        r = np.uint64(rows[i])
+        for k in range(width):
+            logits[i, k] = given.shared_logits[r, k]
+        for a in range(given.attributes.shape[1]):
+            for k in range(width):
+                logits[i, k] += given.slopes[owners[i], a] * given.attributes[r, a, k]
+    _add_terms(given.lookups, given.scores, given.states, rows, owners, logits)
+    work = np.empty((width, n))
+    for k in range(width):
+        for i in range(n):
+            work[k, i] = LOG2_E * logits[i, k]
+    top = np.empty(n)
+    total = np.empty(n)
+    first = 0
+    n_groups = 1
+    for size in given.blocks:
+        earlier = first - n_groups  # where the previous block's probabilities are
+        for group in range(n_groups):
+            block = work[first : first + size]
+            for i in range(n):
+                top[i] = -np.inf
+                total[i] = 0.0
+            for k in range(size):
+                for i in range(n):
+                    top[i] = max(top[i], block[k, i])
+            for k in range(size):
+                for i in range(n):
+                    block[k, i] = exp2_double(block[k, i] - top[i])
+                    total[i] += block[k, i]
+            for i in range(n):
+                total[i] = (work[earlier + group, i] if earlier >= 0 else 1.0) / total[i]
+            for k in range(size):
+                for i in range(n):
+                    block[k, i] *= total[i]
+            first += size
+        n_groups *= size
+    return work[width - n_groups :]
+
+
+@kernel(reorder=True)
+def _mix(given: _Arguments, users: Array, neighbours: Array, weights: Array, result: Array) -> None:
+    n_slots = weights.shape[1]
+    room = _PAIR_CELLS // given.shared_logits.shape[1] + n_slots
+    rows = np.empty(room, np.int64)
+    owners = np.empty(room, np.int64)
+    shares = np.empty(room)
+    r = 0
+    while r < len(users):
+        n = np.int64(0)
+        while r < len(users) and n + n_slots <= room:
+            first = n
+            total = 0.0
+            while n - first < n_slots and weights[users[r], n - first] > 0:
+                rows[n] = r
+                owners[n] = neighbours[users[r], n - first]
+                shares[n] = weights[users[r], n - first]
+                total += shares[n]
+                n += 1
+            for i in range(first, n):
+                shares[i] /= total
+            r += 1
+        joint = _joint(given, rows, owners, n)
+        for i in range(n):
+            for j in range(len(joint)):
+                result[np.uint64(rows[i]), j] += shares[i] * joint[j, i]
+
+
+@kernel
+def _pick(given: _Arguments, outcomes: Array, candidates: Array, result: Array) -> None:
+    n_rows, n_candidates = result.shape
+    step = _PAIR_CELLS // (given.shared_logits.shape[1] * n_candidates) + 1
+    rows = np.empty(step * n_candidates, np.int64)
+    owners = np.empty(step * n_candidates, np.int64)
+    for start in range(0, n_rows, step):
+        n = np.int64(0)
+        for r in range(start, min(start + step, n_rows)):
+            for slot in range(n_candidates):
+                rows[n] = r
+                owners[n] = candidates[min(r, len(candidates) - 1), slot]
+                n += 1
+        joint = _joint(given, rows, owners, n)
+        n = 0
+        for r in range(start, min(start + step, n_rows)):
+            for slot in range(n_candidates):
+                result[r, slot] = max(joint[outcomes[r], n], 1e-300)
+                n += 1

@@ -161,7 +161,12 @@ class Records:
         """The rows without the room between them, and each user's count."""
         rows = self.all_rows()
         counts = np.bincount(rows.users, minlength=self.n_users + 1)
-        return dict(values=rows.values, labels=rows.labels, weights=rows.weights, counts=counts)
+        return {
+            "values": rows.values,
+            "labels": rows.labels,
+            "weights": rows.weights,
+            "counts": counts,
+        }
 
     def all_rows(self) -> Rows:
         """Everybody's rows."""
@@ -189,7 +194,7 @@ class Records:
         )
 
     def with_rows(self, rows: Rows, time: int, most: int) -> "Records":
-        """With more rows, which are in the order of `Rows.by_user`. A user keeps the last `most`."""
+        """With more rows, in the order of `Rows.by_user`. A user keeps the last `most`."""
         bounds = run_bounds(rows.users)
         users = rows.users[bounds[:-1]]
         counts = bounds[1:] - bounds[:-1]

@@ -23,7 +23,7 @@ def test_newton_steps_reach_the_ridge_solution(seed, n_classes, scaled):
     cells = rng.integers(4, size=1500, dtype=np.uint32)
     labels = rng.integers(n_classes, size=1500, dtype=np.int32)
     values = rng.normal(size=1500 * scaled).astype("f")
-    state = _softmax.start_fit(labels, np.zeros((n_classes, 1500), "f"))
+    state = _softmax.start_fit(labels, np.ones(1500), np.zeros((n_classes, 1500), "f"))
     weights = np.zeros((n_classes, 4), "f")
     for _ in range(40):
         _softmax.newton_step(

@@ -30,7 +30,7 @@ def one_user(seed, n=150):
 def test_bdeu_equals_pgmpys(seed, prior):
     table = one_user(seed)[2]
     counts = (
-        table.groupby(["docExt", "duplex", "modelName"], observed=False).size().to_numpy(np.int32)
+        table.groupby(["docExt", "duplex", "modelName"], observed=False).size().to_numpy(float)
     )
     expected = BDeu(table, equivalent_sample_size=prior).local_score(
         "modelName", ("docExt", "duplex")

@@ -16,7 +16,7 @@ from sklearn.preprocessing import StandardScaler
 
 from sklearn_bcs import CollaborativeBNClassifier
 from sklearn_bcs.bayesnet import neg_joint_log_loss
-from sklearn_bcs.bayesnet._schema import quantile_edges
+from sklearn_bcs.bayesnet._variables import quantile_edges
 from support import is_acyclic, printer_frames, seeds
 
 X, y = printer_frames()
@@ -31,7 +31,8 @@ def make(request):
 
 @given(st.lists(st.integers(-50, 50), min_size=1), st.integers(2, 20))
 def test_edges_lie_midway_between_observed_values(numbers, n_bins):
-    edges, seen = quantile_edges(np.array([*numbers, np.nan]), n_bins), np.unique(numbers)
+    edges = quantile_edges(np.array([*numbers, np.nan]), np.ones(len(numbers) + 1), n_bins)
+    seen = np.unique(numbers)
     assert set(edges) <= set((seen[1:] + seen[:-1]) / 2)
     assert len(edges) < n_bins
     assert len(seen) > n_bins or len(edges) == len(seen) - 1
@@ -204,7 +205,7 @@ def test_the_last_third_by_partial_fit_is_about_as_good(make):
     model = make().fit(table[early], targets[early])
     for _, rows in table[late & ~early].groupby("user"):
         model.partial_fit(rows, targets.loc[rows.index])
-    assert model._records.n_sorted < late.sum()  # the last users came without a full fit
+    assert model._fitted.age.since > 0  # the last users came without a full fit
     whole = make().fit(table[late], targets[late])
     found, expected = (neg_joint_log_loss(m, table[test], targets[test]) for m in (model, whole))
     assert found == pytest.approx(expected, rel=0.03)

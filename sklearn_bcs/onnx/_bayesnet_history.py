@@ -1,0 +1,190 @@
+"""The graph of `bayesnet._recall` and `bayesnet._history`."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .._core import Array, ranges
+from ..bayesnet._catalogue import N_RECENT, N_SUGGESTED, Catalogue
+from ..bayesnet._fitted import Fitted
+from ..bayesnet._history import COUNT_SCALE, LEAST_LIFT, TOTAL_PRIOR, History
+from ..bayesnet._ranker import MOST_SCORE
+from ..bayesnet._recall import N_LAGS, WINDOW
+from ._bayesnet_network import Chunk
+from ._graph import DOUBLE, INT64, GraphBuilder
+
+_NO_LABEL = -2  # before a user's first row; it differs from the -1 of a row without such a choice
+
+
+class _Entries(NamedTuple):
+    """Things to add up by row and class."""
+
+    classes: str  # (rows, entries)
+    counts: str  # (rows, entries, columns)
+
+
+def history_cells(fitted: Fitted) -> int:
+    """About how many numbers one row's history takes."""
+    history = fitted.population.history
+    if history is None:
+        return 0
+    longest = min(int((fitted.records.stops - fitted.records.starts).max()), WINDOW)
+    n_entries = longest + N_SUGGESTED * len(history.catalogue.kinds)
+    return n_entries * len(history.channels) + fitted.targets.n_joint
+
+
+class _RecordGraph:
+    """The users' rows. Row 0 is no user's, and stands wherever there is none."""
+
+    def __init__(self, g: GraphBuilder, fitted: Fitted) -> None:
+        self._g = g
+        self._time = fitted.layout.time_variable
+        self._rows = fitted.records.rows_of(np.arange(1, fitted.records.n_users + 1))
+        self._counts = np.bincount(self._rows.users, minlength=fitted.records.n_users + 1)
+        self._labels = g.constant(self._padded(self._rows.labels, -1))
+
+    @staticmethod
+    def _padded(array: Array, first: float) -> Array:
+        return np.concatenate([np.full((1, *array.shape[1:]), first, array.dtype), array])
+
+    def spans(self, chunk: Chunk) -> tuple[str, str]:
+        """The twin of `earlier_rows`, as columns."""
+        g = self._g
+        users = g.Slice(chunk.states, [0], [1], [1])
+        ends = np.cumsum(self._counts) + 1
+        starts = g.Gather(ends - self._counts, users)
+        stops = g.Gather(ends, users)
+        if self._time < 0:
+            return starts, stops
+        found = starts
+        times = g.Gather(chunk.values, chunk.places([self._time]), axis=1)
+        recorded = g.constant(self._padded(self._rows.values[:, self._time], np.nan))
+        for power in reversed(range(max(int(self._counts.max()).bit_length(), 1))):
+            trial = g.Min(g.Add(found, 2**power), stops)
+            found = g.Where(g.Less(g.Gather(recorded, g.Sub(trial, 1)), times), trial, found)
+        return starts, found
+
+    def places(self, starts: str, stops: str, ages: str | Array) -> str:
+        """Where the rows of some ages are, or 0."""
+        g = self._g
+        places = g.Sub(g.Sub(stops, 1), ages)
+        return g.Where(g.Less(places, starts), 0, places)
+
+    def labels(self, places: str) -> str:
+        """The labels at some places, or -1."""
+        return self._g.cast(self._g.Gather(self._labels, places), INT64)
+
+    def entries(
+        self, history: History, chunk: Chunk, starts: str, stops: str, recent: str
+    ) -> _Entries:
+        """Each earlier row's class, and its weight in each channel."""
+        g = self._g
+        channels = history.channels
+        longest = g.ReduceMax(g.Sub(stops, starts), keepdims=0)
+        ages = g.Range(0, g.Clip(longest, 1, WINDOW), 1)
+        places = self.places(starts, stops, ages)
+        ranks = ranges(0 * self._counts, self._counts)
+        lags = np.arange(1, N_LAGS + 1)
+        before = self._rows.labels[np.maximum(np.arange(len(ranks))[:, None] - lags, 0)]
+        before = self._padded(np.where(ranks[:, None] >= lags, before, _NO_LABEL), _NO_LABEL)
+        previous = g.Unsqueeze(g.cast(g.Slice(recent, [0], [N_LAGS], [1]), before.dtype), [1])
+        bits = [g.Equal(g.Gather(before, places), previous)]
+        if len(channels.situations):
+            then = g.Gather(self._padded(self._rows.values[:, channels.situations], np.nan), places)
+            now = g.Gather(chunk.values, chunk.places(channels.situations)[None], axis=1)
+            bits.append(g.LessOrEqual(g.Abs(g.Sub(then, now)), channels.radii))
+        powers = 2 ** np.arange(N_LAGS + len(channels.situations), dtype=np.float32)
+        patterns = g.cast(g.MatMul(g.cast(g.Concat(*bits, axis=2), np.float32), powers), INT64)
+        by_pattern = g.Gather(g.cast(g.constant(channels.by_pattern), DOUBLE), patterns)
+        by_age = g.cast(g.Gather(channels.by_age, ages), DOUBLE)
+        weights = g.Gather(self._padded(self._rows.weights[:, None], 0), places)
+        return _Entries(g.Max(self.labels(places), 0), g.Mul(g.Mul(by_pattern, by_age), weights))
+
+
+def _suggestions(g: GraphBuilder, catalogue: Catalogue, chunk: Chunk, recent: str) -> _Entries:
+    """The classes that each row's cues suggest, and their shares under the cue's kind."""
+    keys = [g.Slice(recent, [0], [1], [1]), recent]
+    if len(catalogue.cue_variables):
+        keys.append(g.Gather(chunk.states, chunk.places(catalogue.cue_variables), axis=1))
+    all_keys = g.Concat(*keys, axis=1)
+    cues = g.Where(g.Less(all_keys, 0), 0, g.Add(all_keys, catalogue.offsets))
+    # Only cues that suggest anything are stored: in one user's file they are few.
+    is_stored = catalogue.shares.any(axis=1)
+    is_stored[0] = True
+    cues = g.Gather(((np.cumsum(is_stored) - 1) * is_stored).astype(np.int32), cues)
+    classes = g.cast(g.Flatten(g.Gather(catalogue.suggested[is_stored], cues)), INT64)
+    shares = g.cast(g.Flatten(g.Gather(catalogue.shares[is_stored], cues)), DOUBLE)
+    kinds = np.eye(catalogue.n_kinds)[np.repeat(catalogue.kinds, N_SUGGESTED)]
+    return _Entries(classes, g.Mul(g.Unsqueeze(shares, [2]), kinds))
+
+
+def _sum_by(g: GraphBuilder, groups: str, n_groups: str, values: str, width: int) -> str:
+    """Add up rows of `width` values by group."""
+    # ScatterND would be shorter, but onnxruntime's threads race on its repeated indices.
+    matrix = g.Reshape(values, [-1, width])
+    index = g.Expand(g.Reshape(groups, [-1, 1]), g.Shape(matrix))
+    zeros = g.Expand(0.0, g.Concat(n_groups, [width], axis=0))
+    return g.ScatterElements(zeros, index, matrix, axis=0, reduction="add")
+
+
+def _log1p(g: GraphBuilder, value: str) -> str:
+    return g.Log(g.Add(value, 1.0))
+
+
+def with_history(g: GraphBuilder, fitted: Fitted, chunk: Chunk, probabilities: str) -> str:
+    """The joint classes' probabilities, from the network's for its outcomes."""
+    history = fitted.population.history
+    assert history is not None
+    catalogue = history.catalogue
+    outcomes = fitted.population.coding.outcomes
+    n_classes = catalogue.n_classes
+    records = _RecordGraph(g, fitted)
+    starts, stops = records.spans(chunk)
+    recent = records.labels(records.places(starts, stops, np.arange(N_RECENT)))
+    own = records.entries(history, chunk, starts, stops, recent)
+    suggested = _suggestions(g, catalogue, chunk, recent)
+
+    # A pair of a row and a class goes by its place in the flattened matrix of probabilities.
+    n_rows = g.rows(chunk.states)
+    firsts = g.Unsqueeze(g.Range(0, g.Mul(g.Squeeze(n_rows), n_classes), n_classes), [1])
+    keys = g.Add(firsts, g.Concat(own.classes, suggested.classes, axis=1))
+    if hasattr(g, "multi_node"):
+        pairs, _, entry_pairs = g.multi_node("Unique", 3, g.Reshape(keys, [-1]))
+    else:  # BRIDGE
+        pairs, entry_pairs = g.Unique(g.Reshape(keys, [-1])), g.new_name()
+        g.nodes[-1].output.extend([g.new_name(), entry_pairs])
+    entry_pairs = g.Reshape(entry_pairs, g.Shape(keys))
+    n_own = g.Shape(own.classes, start=1)
+    own_pairs = g.Slice(entry_pairs, [0], n_own, [1])
+    cue_pairs = g.Slice(entry_pairs, n_own, g.Shape(keys, start=1), [1])
+    counts = _sum_by(g, own_pairs, g.rows(pairs), own.counts, len(history.channels))
+    shares = _sum_by(g, cue_pairs, g.rows(pairs), suggested.counts, catalogue.n_kinds)
+    rows = g.Div(pairs, n_classes)
+    was_chosen = g.Sign(g.Slice(counts, [0], [1], [1]))
+    summed = g.Concat(counts, was_chosen, axis=1)
+    totals = g.Gather(_sum_by(g, rows, n_rows, summed, len(history.channels) + 1), rows)
+
+    lifts = g.Concat(g.Div(probabilities, history.expected), g.filled(1.0, chunk.states, 1), axis=1)
+    lifts = g.Div(lifts, g.MatMul(lifts, history.masses(outcomes)[:, None]))
+    odds = g.Reshape(g.Gather(lifts, outcomes.astype(np.int32), axis=1), [-1, 1])
+    pair_lifts = g.Gather(odds, pairs)
+    all_popularity = g.constant(catalogue.popularity)
+    popularity = g.Unsqueeze(g.Gather(all_popularity, g.Mod(pairs, n_classes)), [1])
+    features = g.Concat(
+        _log1p(g, g.Mul(counts, COUNT_SCALE)),
+        g.Div(counts, g.Add(g.Slice(totals, [0], [-1], [1]), TOTAL_PRIOR)),
+        _log1p(g, g.Div(shares, popularity)),
+        _log1p(g, totals),
+        g.Log(popularity),
+        g.Log(g.Add(pair_lifts, LEAST_LIFT)),
+        axis=1,
+    )
+    ranker = history.ranker
+    hidden = g.Max(g.Add(g.MatMul(features, ranker.weights), ranker.biases), ranker.floors)
+    scores = g.Clip(g.MatMul(hidden, ranker.outputs[:, None]), -MOST_SCORE, MOST_SCORE)
+    # Padding made pairs too, and those keep a score of 0.
+    is_named = g.Sign(g.Add(was_chosen, g.sum(shares, 1, keep=True)))
+    scored = g.Mul(pair_lifts, g.Exp(g.Mul(scores, is_named)))
+    odds = g.Reshape(g.ScatterElements(odds, g.Unsqueeze(pairs, [1]), scored), [-1, n_classes])
+    odds = g.Mul(odds, all_popularity)
+    return g.Div(odds, g.sum(odds, 1, keep=True))

@@ -213,7 +213,7 @@ def _pick(given: _Arguments, outcomes: Array, candidates: Array, result: Array) 
                 owners[n] = candidates[min(r, len(candidates) - 1), slot]
                 n += 1
         joint = _joint(given, rows, owners, n)
-        n = 0
+        n = np.int64(0)
         for r in range(start, min(start + step, n_rows)):
             for slot in range(n_candidates):
                 result[r, slot] = max(joint[outcomes[r], n], 1e-300)

@@ -297,14 +297,14 @@ def _fit_hierarchical(
         network=network,
         learner=hierarchy,
         collaboration=None,
-        imputer=fit_imputer(variables, edges[n_context:].any(axis=0), batch, rng),
+        imputer=fit_imputer(variables, np.asarray(edges[n_context:].any(axis=0)), batch, rng),
         history=None,
         most_rows=rows_kept(layout, n_expected),
     )
     batch = batch.named()
     models = _own_models(population, batch, count_users(training.schema, layout), settings)
     if has_history:
-        allowed = known.allowed[n_context:, :n_context].all(axis=0)
+        allowed = np.asarray(known.allowed[n_context:, :n_context].all(axis=0))
         history = _fit_history(training, population, allowed, settings, rng)
         return replace(population, history=history), models
     pool = _choose_pool(batch, _POOL, settings, rng)

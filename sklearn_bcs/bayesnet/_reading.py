@@ -218,6 +218,7 @@ def read_first_batch(
     names = _name_targets(names, len(columns), table.header.names)
     declared = Declared.of(table.header, estimator.alternatives, estimator.available)
     schema, layout = _declare(estimator, table.header, declared)
+    schema = schema.with_kinds(table)
     targets, labels = _encode_targets(estimator, columns, names, [None] * len(names), classes)
     targets, labels = _with_declared_classes(declared, targets, labels)
     kept = _kept_columns(estimator, table, layout.columns, names, labels, weights)

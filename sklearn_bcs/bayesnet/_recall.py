@@ -221,4 +221,4 @@ def _recall(
                         pairs[label] = n
                         n += 1
                     found.counts[pairs[label], n_channels + suggestions.kinds[k]] += share
-    return n
+    return int(n)

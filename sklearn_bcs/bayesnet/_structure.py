@@ -1,7 +1,7 @@
 """A discrete network's structure, by hill climbing on the BDeu score, with restarts."""
 
 from math import lgamma
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -168,7 +168,8 @@ def _climb(scorer: _Scorer, parents: Array, scores: Array) -> float:
     n = len(parents)
     while True:
         best = _MIN_GAIN
-        child = parent = np.int64(-1)
+        child: Any = np.int64(-1)  # not a literal, for which numba would compile its callees again
+        parent = child
         reverse = False
         total = 0.0
         for i in range(n):

@@ -109,7 +109,7 @@ def _suggestions(g: GraphBuilder, catalogue: Catalogue, chunk: Chunk, recent: st
     all_keys = g.Concat(*keys, axis=1)
     cues = g.Where(g.Less(all_keys, 0), 0, g.Add(all_keys, catalogue.offsets))
     # Only cues that suggest anything are stored: in one user's file they are few.
-    is_stored = catalogue.shares.any(axis=1)
+    is_stored = catalogue.shares[:, 0] > 0
     is_stored[0] = True
     cues = g.Gather(((np.cumsum(is_stored) - 1) * is_stored).astype(np.int32), cues)
     classes = g.cast(g.Flatten(g.Gather(catalogue.suggested[is_stored], cues)), INT64)
@@ -148,11 +148,7 @@ def with_history(g: GraphBuilder, fitted: Fitted, chunk: Chunk, probabilities: s
     n_rows = g.rows(chunk.states)
     firsts = g.Unsqueeze(g.Range(0, g.Mul(g.Squeeze(n_rows), n_classes), n_classes), [1])
     keys = g.Add(firsts, g.Concat(own.classes, suggested.classes, axis=1))
-    if hasattr(g, "multi_node"):
-        pairs, _, entry_pairs = g.multi_node("Unique", 3, g.Reshape(keys, [-1]))
-    else:  # BRIDGE
-        pairs, entry_pairs = g.Unique(g.Reshape(keys, [-1])), g.new_name()
-        g.nodes[-1].output.extend([g.new_name(), entry_pairs])
+    pairs, _, entry_pairs = g.multi_node("Unique", 3, g.Reshape(keys, [-1]))
     entry_pairs = g.Reshape(entry_pairs, g.Shape(keys))
     n_own = g.Shape(own.classes, start=1)
     own_pairs = g.Slice(entry_pairs, [0], n_own, [1])

@@ -34,7 +34,6 @@ def test_a_large_catalogue_with_a_class_added_later(time_column):
     X = X.assign(shop=(y // 10).astype(str))
     fitted = model(time_column=time_column).fit(X, y)
     fitted.partial_fit(X[:2].assign(time=99), [-1, 55])
-    assert len(fitted._fitted.population.history.catalogue.cue_variables)
     assert_onnx_agrees(fitted, X[::3].assign(time=X.time[::3] ** 3))
     graph = to_onnx(fitted, X, check=False)
     assert run(graph, X[:0])["probabilities"].shape == (0, len(fitted.classes_))

@@ -1,63 +1,94 @@
 """How much a graph changes when the rows are drawn again."""
 
-from collections.abc import Callable
 from itertools import chain
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 from sklearn.base import clone
 
-from .._core import Array, Constraints, Header, draw_seed, fit_method, run_tasks
+from .._core import Array, draw_seed, fit_method, run_tasks
 from .._core.sklearn_private import Interval, validate_params
-from .._tables import Schema
-from ._fitted import FittedLiNGAM
 from ._lingam import LiNGAM
-from ._model import estimate_model, total_effects
-from ._sample import Sample, rounding_blur, standardize
+from ._model import total_effects
+from ._sample import Sample
+from ._series import autocorrelations
 from ._table import Table
-from .search._discover import Graph, discover
+from ._training import Finder, Training
 from .search._prune import least_squares
 
 _DRAWS_A_TASK = 10
+_LEAST_BLOCKS = 8  # in a resample of a series; fewer would hardly differ from it
 
-Draw = tuple[sparse.csr_array, sparse.csr_array]
+
+class _Draw(NamedTuple):
+    """The effects found in one resample, as rows: (p, q) matrices, flattened."""
+
+    direct: sparse.csr_array
+    total: sparse.csr_array
+
+
+def _block_length(sample: Sample, parents: Array) -> int:
+    """Carlstein's (1986) best length for an AR(1) series, here the most persistent disturbance."""
+    n = len(sample.weights)
+    unmixing = np.eye(*parents.shape) - least_squares(sample.correlation, parents)[0]
+    persistence = min(autocorrelations(unmixing @ sample.z).max(), 1 - 1 / n)
+    stretch = max(2 * persistence / (1 - persistence**2), 1)
+    return int(np.clip((stretch**2 * n) ** (1 / 3), 1, max(n / _LEAST_BLOCKS, 1)))
+
+
+def _counts(n_rows: int, block_length: int, seed: int) -> Array:
+    """How often each row is drawn, in blocks of consecutive rows that wrap around the end."""
+    starts = np.random.default_rng(seed).integers(n_rows, size=-(-n_rows // block_length))
+    rows = (starts[:, None] + np.arange(block_length)).ravel()[:n_rows]
+    return np.bincount(rows % n_rows, minlength=n_rows)
+
+
+def _effects(weights: Array, order: Array) -> _Draw:
+    """A lagged cause's total effect runs through the rows in between."""
+    p = len(weights)
+    direct = np.split(weights, weights.shape[1] // p, axis=1)
+    same_time = total_effects(direct[0], order[order < p])
+    responses = [np.eye(p) + same_time]
+    for lag in range(1, len(direct)):
+        arriving = sum(direct[k] @ responses[lag - k] for k in range(1, lag + 1))
+        responses.append(responses[0] @ arriving)
+    total = np.hstack([same_time, *responses[1:]])
+    return _Draw(sparse.csr_array(weights.reshape(1, -1)), sparse.csr_array(total.reshape(1, -1)))
 
 
 def _fit_draws(
-    columns: Array,
-    weights: Array,
-    known: Constraints,
-    find: Callable[[Sample, Constraints], Graph],
-    seeds: Array,
-) -> list[Draw]:
-    """The flattened direct and total effects of one resample a seed."""
-    columns = np.require(columns, requirements="W")
-    n, blur, draws = columns.shape[1], rounding_blur(columns), []
+    training: Training, find: Finder, penalty: float, serial: bool, block_length: int, seeds: Array
+) -> list[_Draw]:
+    p = training.n_variables
+    draws = []
     for seed in seeds:
-        counts = np.bincount(np.random.default_rng(seed).integers(n, size=n), minlength=n)
-        drawn = (counts * weights)[counts > 0].astype(np.float32)
-        sample = standardize(columns.compress(counts, axis=1), drawn, blur)
-        order, parents = discover(sample, known, find)
-        direct = (
-            least_squares(sample.correlation, parents)[0] * sample.scale[:, None] / sample.scale
-        )
-        flat = direct.reshape(1, -1), total_effects(direct, order).reshape(1, -1)
-        draws.append((sparse.csr_array(flat[0]), sparse.csr_array(flat[1])))
+        counts = _counts(len(training.weights), block_length, seed)
+        sample = training.sample(counts)
+        if not serial:  # then rows need no neighbours, and those not drawn only cost time
+            sample = sample.take(np.flatnonzero(counts))
+        order, parents = training.graph(sample, find, penalty, serial)
+        weights = least_squares(sample.correlation, parents[:p])[0]
+        draws.append(_effects(weights * sample.scale[:p, None] / sample.scale, order))
     return draws
 
 
 @fit_method
-def _resample(model: LiNGAM, X: Any, seeds: Array) -> tuple[list[Draw], Constraints]:
-    columns, known = model._read(X)
-    sample, searched = model._samples(columns)
-    schema = Schema.of_numbers(Header(model._column_names()))
-    model._adopt(FittedLiNGAM(schema, estimate_model(sample, searched, known, model._search())))
+def _resample(model: LiNGAM, X: Any, seeds: Array) -> tuple[list[_Draw], Array]:
+    """Fit the model to all the rows. Return the resamples' effects, and the required edges."""
+    training = model._prepare(X)
+    find = model._finder()
+    model._adopt(training.fit(find, model.penalty))
+    sample = training.sample()
+    serial = training.is_serial(sample)
+    in_time = serial or model._fitted.lags > 0
+    block_length = _block_length(sample, model._fitted.model.parents) if in_time else 1
     batches = np.split(seeds, range(_DRAWS_A_TASK, len(seeds), _DRAWS_A_TASK))
-    tasks = [(columns, searched.weights, known, model._search(), batch) for batch in batches]
+    tasks = [(training, find, model.penalty, serial, block_length, batch) for batch in batches]
     draws = chain.from_iterable(run_tasks(_fit_draws, tasks, model.n_jobs))
-    return list(model._progress(draws, "resample", len(seeds))), known
+    required = training.known.required[: training.n_variables]
+    return list(model._progress(draws, "resample", len(seeds))), required
 
 
 @validate_params(
@@ -82,6 +113,8 @@ def bootstrap_graph(
 ) -> Table:
     """Find the graph again on resampled rows, for edge frequencies and intervals.
 
+    Rows that depend on earlier rows are drawn in blocks, each row with its own past.
+
     Parameters
     ----------
     estimator : LiNGAM
@@ -101,31 +134,40 @@ def bootstrap_graph(
     Returns
     -------
     Table
-        A row for each `cause` and `effect` that a path joined in some resample, commonest edges
-        first. `frequency` is the share of resamples with the edge and `path_frequency` with a
-        path. `direct` and `total` are median effects, between `direct_low` and `direct_high`,
+        A row for each `cause`, `effect` and `lag` that a path joined in some resample, commonest
+        edges first. `frequency` is the share of resamples with the edge and `path_frequency` with
+        a path. `direct` and `total` are median effects, between `direct_low` and `direct_high`,
         and `total_low` and `total_high`. `confidence` is that of the edge's direction in a fit
         to all the rows, and NaN if that fit lacks the edge. At 0.5 the direction is arbitrary,
         however frequent.
+
+    See Also
+    --------
+    check_assumptions : Whether the model fits at all.
     """
     model = clone(estimator)
     model.n_jobs = model.n_jobs if n_jobs is None else n_jobs
     seed = draw_seed(model.random_state if random_state is None else random_state)
-    draws, known = _resample(model, X, np.random.SeedSequence(seed).generate_state(n_resamples))
-    stacked = [sparse.vstack(kind, format="csr") for kind in zip(*draws, strict=True)]
-    pairs = np.union1d(stacked[1].indices, np.flatnonzero(known.required))
-    direct, total = (kind[:, pairs].toarray() for kind in stacked)
-    names, tail = np.array(model._column_names()), (1 - confidence_level) / 2
-    confidence = model.direction_confidence_.flat[pairs]
+    draws, required = _resample(model, X, np.random.SeedSequence(seed).generate_state(n_resamples))
+    stacked = _Draw(*(sparse.vstack(kind, format="csr") for kind in zip(*draws, strict=True)))
+    pairs = np.union1d(stacked.total.indices, np.flatnonzero(required))
+    direct = stacked.direct[:, pairs].toarray()
+    total = stacked.total[:, pairs].toarray()
+    names = np.array(model._fitted.names)
+    p = len(names)
+    effects, lags, causes = np.unravel_index(pairs, (p, model._fitted.lags + 1, p))
+    confidence = np.where(lags == 0, model.direction_confidence_[effects, causes], 1)
     table = {
-        "cause": names[pairs % len(names)],
-        "effect": names[pairs // len(names)],
-        "frequency": ((direct != 0) | known.required.flat[pairs]).mean(axis=0),
-        "confidence": np.where(confidence > 0, confidence, np.nan),
+        "cause": names[causes],
+        "effect": names[effects],
+        "frequency": ((direct != 0) | required.flat[pairs]).mean(axis=0),
+        "confidence": np.where(model._fitted.model.parents.flat[pairs], confidence, np.nan),
         "path_frequency": (total != 0).mean(axis=0),
     }
-    for name, effects in (("direct", direct), ("total", total)):
-        quantiles = np.quantile(effects, [0.5, tail, 1 - tail], axis=0, method="weibull")
+    tail = (1 - confidence_level) / 2
+    for name, values in (("direct", direct), ("total", total)):
+        quantiles = np.quantile(values, [0.5, tail, 1 - tail], axis=0, method="weibull")
         table.update(zip((name, f"{name}_low", f"{name}_high"), quantiles, strict=True))
+    table["lag"] = lags
     ranking = np.lexsort((-table["path_frequency"], -table["frequency"]))
     return Table(**{name: values[ranking] for name, values in table.items()})

@@ -18,7 +18,7 @@ _BLOCK = 512
 _FLOOR = 0.3  # pseudo-rows spread evenly over u
 
 _QUANTILE_ROWS = 2**15
-_LEVELS = np.sin(np.linspace(0, np.pi / 2, 513)) ** 2  # closer together in the tails
+LEVELS = np.sin(np.linspace(0, np.pi / 2, 513)) ** 2  # closer together in the tails
 
 _U = np.linspace(-1 + STEP / 4, 1 - STEP / 4, KNOTS)
 _U[1:-1] = np.linspace(-1, 1, KNOTS)[1:-1]
@@ -28,12 +28,12 @@ _LOG_SLOPE = np.log(_SLOPE)
 
 
 @kernel(reorder=True)
-def _spread(e: Array, weights: Array, size: float, blur: float) -> float:
+def _spread(e: Array, weights: Array, size: float, rounding: float) -> float:
     """A deviation that outliers inflate less than the standard one, and equal to it if normal."""
     total = 0.0
     for r in range(len(e)):
         total += weights[r] * abs(e[r])
-    return max(1.2533 * total / size, blur, _MIN_SCALE)
+    return max(1.2533 * total / size, rounding, _MIN_SCALE)
 
 
 @kernel(reorder=True)
@@ -79,17 +79,17 @@ def _smooth(counts: Array, width: float) -> tuple[Array, float]:
 
 
 @kernel
-def _width(size: float, blur: float, scale: float, factor: float) -> float:
+def _width(size: float, rounding: float, scale: float, factor: float) -> float:
     """The bell's deviation in knots: it narrows with more rows, but not below the rounding."""
-    return max(factor * size**-0.2, 2 * blur / scale) / (WARP * STEP)
+    return max(factor * size**-0.2, 2 * rounding / scale) / (WARP * STEP)
 
 
 @kernel
-def entropy(e: Array, weights: Array, size: float, blur: float) -> float:
+def entropy(e: Array, weights: Array, size: float, rounding: float) -> float:
     """Minus the mean log-likelihood of `e` under its own smoothed histogram."""
-    scale = _spread(e, weights, size, blur)
+    scale = _spread(e, weights, size, rounding)
     counts = _histogram(e, weights, scale)
-    smooth, _ = _smooth(counts, _width(size, blur, scale, 0.8))
+    smooth, _ = _smooth(counts, _width(size, rounding, scale, 0.8))
     total = 0.0
     for k in range(KNOTS):
         if counts[k] > 0:
@@ -153,7 +153,7 @@ def _normal(size: float, deviation: float) -> Array:
 
 @kernel
 def fit_densities(
-    disturbances: Array, weights: Array, size: float, blur: Array, cautious: bool
+    disturbances: Array, weights: Array, size: float, rounding: Array, cautious: bool
 ) -> tuple[Array, Array, float]:
     """A scale and a table for each row of `disturbances`, and by how many nats they overfit.
 
@@ -163,12 +163,12 @@ def fit_densities(
     scales, tables = np.empty(len(disturbances)), np.empty((len(disturbances), KNOTS))
     optimism, margin = 0.0, cautious * min(3.0, 200 / size)
     for i in range(len(disturbances)):
-        scales[i] = _spread(disturbances[i], weights, size, blur[i])
+        scales[i] = _spread(disturbances[i], weights, size, rounding[i])
         counts = _histogram(disturbances[i], weights, scales[i])
-        table = _normal(size, max(1.0, 2 * blur[i] / scales[i]))
+        table = _normal(size, max(1.0, 2 * rounding[i] / scales[i]))
         best, excess, last, factor = _log_likelihood(counts, table, 0.0) + margin, 0.0, -np.inf, 1.0
         for _ in range(5):
-            smooth, own = _smooth(counts, _width(size, blur[i], scales[i], factor))
+            smooth, own = _smooth(counts, _width(size, rounding[i], scales[i], factor))
             if cautious:
                 _make_unimodal(smooth)
             held_out = _log_likelihood(counts, smooth, own)
@@ -216,33 +216,15 @@ def log_density(disturbances: Array, scales: Array, tables: Array) -> Array:
     return total
 
 
-@kernel(reorder=True)
-def weighted_scores(e: Array, weights: Array, scale: float, table: Array) -> tuple[Array, float]:
-    """Each row's weight times -d log f / de, and the weighted sum of that derivative's squares."""
-    slopes, above = np.empty(KNOTS - 1, np.float32), np.log(table[0] * _SLOPE[0] + 1e-3)
-    for k in range(KNOTS - 1):
-        below, above = above, np.log(table[k + 1] * _SLOPE[k + 1] + 1e-3)
-        slopes[k] = (below - above) / ((_Z[k + 1] - _Z[k]) * scale)
-    scores, information = np.empty_like(e), 0.0
-    warp, half = np.float32((WARP * scale) ** 2), np.float32(1 / STEP)
-    for r in range(len(e)):
-        scores[r] = half + half * e[r] / np.sqrt(warp + e[r] * e[r])
-    for r in range(len(e)):
-        slope = slopes[min(np.uint32(np.int32(scores[r])), np.uint32(KNOTS - 2))]
-        scores[r] = weights[r] * slope
-        information += scores[r] * slope
-    return scores, information
-
-
 def quantiles(disturbances: Array, weights: Array) -> Array:
-    """Each disturbance's values at `_LEVELS`, from rows picked in proportion to their weights."""
+    """Each disturbance's values at `LEVELS`, from rows picked in proportion to their weights."""
     totals = np.cumsum(weights, dtype=np.float64)
     n = min(max(round(totals[-1]), 1), _QUANTILE_ROWS)
     picked = disturbances.take(np.searchsorted(totals, (np.arange(n) + 0.5) * totals[-1] / n), 1)
     picked.sort(axis=1)
-    return picked[:, np.minimum(_LEVELS * n, n - 1).astype(int)]
+    return picked[:, np.minimum(LEVELS * n, n - 1).astype(int)]
 
 
 def draw(quantiles: Array, n_samples: int, rng: np.random.RandomState) -> Array:
     """Disturbances of shape (n_samples, columns). They keep to the range that was seen."""
-    return np.column_stack([np.interp(rng.random(n_samples), _LEVELS, q) for q in quantiles])
+    return np.column_stack([np.interp(rng.random(n_samples), LEVELS, q) for q in quantiles])

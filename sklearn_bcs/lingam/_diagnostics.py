@@ -8,13 +8,21 @@ from scipy import stats
 
 from .._core import Array
 from .._core.sklearn_private import Interval, validate_params
-from .._validation import check_numeric
+from .._tables import read_features
+from ._columns import has_two_values
+from ._confidence import MISFIT_LEVEL, edge_p_values, misfits
+from ._equations import Equations
+from ._fitted import FittedLiNGAM, series_codes
 from ._lingam import LiNGAM
+from ._misfit import KINDS
+from ._sample import standardize, with_outcomes
+from ._series import has_whole_past, lagged_rows, previous_rows
 from ._table import Table
 
-_DEGREE = 4
-_MIN_ROWS = 20
-_ANY_KURTOSIS = 7
+_DEGREE = 4  # of the polynomials whose correlations are tested
+_MIN_ROWS = 20  # that the normality test needs
+_ANY_KURTOSIS = 7  # a feature with less is always used; with more, only on enough rows
+_SERIAL_LAGS = 5
 
 
 def _features(e: Array) -> Array:
@@ -28,27 +36,57 @@ def _features(e: Array) -> Array:
         row *= 1 / norm if norm > 1e-6 * np.sqrt(len(e)) else 0
     # A product of features that sit on a few rows each would be far from normal.
     basis[len(e) * np.square(basis**2).sum(axis=1) > max(np.sqrt(len(e)) / 2, _ANY_KURTOSIS)] = 0
-    return basis[1:]
+    return np.asarray(basis[1:] * np.sqrt(len(e)))
 
 
-def _pairwise_independence(e: Array, order: Array, adjacent: Array) -> Array:
+def _pairwise_independence(features: Array, together: Array, order: Array, adjacent: Array) -> Array:
     """Chi-squared p-values from the correlations of every two disturbances' features.
 
     Estimated weights would change the variance of any correlation that involves the earlier
     disturbance linearly. Features orthogonal to it are immune, so only those are used, and the
-    plain correlation where no regression has removed it.
+    plain correlation where no regression has removed it. `together` counts each pair's rows.
     """
-    p, n = e.shape
-    features = np.concatenate([_features(row) for row in e])
-    squares = n * (features @ features.T).reshape(p, _DEGREE, p, _DEGREE) ** 2
-    present = features.any(axis=1).reshape(p, _DEGREE)
+    p = len(features)
+    flat = features.reshape(p * _DEGREE, -1)
+    squares = (flat @ flat.T).reshape(p, _DEGREE, p, _DEGREE) ** 2
+    present = features.any(axis=2)
     plain = ~adjacent & np.outer(present[:, 0], present[:, 0])
     statistic = squares[:, :, :, 1:].sum(axis=(1, 3)) + squares[:, 0, :, 0] * plain
     freedom = np.outer(present.sum(axis=1), present[:, 1:].sum(axis=1)) + plain
     position = np.argsort(order)
-    later = (position[:, None] > position) & (freedom > 0)
-    p_values = np.where(later, stats.chi2.sf(statistic, np.maximum(freedom, 1)), 1)
+    later = (position[:, None] > position) & (freedom > 0) & (together >= _MIN_ROWS)
+    p_values = stats.chi2.sf(statistic / np.maximum(together, 1), np.maximum(freedom, 1))
+    p_values = np.where(later, p_values, 1)
     return np.asarray(np.minimum(p_values, p_values.T))
+
+
+def _serial_independence(e: Array, whole: Array, previous: Array) -> float:
+    """The p-value of Box and Pierce's test on a disturbance's ranks, within each series."""
+    ranks = np.zeros(len(e) + 1)  # the last stands for a row before the start
+    ranks[:-1][whole] = stats.zscore(stats.rankdata(e[whole]))
+    products = np.array([ranks[:-1] * ranks[rows] for rows in lagged_rows(previous, _SERIAL_LAGS)])
+    n_pairs = np.count_nonzero(products, axis=1)
+    statistic = (products.sum(axis=1) ** 2 / np.maximum(n_pairs, 1)).sum()
+    return float(stats.chi2.sf(statistic, max(np.count_nonzero(n_pairs), 1)))
+
+
+def _edge_problems(fitted: FittedLiNGAM, windows: Array, means: Array, testable: Array) -> Array:
+    """For each variable, text on what looks wrong with each edge into it."""
+    model = fitted.model
+    p, q = model.weights.shape
+    edges = np.argwhere(model.parents & testable[:, None] & np.resize(~model.exact, q))
+    problems: list[list[str]] = [[] for _ in range(p)]
+    if len(edges):
+        columns = np.ascontiguousarray(windows.T)
+        sample = standardize(columns, np.ones(len(windows), np.float32), np.zeros(q))
+        sample = with_outcomes(sample, columns, model.kinds, means.T)
+        disturbances = (model.unmixing * sample.scale / model.noise[:, None]) @ sample.z
+        equations = Equations(model.weights, np.ones(p), disturbances)
+        kinds = misfits(edge_p_values(sample, equations, model.parents, edges), MISFIT_LEVEL)
+        for (effect, cause), kind in zip(edges[kinds >= 0], kinds[kinds >= 0], strict=True):
+            lag = f"[t-{cause // p}]" if cause >= p else ""
+            problems[effect].append(f"{fitted.names[cause % p]}{lag}: {KINDS[kind]}")
+    return np.array(["; ".join(found) for found in problems])
 
 
 @validate_params(
@@ -56,9 +94,10 @@ def _pairwise_independence(e: Array, order: Array, adjacent: Array) -> Array:
     prefer_skip_nested_validation=True,
 )
 def check_assumptions(estimator: LiNGAM, X: Any, *, alpha: float = 0.05) -> Table:
-    """Test whether each disturbance is non-Gaussian, and independent of the others.
+    """Test whether each disturbance is non-Gaussian, and independent of the others and its past.
 
-    Dependence points to a hidden common cause, a nonlinear effect, a cycle or wrong cells.
+    Dependence points to a hidden common cause, a nonlinear effect, a cycle or too few lags. Each
+    test uses the rows in which the equations that it is about have no missing value or bad cell.
 
     Parameters
     ----------
@@ -72,30 +111,59 @@ def check_assumptions(estimator: LiNGAM, X: Any, *, alpha: float = 0.05) -> Tabl
     Returns
     -------
     Table
-        A row for each `column`. `normality_p` is the p-value of D'Agostino and Pearson's test,
-        and `non_gaussian` is whether it rejects. `independence_p` is that of the column's most
-        dependent `partner`, corrected for the number of partners, and `independent` is whether
-        it does not reject. `continuous` is False for a column with two values, or with no
-        disturbance; the latter's p-values are 1.
+        A row for each variable, named in `column`. `normality_p` is the p-value of D'Agostino and
+        Pearson's test, and `non_gaussian` is whether it rejects. `independence_p` is that of the
+        most dependent `partner`, corrected for the number of partners, and `independent` is
+        whether it does not reject. `serial_p` and `serially_independent` are the same for the five
+        rows before. `edge_problems` says what looks wrong with each edge into the variable.
+        `continuous` is False for a column with two values, or with no disturbance. A test that
+        cannot be made has a p-value of 1.
+
+    See Also
+    --------
+    LiNGAM.summary : The doubt about each edge's direction.
+    bootstrap_graph : How much the graph depends on the rows drawn.
     """
-    X = check_numeric(estimator, X, reset=False)
-    if len(X) < _MIN_ROWS:
-        raise ValueError(f"The tests need at least {_MIN_ROWS} rows, but X has {len(X)}.")
-    model = estimator._fitted.model
-    e = model.disturbances(X) / model.scales[:, None]
-    testable = ~model.exact & (np.ptp(e, axis=1) > 0)
-    e[~testable] = 0
-    normality = np.ones(len(e))
-    normality[testable] = [stats.normaltest(row).pvalue for row in e[testable]]
-    pairs = _pairwise_independence(e, estimator.causal_order_, estimator.adjacency_matrix_ != 0)
+    table = read_features(estimator, X, reset=False)
+    if table.n_rows < _MIN_ROWS:
+        raise ValueError(f"The tests need at least {_MIN_ROWS} rows, but X has {table.n_rows}.")
+    fitted = estimator._fitted
+    model = fitted.model
+    rows = fitted.read(table)
+    values = np.where(fitted.screened(rows)[1], np.nan, rows.values)
+    windows = fitted.windows(rows._replace(values=values), np.nan)
+    previous = previous_rows(series_codes(fitted.schema, table, fitted.series_column), table.n_rows)
+    whole = model.families @ np.isnan(windows).T.astype(np.float32) == 0
+    whole &= has_whole_past(previous, fitted.lags)
+    e = model.unmixing @ np.nan_to_num(windows).T / model.noise[:, None]
+    varies = [shown.sum() >= _MIN_ROWS and np.ptp(x[shown]) > 0 for x, shown in zip(e, whole, strict=True)]
+    testable = ~model.exact & varies
+
+    p = len(e)
+    normality = np.ones(p)
+    serial = np.ones(p)
+    features = np.zeros((p, _DEGREE, table.n_rows))
+    # The residual of a two-valued effect depends on its causes even if the model is right.
+    is_additive = ~(model.kinds.two_valued & model.parents.any(axis=1))
+    for i in np.flatnonzero(testable):
+        normality[i] = stats.normaltest(e[i, whole[i]]).pvalue
+        serial[i] = _serial_independence(e[i], whole[i], previous)
+        if is_additive[i]:
+            features[i][:, whole[i]] = _features(e[i, whole[i]])
+    together = whole @ whole.T.astype(np.float32)
+    pairs = _pairwise_independence(features, together, model.order, model.parents[:, :p])
     independence = stats.binom.sf(0, max(testable.sum() - 1, 1), pairs.min(axis=1))
-    names = np.array(estimator._column_names())
+    names = np.array(fitted.names)
+    means = np.broadcast_to(rows.means, values.shape)
     return Table(
         column=names,
-        continuous=testable & ((X.min(axis=0) < X) & (X.max(axis=0) > X)).any(axis=0),
+        continuous=testable & ~np.array([has_two_values(column) for column in values.T]),
         normality_p=normality,
         non_gaussian=normality < alpha,
         independence_p=independence,
         independent=independence >= alpha,
         partner=np.where(pairs.min(axis=1) < 1, names[pairs.argmin(axis=1)], ""),
+        serial_p=serial,
+        serially_independent=serial >= alpha,
+        edge_problems=_edge_problems(fitted, windows, means, testable),
     )

@@ -1,19 +1,22 @@
-"""A graph's structural equations, and the evidence for each edge's direction."""
+"""A graph's structural equations, fitted to a sample."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import ndtri
 
-from .._core import Array, kernel
-from ._density import entropy, fit_densities, weighted_scores
+from .._core import Array
+from ._density import fit_densities, quantiles
+from ._logistic import fit_logistic
 from ._sample import Sample
-from .search._direct import negentropy
-from .search._prune import EXACT, least_squares, members, regress
+from .search._prune import EXACT, least_squares, regress
+
+_LEAST_ROWS = 20  # an equation that fewer rows have whole is given a normal disturbance
 
 
 class Equations(NamedTuple):
-    """z = weights @ z + disturbances, in the units of a Sample."""
+    """z[:p] = weights @ z + disturbances, in the units of a Sample. Lagged columns follow p."""
 
     weights: Array
     variances: Array
@@ -24,73 +27,84 @@ def fit_equations(sample: Sample, parents: Array, weights: Array | None = None) 
     """Regress each variable on its parents, unless better `weights` are known."""
     fitted, variances = least_squares(sample.correlation, parents)
     weights = fitted if weights is None else weights
-    unmixing = (np.eye(len(weights)) - weights).astype(np.float32)
+    unmixing = (np.eye(*weights.shape) - weights).astype(np.float32)
     return Equations(weights, variances, unmixing @ sample.z)
+
+
+def family(parents: Array, i: int) -> Array:
+    """A mask of a variable and its parents."""
+    mask = parents[i].copy()
+    mask[i] = True
+    return np.asarray(mask)
+
+
+def is_exact(sample: Sample, equations: Equations) -> Array:
+    """A mask of the variables that have no disturbance."""
+    return np.asarray(sample.constant[: len(equations.variances)] | (equations.variances <= EXACT))
+
+
+def _observed_disturbances(
+    sample: Sample, equations: Equations
+) -> Iterator[tuple[slice, Array, Array]]:
+    """Groups of variables, their disturbances, and the weights of the rows that show those."""
+    p = len(equations.variances)
+    if sample.observed is None:
+        yield slice(p), equations.disturbances, sample.weights
+        return
+    for i in range(p):
+        values = equations.disturbances[i]
+        weights = sample.weights_with(family(equations.weights != 0, i))
+        if weights.sum() < min(_LEAST_ROWS, sample.size / 2):
+            levels = (np.arange(len(values)) + 0.5) / len(values)
+            deviation = 0 if sample.constant[i] else np.sqrt(equations.variances[i])
+            values = (deviation * ndtri(levels)).astype(np.float32)
+            weights = np.ones_like(weights)
+        yield slice(i, i + 1), values[None], weights
 
 
 def disturbance_densities(
     sample: Sample, equations: Equations, *, cautious: bool
 ) -> tuple[Array, Array, float]:
     """The scale and the table of each disturbance, and by how many nats they overfit."""
-    e = equations.disturbances
-    scales, tables, optimism = fit_densities(e, sample.weights, sample.size, sample.blur, cautious)
-    return scales, tables, optimism
+    groups = [
+        fit_densities(values, weights, float(weights.sum()), sample.rounding[group], cautious)
+        for group, values, weights in _observed_disturbances(sample, equations)
+    ]
+    scales, tables, optimism = zip(*groups, strict=True)
+    return np.concatenate(scales), np.concatenate(tables), sum(optimism)
 
 
-@kernel(reorder=True)
-def scoring_step(
-    sample: Sample, parents: Array, equations: Equations, scales: Array, tables: Array
-) -> Array:
-    """Weights nearer to the maximum likelihood under these densities, by Fisher scoring."""
-    weights = equations.weights.copy()
-    for i in range(len(weights)):
-        chosen = members(parents[i])
-        if len(chosen):
-            scores, information = weighted_scores(
-                equations.disturbances[i], sample.weights, scales[i], tables[i]
-            )
-            inverse = regress(sample.correlation, i, chosen)
-            for a, j in enumerate(chosen):
-                cause, gradient = sample.z[j], np.float32(0)
-                for r in range(len(scores)):
-                    gradient += cause[r] * scores[r]
-                for b, k in enumerate(chosen):
-                    weights[i, k] -= (
-                        inverse[b, a] * gradient / max(information, sample.size / scales[i] ** 2)
-                    )
-    return weights
+def disturbance_quantiles(sample: Sample, equations: Equations) -> Array:
+    """Each disturbance's values at the levels that `draw` expects."""
+    groups = _observed_disturbances(sample, equations)
+    return np.concatenate([quantiles(values, weights) for _, values, weights in groups])
 
 
-def is_exact(sample: Sample, equations: Equations) -> Array:
-    """A mask of the columns that have no disturbance."""
-    return np.asarray(sample.constant | (equations.variances <= EXACT))
+def logistic_equations(sample: Sample, parents: Array) -> tuple[Array, Array]:
+    """For each two-valued variable, the log odds that a unit of each column adds; a constant."""
+    outcomes = sample.outcomes
+    if outcomes is None:
+        return np.empty((0, parents.shape[1])), np.empty(0)
+    slopes = np.zeros((len(outcomes.is_high), parents.shape[1]))
+    constants = np.zeros(len(slopes))
+    for row, i in enumerate(np.flatnonzero(outcomes.row >= 0)):
+        chosen = np.flatnonzero(parents[i])
+        weights = sample.weights_with(family(parents, i))
+        if weights.sum() < _LEAST_ROWS:  # the parents' conditional means must then do
+            weights = sample.weights_with(np.array([i]))
+        found = np.zeros(len(chosen) + 1)
+        fit_logistic(sample.z, chosen, outcomes.is_high[row], outcomes.offsets[row], weights, found)
+        slopes[row, chosen] = found[:-1]
+        constants[row] = found[-1]
+    return slopes, constants
 
 
-def _is_two_valued(z: Array) -> bool:
-    return len(set(z[:8].tolist())) <= 2 and bool(((z == z.min()) | (z == z.max())).all())
-
-
-def direction_confidence(sample: Sample, equations: Equations, parents: Array) -> Array:
-    """For each edge, the probability that it points the right way; 0.5 is a coin toss.
-
-    The edge is compared with its reversal that has the same covariance, so only the shapes of
-    the disturbances speak. Their likelihood ratio counts as far as they are shown not to be
-    normal, since the search has already picked the luckier of two equal directions.
-    """
-    e, share, size, blur = equations.disturbances, sample.weights, sample.size, sample.blur
-    silent = is_exact(sample, equations) | [_is_two_valued(z) for z in sample.z]
-    unit = 1 / np.sqrt(np.maximum(equations.variances, EXACT))
-    shape = [negentropy(x, x, a, 0.0, share, size) for x, a in zip(e, unit, strict=True)]
-    own = [entropy(x, share, size, width) for x, width in zip(e, blur, strict=True)]
-    # What normal disturbances can reach by luck; on few rows one far value goes a long way.
-    chance, confidence = np.log(size) + 7 + 150 / np.sqrt(size), 0.5 * parents
-    for effect, cause in np.argwhere(parents & ~silent & ~silent[:, None]).tolist():
-        weight, variance = equations.weights[effect, cause], equations.variances[cause]
-        back = weight * variance / (equations.variances[effect] + weight**2 * variance)
-        source = e[effect] + np.float32(weight) * e[cause]
-        reversal = entropy(source, share, size, blur[effect])
-        reversal += entropy(e[cause] - np.float32(back) * source, share, size, blur[cause])
-        ratio = size * (reversal - own[cause] - own[effect])
-        non_normal = expit(size * (shape[cause] + shape[effect]) - chance)
-        confidence[effect, cause] += non_normal * (expit(ratio / 2) - 0.5)
-    return confidence
+def standard_errors(correlation: Array, parents: Array, size: float, scarcity: Array) -> Array:
+    """Of the standardised weights. `scarcity` is the rows over those that are worth a whole one."""
+    errors = np.zeros(parents.shape)
+    for i, mask in enumerate(parents):
+        chosen = mask.nonzero()[0]
+        diagonal = regress(correlation, i, chosen).diagonal()
+        freedom = max(size - len(chosen) - 1, 1)
+        errors[i, chosen] = np.abs(diagonal[-1] * diagonal[:-1]) / freedom
+    return np.asarray(np.sqrt(errors * scarcity))

@@ -2,25 +2,51 @@
 
 from typing import Any
 
+import numpy as np
+
 from .._core import Header
 from .._tables import Schema
+from ._columns import ColumnModel
+from ._confidence import DECIDED, WEAK_EVIDENCE
+from ._density import LEVELS
 from ._fitted import FittedLiNGAM
-from ._model import StructuralModel
+from ._model import LEAST_NOISE, StructuralModel
 
 
 def migrate(state: dict[str, Any]) -> FittedLiNGAM:
-    """Take the private arrays out of `state`, and make the fitted form of them."""
+    """Take the private arrays out of `state`, and make the fitted form of them.
+
+    That release treated every column as continuous, and kept nothing that gives standard errors.
+    """
+    p = state["n_features_in_"]
     names = state.get("feature_names_in_")
-    header = Header.of(None if names is None else names.tolist(), state["n_features_in_"])
+    header = Header.of(None if names is None else names.tolist(), p)
+    confidence = state["direction_confidence_"]
+    parents = confidence > 0
+    parents |= state["adjacency_matrix_"] != 0
+    quantiles = state.pop("_quantiles").astype(np.float64)
+    scales = state.pop("_scales")
+    noise = np.maximum(np.sqrt(np.trapezoid(quantiles**2, LEVELS)), LEAST_NOISE * scales)
+    spread = np.linalg.norm((np.eye(p) + state["total_effects_"]) * noise, axis=1)
+    unbounded = np.full(p, np.inf)
     model = StructuralModel(
         order=state["causal_order_"],
-        parents=state["direction_confidence_"] > 0,
+        parents=parents,
         weights=state["adjacency_matrix_"],
-        confidence=state["direction_confidence_"],
+        standard_errors=np.where(parents, np.nan, 0),
+        scarcity=parents.astype(float),
+        confidence=confidence,
+        doubts=np.where(parents & (confidence < DECIDED), WEAK_EVIDENCE, 0).astype(np.int8),
         mean=state["mean_"],
+        spread=spread,
+        noise=np.maximum(noise, LEAST_NOISE * spread),
         exact=state.pop("_exact"),
-        scales=state.pop("_scales"),
+        scales=scales,
         tables=state.pop("_tables"),
-        quantiles=state.pop("_quantiles"),
+        quantiles=quantiles,
+        kinds=ColumnModel(np.zeros(p), np.zeros(p, bool), -unbounded, unbounded),
+        logit_weights=np.empty((0, p)),
+        logit_constants=np.empty(0),
+        past_precision=np.empty((0, 0)),
     )
-    return FittedLiNGAM(Schema.of_numbers(header), model)
+    return FittedLiNGAM.plain(Schema.of_numbers(header), model)

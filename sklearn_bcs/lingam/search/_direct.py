@@ -4,106 +4,142 @@ Shimizu et al. (2011), with the pairwise likelihood ratios of Hyvärinen and Smi
 """
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from ..._core import Array, kernel
-from ..._core.exp import LOG2_E, exp2_single, polynomial
+from ..._core.exp import LOG2_E, exp2_single
+from .._columns import some_rows
+from .._logistic import log1p
 from .._sample import RIDGE, Sample
 
-_BLOCK = 2048  # float32 sums stay accurate over this many rows
 _F = np.float32
-_log1p = polynomial(np.log1p, 0, 1, 7, _F)
+_BLOCK = 2048  # float32 sums stay accurate over this many rows
+# Hyvärinen's (1998) constants: the mean log cosh of a normal variable, and each term's weight.
+_NORMAL_LOG_COSH = 0.37457
+_EVEN_WEIGHT = 79.047
+_ODD_WEIGHT = 7.4129
+# For an order that is only a start: the standard errors within which a correlation counts as
+# chance, and the rows that are looked at.
+_CHANCE = 2.5
+_STARTING_ROWS = 3000
 
 
-@kernel(reorder=True, inline=True)
-def _log_cosh(u: np.float32) -> np.float32:
-    return abs(u) + _log1p(exp2_single(_F(-2 * LOG2_E) * abs(u))) - _F(np.log(2))
-
-
-@kernel(reorder=True)
+@kernel(reorder=True, allocates=False)
 def negentropy(x: Array, y: Array, a: float, b: float, weights: Array, size: float) -> float:
     """Hyvärinen's approximation to the negentropy of a·x + b·y, which has unit variance."""
-    even, odd = 0.0, 0.0
+    even = 0.0
+    odd = 0.0
     for start in range(0, len(x), _BLOCK):
-        xs, ys = x[start : start + _BLOCK], y[start : start + _BLOCK]
-        share = weights[start : start + _BLOCK]
-        block_even, block_odd = _F(0), _F(0)
-        for r in range(len(xs)):
-            u = _F(a) * xs[r] + _F(b) * ys[r]
-            block_even += share[r] * (_log_cosh(u) - _F(0.37457))
-            block_odd += share[r] * u * exp2_single(_F(-0.5 * LOG2_E) * u * u)
+        block_even = _F(0)
+        block_odd = _F(0)
+        for r in range(np.uint64(start), np.uint64(min(start + _BLOCK, len(x)))):
+            u = _F(a) * x[r] + _F(b) * y[r]
+            log_cosh = abs(u) + log1p(exp2_single(_F(-2 * LOG2_E) * abs(u))) - _F(np.log(2))
+            block_even += weights[r] * (log_cosh - _F(_NORMAL_LOG_COSH))
+            block_odd += weights[r] * u * exp2_single(_F(-0.5 * LOG2_E) * u * u)
         even += np.float64(block_even)
         odd += np.float64(block_odd)
-    return 79.047 * (even / size) ** 2 + 7.4129 * (odd / size) ** 2
+    return (_EVEN_WEIGHT * even * even + _ODD_WEIGHT * odd * odd) / (size * size)
 
 
-@kernel
-def _find_exogenous(
-    z: Array,
-    weights: Array,
-    size: float,
-    correlation: Array,
-    remaining: Array,
-    eligible: Array,
-    partners: Array,
-    faint: float,
-) -> int:
-    """The position in `remaining` of the eligible variable least like an effect.
+class _Contest(NamedTuple):
+    """The residuals that compete to be the next cause, and what is known of them so far."""
+
+    z: Array
+    weights: Array
+    size: float
+    correlation: Array
+    faint: float  # pairs with a smaller correlation are passed over
+    remaining: Array  # (p,) a mask
+    partners: Array  # (p, p) each variable's, with those that counted against it in front
+    own: Array  # (p,) each residual's negentropy
+    ratios: Array  # (p, p) log-likelihood ratios of "row causes column"; infinite until needed
+
+
+@kernel(allocates=False)
+def _find_exogenous(contest: _Contest, scores: Array, tried: Array) -> int:
+    """The variable least like an effect. `scores` start near 0, or infinite if not eligible.
 
     A variable's score is a sum of non-negative terms, one a partner. Extending only the least
-    partial sum finds the exact winner with a small share of the pairs. `partners` lists each
-    variable's partners, and keeps those that counted against it in front for the next round.
-    Pairs with a correlation below `faint` are passed over.
+    partial sum finds the exact winner with a small share of the pairs.
     """
-    p, m = len(z), len(remaining)
-    place, own = np.full(p, -1), np.empty(m)
-    score, tried = np.zeros(m), np.zeros(m, np.int64)
-    for k in range(m):
-        place[remaining[k]] = k
-        own[k] = negentropy(z[remaining[k]], z[remaining[k]], 1.0, 0.0, weights, size)
-        # Ties go to the least normal variable, whatever the columns' order.
-        score[k] = 1e-40 / (own[k] + 1e-9) if eligible[k] else np.inf
-    ratio = np.full((m, m), np.inf)
+    z, weights, size, correlation, faint, remaining, partners, own, ratios = contest
+    p = len(z)
     while True:
-        k = int(score.argmin())
-        i, step = remaining[k], tried[k]
+        i = 0
+        for k in range(p):
+            if scores[k] < scores[i]:
+                i = k
+        step = tried[i]
         while step < p:
             j = partners[i, step]
-            if place[j] >= 0 and j != i and abs(correlation[i, j]) >= faint:
+            if remaining[j] and j != i and abs(correlation[i, j]) >= faint:
                 break
             step += 1
         if step == p:
-            return k
-        tried[k], other = step + 1, place[j]
-        if ratio[k, other] == np.inf:
+            return i
+        tried[i] = step + 1
+        if ratios[i, j] == np.inf:
             r = correlation[i, j]
             unit = 1 / np.sqrt(max(1 - r * r, RIDGE))
-            forward = own[k] + negentropy(z[j], z[i], unit, -r * unit, weights, size)
-            backward = own[other] + negentropy(z[i], z[j], unit, -r * unit, weights, size)
-            ratio[k, other], ratio[other, k] = forward - backward, backward - forward
-        term = min(ratio[k, other], 0.0) ** 2
-        if term > score[k]:
+            forward = own[i] + negentropy(z[j], z[i], unit, -r * unit, weights, size)
+            backward = own[j] + negentropy(z[i], z[j], unit, -r * unit, weights, size)
+            ratios[i, j] = forward - backward
+            ratios[j, i] = backward - forward
+        against = min(ratios[i, j], 0.0)
+        if against * against > scores[i]:
             for earlier in range(step, 0, -1):
                 partners[i, earlier] = partners[i, earlier - 1]
             partners[i, 0] = j
-        score[k] += term
+        scores[i] += against * against
 
 
-@kernel(reorder=True)
-def _regress_out(z: Array, correlation: Array, cause: int, remaining: Array) -> None:
-    """Replace the remaining variables by their standardised residuals on `cause`."""
-    unit, source = np.empty(len(z)), z[cause]
-    for i in remaining:
-        r, target = correlation[cause, i], z[i]
-        unit[i] = 1 / np.sqrt(max(1 - r * r, RIDGE))
-        keep, remove = _F(unit[i]), _F(r * unit[i])
-        for row in range(len(target)):
-            target[row] = min(max(keep * target[row] - remove * source[row], _F(-1e9)), _F(1e9))
-    for i in remaining:
-        for j in remaining:
-            partial = correlation[i, j] - correlation[cause, i] * correlation[cause, j]
-            correlation[i, j] = min(max(partial * unit[i] * unit[j], -1.0), 1.0)
+@kernel(reorder=True, allocates=False)
+def _regress_out(contest: _Contest, cause: int) -> None:
+    """Replace the variables that depend on `cause` by their standardised residuals."""
+    z, weights, size, correlation, faint, remaining, _, own, ratios = contest
+    for i in range(len(z)):
+        r = correlation[cause, i]
+        if not remaining[i] or abs(r) < faint:
+            continue
+        unit = 1 / np.sqrt(max(1 - r * r, RIDGE))
+        for row in range(len(weights)):
+            residual = _F(unit) * z[i, row] - _F(r * unit) * z[cause, row]
+            z[i, row] = min(max(residual, _F(-1e9)), _F(1e9))
+        for j in range(len(z)):
+            partial = (correlation[i, j] - r * correlation[cause, j]) * unit
+            correlation[i, j] = correlation[j, i] = min(max(partial, -1.0), 1.0)
+            ratios[i, j] = ratios[j, i] = np.inf
+        own[i] = negentropy(z[i], z[i], 1.0, 0.0, weights, size)
+
+
+def _contest(sample: Sample, exact: bool) -> _Contest:
+    p, n = sample.z.shape
+    rows = slice(None) if exact else some_rows(n, _STARTING_ROWS)
+    z = np.array(sample.z[:, rows], order="C")
+    weights = np.array(sample.weights[rows])
+    size = float(weights.sum(dtype=np.float64))
+    correlation = sample.correlation.copy()
+    if sample.observed is not None or z.shape[1] < n:  # these rows' own moments are needed
+        z -= (z @ weights / _F(size))[:, None]
+        weighted = z * np.sqrt(weights / size, dtype=np.float64)
+        covariance = weighted @ weighted.T
+        scale = np.sqrt(covariance.diagonal() + RIDGE)
+        z /= scale[:, None].astype(_F)
+        correlation = covariance / scale / scale[:, None]
+    return _Contest(
+        z=z,
+        weights=weights,
+        size=size,
+        correlation=correlation,
+        faint=0.0 if exact else float(_CHANCE / np.sqrt(size)),
+        remaining=np.ones(p, bool),
+        partners=np.argsort(-np.abs(correlation), axis=1),
+        own=np.array([negentropy(x, x, 1.0, 0.0, weights, size) for x in z]),
+        ratios=np.full((p, p), np.inf),
+    )
 
 
 def direct_order(sample: Sample, after: Array, exact: bool = True) -> Iterator[int]:
@@ -112,17 +148,13 @@ def direct_order(sample: Sample, after: Array, exact: bool = True) -> Iterator[i
     Unless `exact`, pairs whose correlation could be chance do not count. They say nothing of a
     direction, and among hundreds of variables they are most of the work.
     """
-    faint = 0.0 if exact else min(2.5 / np.sqrt(sample.size), 0.05)
-    z, correlation = sample.z.copy(), sample.correlation.copy()
-    partners = np.argsort(-np.abs(correlation), axis=1)
-    remaining, blockers = np.arange(len(z)), after.sum(axis=1)
-    while len(remaining):
-        eligible = blockers[remaining] == 0
-        found = _find_exogenous(
-            z, sample.weights, sample.size, correlation, remaining, eligible, partners, faint
-        )
-        cause = int(remaining[found])
-        remaining = remaining[remaining != cause]
+    contest = _contest(sample, exact)
+    blockers = after.sum(axis=1)
+    while contest.remaining.any():
+        # Ties go to the least normal variable, whatever the columns' order.
+        scores = np.where(contest.remaining & (blockers == 0), 1e-40 / (contest.own + 1e-9), np.inf)
+        cause = int(_find_exogenous(contest, scores, np.zeros(len(scores), np.int64)))
+        contest.remaining[cause] = False
         blockers -= after[:, cause]
-        _regress_out(z, correlation, cause, remaining)
+        _regress_out(contest, cause)
         yield cause

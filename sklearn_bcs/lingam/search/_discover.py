@@ -22,7 +22,8 @@ class Graph(NamedTuple):
 
 def free_columns(sample: Sample, known: Constraints) -> Array:
     """A mask of the columns that are neither constant nor an exact function of the others."""
-    free, correlation = ~sample.constant, sample.correlation
+    free = ~sample.constant
+    correlation = sample.correlation
     if np.linalg.eigvalsh(correlation)[0] > EXACT:
         return free
     # Of columns that determine each other, the most normal one is taken for the sum.
@@ -35,13 +36,6 @@ def free_columns(sample: Sample, known: Constraints) -> Array:
     return free
 
 
-def _subset(sample: Sample, columns: Array) -> Sample:
-    each = {
-        name: getattr(sample, name)[columns] for name in ("z", "mean", "scale", "constant", "blur")
-    }
-    return sample._replace(correlation=sample.correlation[np.ix_(columns, columns)], **each)
-
-
 def search(
     sample: Sample,
     known: Constraints,
@@ -52,25 +46,27 @@ def search(
     progress: Callable[[Iterable[int]], Iterable[int]] = iter,
 ) -> Graph:
     """The graph of columns of full rank, from a method's order or from a given one."""
-    if isinstance(start, str):
-        if start == "direct":
-            found: Iterable[int] = direct_order(sample, known.after, exact=not refine)
+    p = len(sample.z)
+    if isinstance(start, str) or len(start) != p:
+        if isinstance(start, str) and start == "ica":
+            found: Iterable[int] = ica_order(unmix(sample))
         else:
-            found = ica_order(unmix(sample))
+            found = direct_order(sample, known.after, exact=not refine)
         start = np.fromiter(progress(found), dtype=np.int64)
-    order, cost = sort_within(start.copy(), known.after), edge_cost(sample.size, len(start))
+    order = sort_within(start.copy(), known.after)
+    scarcity = sample.scarcity()
+    costs = edge_cost(sample.size, p) * scarcity
 
-    def pruned(penalty: float) -> Array:
-        edges = known.allowed, known.required
-        return np.asarray(prune(sample.correlation, order, *edges, penalty * cost, sample.size))
+    def pruned(costs: Array) -> Array:
+        return prune(sample.correlation, order, known.allowed, known.required, costs, sample.size)
 
-    if refine:
-        # Sparsity is evidence about the order, so the search keeps at least the usual edge cost.
-        parents = pruned(max(penalty, 1.0))
-        refine_order(sample, known, order, parents, max(penalty, 1.0) * cost)
-        if penalty >= 1:
-            return Graph(order, parents)
-    return Graph(order, pruned(penalty))
+    if not refine:
+        return Graph(order, pruned(penalty * costs))
+    # Sparsity is evidence about the order, so the search keeps at least the usual edge cost.
+    search_costs = max(penalty, 1.0) * costs
+    parents = pruned(search_costs)
+    refine_order(sample, known, order, parents, search_costs, scarcity)
+    return Graph(order, parents if penalty >= 1 else pruned(penalty * costs))
 
 
 def discover(
@@ -80,15 +76,15 @@ def discover(
     free = free_columns(sample, known)
     if free.all():
         return find(sample, known)
-    columns, rest = np.flatnonzero(free), np.flatnonzero(~free)
-    parents, order = known.required.copy(), columns
+    columns = np.flatnonzero(free)
+    parents = known.required.copy()
+    order = columns
     if len(columns):
-        graph = find(_subset(sample, columns), known.subset(columns))
-        parents[np.ix_(columns, columns)], order = graph.parents, columns[graph.order]
-    order = sort_within(np.concatenate([order, rest]), known.after | parents)
-    allowed = known.allowed & free & ~sample.constant[:, None]
-    cost = edge_cost(sample.size, len(order))
-    parents[rest] = prune(sample.correlation, order, allowed, known.required, cost, sample.size)[
-        rest
-    ]
+        graph = find(sample.subset(columns), known.subset(columns))
+        parents[np.ix_(columns, columns)] = graph.parents
+        order = columns[graph.order]
+    order = sort_within(np.concatenate([order, np.flatnonzero(~free)]), known.after | parents)
+    allowed = known.allowed & free & (~free & ~sample.constant)[:, None]
+    costs = np.full(allowed.shape, edge_cost(sample.size, len(order)))
+    parents |= prune(sample.correlation, order, allowed, known.required, costs, sample.size)
     return Graph(order, parents)

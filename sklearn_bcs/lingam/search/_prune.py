@@ -1,39 +1,45 @@
 """Choosing a variable's parents, and their weights, from the correlation matrix."""
 
 import numpy as np
+from scipy.linalg.lapack import dpotrf, dtrtri
 
 from ..._core import Array, kernel
-from .._sample import RIDGE
 
 EXACT = 1e-9  # a column with less of its variance left is a function of others
+_LEAST_PIVOT = 1e-12
+# The extended BIC (Chen and Chen 2008) charges for the number of candidates too. At this weight
+# ten independent columns get a false edge in about one fit of forty.
+_CANDIDATES_WEIGHT = 1.25
 
 
-def edge_cost(size: float, n_variables: int) -> float:
-    """The log-likelihood an edge must add, by the extended BIC."""
-    return float(np.log(max(size, 2)) / 2 + 1.25 * np.log(n_variables))
+def edge_cost(size: float, n_candidates: float) -> float:
+    """The log-likelihood that an edge must add, by the extended BIC."""
+    return float(np.log(max(size, 2)) / 2 + _CANDIDATES_WEIGHT * np.log(n_candidates))
 
 
 @kernel
 def members(mask: Array) -> Array:
     """np.flatnonzero, which takes numba seconds to compile."""
-    found, count = np.empty(len(mask), np.int64), 0
+    found = np.empty(len(mask), np.int64)
+    count = 0
     for j in range(len(mask)):
         found[count] = j
         count += mask[j]
     return found[:count]
 
 
-@kernel(reorder=True)
-def _sweep(matrix: Array, pivot: int, sign: float) -> None:
+@kernel(reorder=True, allocates=False)
+def sweep(matrix: Array, pivot: int, sign: float) -> None:
     """Gauss-Jordan on a symmetric matrix: take a regressor in (sign 1) or out again (-1)."""
-    row = matrix[pivot].copy()
-    inverse = sign / max(sign * row[pivot], RIDGE)
-    for i in range(len(matrix)):
-        factor, target = row[i] * inverse, matrix[i]
-        for j in range(len(row)):
-            target[j] -= factor * row[j]
-    for i in range(len(matrix)):
-        matrix[i, pivot] = matrix[pivot, i] = sign * row[i] * inverse
+    size = len(matrix)
+    inverse = sign / max(sign * matrix[pivot, pivot], _LEAST_PIVOT)
+    for i in range(size):
+        if i != pivot:
+            factor = matrix[pivot, i] * inverse
+            for j in range(size):
+                matrix[i, j] -= factor * matrix[pivot, j]
+    for i in range(size):
+        matrix[i, pivot] = matrix[pivot, i] = sign * matrix[pivot, i] * inverse
     matrix[pivot, pivot] = -inverse
 
 
@@ -43,101 +49,126 @@ def regress(correlation: Array, target: int, parents: Array) -> Array:
     k = len(parents)
     matrix = np.empty((k + 1, k + 1))
     for a in range(k + 1):
-        row = correlation[parents[a] if a < k else target]
-        for b in range(k):
-            matrix[a, b] = row[parents[b]]
-        matrix[a, k] = row[target]
+        row = parents[a] if a < k else target
+        for b in range(k + 1):
+            matrix[a, b] = correlation[row, parents[b] if b < k else target]
     for a in range(k):
-        _sweep(matrix, a, 1.0)
+        sweep(matrix, a, 1.0)
     return matrix
 
 
 @kernel(reorder=True)
 def _best_addition(
-    correlation: Array, target: int, parents: Array, candidates: Array, ratio: float
+    correlation: Array, target: int, parents: Array, candidates: Array, ratios: Array
 ) -> int:
-    """The candidate that divides the residual variance most, and by more than `ratio`; or -1."""
+    """The candidate that divides the residual variance by the most beyond its ratio; or -1."""
     p = len(correlation)
-    factor, variance = np.empty((len(parents), p)), np.full(p, 1 + RIDGE)
-    covariance = correlation[target].copy()
-    for a, parent in enumerate(parents):  # a Cholesky factor, extended to every column
-        row, unit = factor[a], 1 / np.sqrt(max(variance[parent], RIDGE))
+    factor = np.empty((len(parents) + 2, p))  # a Cholesky factor, extended to every column
+    variance = factor[-2]
+    covariance = factor[-1]
+    for j in range(p):
+        variance[j] = correlation[j, j]
+        covariance[j] = correlation[target, j]
+    for a in range(len(parents)):
+        unit = 1 / np.sqrt(max(variance[parents[a]], _LEAST_PIVOT))
         for j in range(p):
-            row[j] = correlation[parent, j] * unit
+            factor[a, j] = correlation[parents[a], j] * unit
         for b in range(a):
-            earlier, loading = factor[b], factor[b, parent] * unit
+            loading = factor[b, parents[a]] * unit
             for j in range(p):
-                row[j] -= loading * earlier[j]
-        loading = row[target]
+                factor[a, j] -= loading * factor[b, j]
+        loading = factor[a, target]
         for j in range(p):
-            variance[j] -= row[j] * row[j]
-            covariance[j] -= loading * row[j]
-    best, least = -1, (variance[target] + EXACT) / ratio - EXACT
+            variance[j] -= factor[a, j] * factor[a, j]
+            covariance[j] -= loading * factor[a, j]
+    best = -1
+    least = variance[target] + EXACT
     for j in range(p):
         if candidates[j] and variance[j] > EXACT:
-            left = variance[target] - covariance[j] ** 2 / variance[j]
-            if left < least:
-                best, least = j, left
+            left = variance[target] - covariance[j] * covariance[j] / variance[j]
+            charged = (max(left, 0.0) + EXACT) * ratios[j]
+            if charged < least:
+                best = j
+                least = charged
     return best
 
 
 @kernel
 def select_parents(
-    correlation: Array, target: int, chosen: Array, candidates: Array, required: Array, ratio: float
+    correlation: Array,
+    target: int,
+    chosen: Array,
+    candidates: Array,
+    required: Array,
+    ratios: Array,
 ) -> None:
-    """Edit `chosen` stepwise until each parent divides the residual variance by `ratio`."""
+    """Edit `chosen` stepwise until each parent j divides the residual variance by `ratios[j]`."""
     for _ in range(len(chosen)):
         parents = members(chosen)
-        matrix, k = regress(correlation, target, parents), len(parents)
-        while True:
-            weakest, least = -1, (abs(matrix[k, k]) + EXACT) * (ratio - 1)
+        k = len(parents)
+        matrix = regress(correlation, target, parents)
+        for _ in range(k):
+            weakest = -1
+            least = abs(matrix[k, k]) + EXACT
             for a in range(k):
-                if chosen[parents[a]] and not required[parents[a]]:
-                    loss = matrix[a, k] ** 2 / abs(matrix[a, a])
+                j = parents[a]
+                if chosen[j] and not required[j]:
+                    loss = matrix[a, k] * matrix[a, k] / abs(matrix[a, a]) / (ratios[j] - 1)
                     if loss < least:
-                        weakest, least = a, loss
+                        weakest = a
+                        least = loss
             if weakest < 0:
                 break
             chosen[parents[weakest]] = False
-            _sweep(matrix, weakest, -1.0)
-        addition = _best_addition(correlation, target, members(chosen), candidates, ratio)
+            sweep(matrix, weakest, -1.0)
+        addition = _best_addition(correlation, target, members(chosen), candidates, ratios)
         if addition < 0:
             break
         chosen[addition] = True
 
 
-@kernel
-def prune(
-    correlation: Array, order: Array, allowed: Array, required: Array, cost: float, size: float
-) -> Array:
-    """The parents that are worth `cost` each, among every variable's predecessors."""
+def variance_ratios(costs: Array, size: float) -> Array:
+    """By how much an edge must divide its effect's residual variance to be worth its cost."""
+    return np.asarray(np.exp(np.minimum(2 * costs / size, 100)))
+
+
+def _full_regression_gains(correlation: Array, order: Array, size: float) -> Array:
+    """Roughly the log-likelihood that each edge adds when all predecessors are parents."""
     p = len(order)
-    parents, candidates = np.zeros((p, p), np.bool_), np.zeros(p, np.bool_)
-    swept, earlier = correlation.copy(), np.zeros(p, np.bool_)
-    for i in order:
-        for j in range(p):
-            candidates[j] = earlier[j] and allowed[i, j]
-            # Start without the predecessors that plainly add nothing to the full regression.
-            useful = size * swept[i, j] ** 2 > min(cost, 1.0) * abs(swept[j, j] * swept[i, i])
-            parents[i, j] = required[i, j] or (candidates[j] and (useful or cost == 0))
-        if cost > 0:
-            ratio = np.exp(2 * cost / size)
-            select_parents(correlation, i, parents[i], candidates, required[i], ratio)
-        earlier[i] = True
-        if swept[i, i] > EXACT:
-            _sweep(swept, i, 1.0)
-    return parents
+    ordered = np.ix_(order, order)
+    factor, _ = dpotrf(correlation[ordered] + EXACT * np.eye(p), lower=True)
+    squares = dtrtri(factor, lower=True)[0] ** 2
+    earlier = np.maximum(np.cumsum(squares, axis=0) - squares, 1)
+    freedom = np.maximum(size - np.arange(p), 1)[:, None]
+    gains = np.empty((p, p))
+    gains[ordered] = freedom * squares / earlier / 2
+    return gains
 
 
-@kernel
+def prune(
+    correlation: Array, order: Array, allowed: Array, required: Array, costs: Array, size: float
+) -> Array:
+    """The parents that are worth their `costs`, among every variable's predecessors."""
+    position = np.argsort(order)
+    candidates = allowed & (position[:, None] > position)
+    if not costs.any():
+        return np.asarray(candidates | required)
+    # Backward steps find parents that matter only together. Those that plainly add nothing to
+    # the full regression are left out from the start, which is what makes many columns cheap.
+    parents = required | (candidates & (_full_regression_gains(correlation, order, size) > costs / 4))
+    ratios = variance_ratios(costs, size)
+    for i in np.flatnonzero(candidates.any(axis=1)).tolist():
+        select_parents(correlation, i, parents[i], candidates[i], required[i], ratios[i])
+    return np.asarray(parents)
+
+
 def least_squares(correlation: Array, parents: Array) -> tuple[Array, Array]:
     """The weights of a graph's edges, and each variable's residual variance."""
-    p = len(parents)
-    weights, variance = np.zeros((p, p)), np.empty(p)
-    for i in range(p):
-        chosen = members(parents[i])
+    weights = np.zeros(parents.shape)
+    variances = np.empty(len(parents))
+    for i, mask in enumerate(parents):
+        chosen = mask.nonzero()[0]
         solution = regress(correlation, i, chosen)[-1]
-        variance[i] = max(solution[-1], 0.0)
-        for a, j in enumerate(chosen):
-            weights[i, j] = solution[a]
-    return weights, variance
+        weights[i, chosen] = solution[:-1]
+        variances[i] = solution[-1]
+    return weights, np.maximum(variances, 0)

@@ -5,153 +5,197 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._core import Array, Constraints, kernel
-from .._density import entropy
-from .._sample import MAX_VARIABLES, Sample
-from ._prune import members, regress, select_parents
+from .._sample import Sample
+from ._likelihood import Evidence, equation_cost, evidence_of
+from ._prune import select_parents, variance_ratios
 
 _PATIENCE = 3  # edges a variable may cross without a gain before its walk ends
 _MIN_GAIN = 0.01  # nats
 _MAX_SWEEPS = 20
-_CACHE_SLOTS_A_VARIABLE = 509
-_KEYS = np.random.default_rng(0).integers(2**48, size=MAX_VARIABLES)
+_CACHE_SLOTS = 509  # for each variable; a prime
+_KEY_RANGE = 2**48  # sums of thousands of keys fit an int64, and two sets never share a sum
 
 
 class _Search(NamedTuple):
-    z: Array
-    weights: Array
-    size: float
-    correlation: Array
-    blur: Array
-    required: Array
-    allowed: Array
-    after: Array
-    edge_cost: float
+    """A graph under revision. Matrices are indexed [effect, cause]."""
+
+    evidence: Evidence
+    known: Constraints
+    costs: Array  # of each edge, in nats
+    ratios: Array  # the same, as a ratio of variances
+    scarcity: Array  # all the rows, over those that speak of the edge
     order: Array
     parents: Array
-    keys: Array  # a random number a variable; their sum identifies a set of parents
+    keys: Array  # (2, p) random; their sum identifies a set of parents and a set of rows
     cached_keys: Array
-    cached_costs: Array
+    cached_costs: Array  # (p, slots, 2) the two parts of `equation_cost`
+    saved: Array  # (p, 2, p) the parents that each step of a walk replaced
+    masks: Array  # (3, p) room to work in
 
 
-@kernel(reorder=True)
-def _family_cost(search: _Search, i: int) -> float:
-    """Minus the log-likelihood of variable i given its parents, plus the cost of those edges."""
-    parents, key = members(search.parents[i]), 1
-    for j in parents:
-        key += search.keys[j]
-    slot = key % _CACHE_SLOTS_A_VARIABLE
-    if search.cached_keys[i, slot] != key:
-        solution, residual = regress(search.correlation, i, parents)[-1], search.z[i].copy()
-        for a, j in enumerate(parents):
-            weight, cause = np.float32(solution[a]), search.z[j]
-            for r in range(len(residual)):
-                residual[r] -= weight * cause[r]
-        nats = search.size * entropy(residual, search.weights, search.size, search.blur[i])
-        search.cached_keys[i, slot] = key
-        search.cached_costs[i, slot] = nats + search.edge_cost * len(parents)
-    return float(search.cached_costs[i, slot])
-
-
-@kernel
+@kernel(allocates=False)
 def _reverse(search: _Search, position: int) -> float:
     """Choose parents again for a cause and effect just swapped at `position`; the gain."""
-    order, parents = search.order, search.parents
-    first, second = order[position], order[position + 1]
-    gain = _family_cost(search, first) + _family_cost(search, second)
-    for j in range(len(order)):
-        parents[first, j] = parents[second, j] = parents[first, j] or parents[second, j]
-    parents[second, first] = True
-    for place in range(position, position + 2):
-        i, candidates = order[place], np.zeros(len(order), np.bool_)
-        for j in order[:place]:
-            candidates[j] = search.allowed[i, j]
-        for j in range(len(order)):
-            parents[i, j] &= candidates[j]
-        ratio = np.exp(2 * search.edge_cost / search.size)
-        select_parents(search.correlation, i, parents[i], candidates, search.required[i], ratio)
-        gain -= _family_cost(search, i)
+    order = search.order
+    parents = search.parents
+    before = search.saved[position]
+    candidates = search.masks[0]
+    involved = search.masks[1]
+    p = len(order)
+    old_effect = order[position]
+    old_cause = order[position + 1]
+    for j in range(p):
+        before[0, j] = parents[old_effect, j]
+        before[1, j] = parents[old_cause, j]
+        involved[j] = before[0, j] or before[1, j] or j == old_effect
+    for side in range(2):
+        i = order[position + side]
+        for place in range(p):
+            j = order[place]
+            candidates[j] = place < position + side and search.known.allowed[i, j]
+            parents[i, j] = candidates[j] and involved[j]
+        required = search.known.required[i]
+        correlation = search.evidence.correlation
+        select_parents(correlation, i, parents[i], candidates, required, search.ratios[i])
+
+    rows_key = 1
+    for j in range(p):
+        involved[j] = involved[j] or parents[old_effect, j] or parents[old_cause, j]
+        if involved[j] and search.evidence.incomplete[j]:
+            rows_key += search.keys[1, j]
+    gain = 0.0
+    for term in range(4):  # the two equations as they were, then as they are
+        i = order[position + term % 2]
+        chosen = before[term] if term < 2 else parents[i]
+        key = rows_key
+        nats = 0.0
+        for j in range(p):
+            if chosen[j]:
+                key += search.keys[0, j]
+                nats += search.costs[i, j]
+        slot = key % _CACHE_SLOTS
+        cached = search.cached_costs[i, slot]
+        if search.cached_keys[i, slot] != key:
+            search.cached_keys[i, slot] = key
+            cached[0], cached[1] = equation_cost(search.evidence, i, chosen, involved)
+        nats += cached[0] + search.scarcity[old_effect, old_cause] * cached[1]
+        gain += nats if term < 2 else -nats
     return gain
 
 
-@kernel
+@kernel(allocates=False)
 def _walk(search: _Search, start: int, direction: int) -> bool:
     """Move the variable at `start` to the best place in one direction; whether it moved."""
-    order, parents, p = search.order, search.parents, len(search.order)
-    saved = np.empty((p, 2, p), np.bool_)
-    reversed_at = np.zeros(p, np.bool_)
-    position = start - (direction < 0)  # of the first of the next pair to swap
-    gain, best, best_position, misses = 0.0, 0.0, position, 0
+    order = search.order
+    parents = search.parents
+    was_reversed = search.masks[2]
+    p = len(order)
+    position = start - 1 if direction < 0 else start  # of the first of the next pair to swap
+    best_position = position
+    gain = 0.0
+    best = 0.0
+    misses = 0
     while 0 <= position < p - 1 and misses < _PATIENCE:
-        first, second = order[position], order[position + 1]
-        if search.after[second, first]:
+        first = order[position]
+        second = order[position + 1]
+        if search.known.after[second, first]:
             break
-        order[position], order[position + 1] = second, first
-        if parents[second, first]:  # otherwise the swap changes no equation
-            reversed_at[position] = True
-            for j in range(p):
-                saved[position, 0, j], saved[position, 1, j] = parents[first, j], parents[second, j]
+        order[position] = second
+        order[position + 1] = first
+        was_reversed[position] = parents[second, first]
+        if was_reversed[position]:  # otherwise the swap changes no equation
             gain += _reverse(search, position)
             misses += 1
             if gain > best + _MIN_GAIN:
-                best, best_position, misses = gain, position + direction, 0
+                best = gain
+                best_position = position + direction
+                misses = 0
         position += direction
     while position != best_position:
         position -= direction
-        second, first = order[position], order[position + 1]
-        order[position], order[position + 1] = first, second
-        for j in range(p * reversed_at[position]):
-            parents[first, j], parents[second, j] = saved[position, 0, j], saved[position, 1, j]
+        if was_reversed[position]:
+            for side in range(2):
+                for j in range(p):
+                    parents[order[position + side], j] = search.saved[position, side, j]
+        order[position], order[position + 1] = order[position + 1], order[position]
     return best > 0
 
 
-@kernel
-def _bring_together(search: _Search, cause: int, effect: int) -> tuple[int, int]:
-    """Reorder, keeping the graph, until only mediators lie between an edge's ends."""
-    order, parents, after = search.order, search.parents, search.after
+@kernel(allocates=False)
+def _bring_together(
+    order: Array, parents: Array, after: Array, cause: int, effect: int, masks: Array
+) -> tuple[int, int]:
+    """Reorder, keeping the graph, until only mediators lie between an edge's ends; their places."""
+    is_descendant = masks[0]  # of the cause
+    is_ancestor = masks[1]  # of the effect
     low = high = 0
-    for position, i in enumerate(order):
-        low, high = position if i == cause else low, position if i == effect else high
-    span = order[low : high + 1].copy()
-    descendant, ancestor = np.zeros(len(span), np.bool_), np.zeros(len(span), np.bool_)
-    descendant[0] = ancestor[-1] = True
-    for a in range(len(span)):
-        for b in range(a + 1, len(span) * descendant[a]):
-            descendant[b] |= parents[span[b], span[a]] or after[span[b], span[a]]
-    for b in range(len(span) - 1, -1, -1):
-        for a in range(b * ancestor[b]):
-            ancestor[a] |= parents[span[b], span[a]] or after[span[b], span[a]]
-    position = low
-    for group in range(3):  # not descendants; the edge and its mediators; the other descendants
-        for a, i in enumerate(span):
-            if descendant[a] * (2 - ancestor[a]) == group:
-                order[position] = i
-                low, high = position if i == cause else low, position if i == effect else high
-                position += 1
+    for place in range(len(order)):
+        i = order[place]
+        is_descendant[i] = i == cause
+        is_ancestor[i] = i == effect
+        low = place if i == cause else low
+        high = place if i == effect else high
+    for a in range(low, high):
+        if is_descendant[order[a]]:
+            for b in range(a + 1, high + 1):
+                is_descendant[order[b]] |= parents[order[b], order[a]] or after[order[b], order[a]]
+    for b in range(high, low, -1):
+        if is_ancestor[order[b]]:
+            for a in range(low, b):
+                is_ancestor[order[a]] |= parents[order[b], order[a]] or after[order[b], order[a]]
+    # What does not descend from the cause moves before it, and what then does not lead to the
+    # effect moves after that.
+    for place in range(low + 1, high):
+        i = order[place]
+        if not is_descendant[i]:
+            for later in range(place, low, -1):
+                order[later] = order[later - 1]
+            order[low] = i
+            low += 1
+    for place in range(high - 1, low, -1):
+        i = order[place]
+        if not is_ancestor[i]:
+            for earlier in range(place, high):
+                order[earlier] = order[earlier + 1]
+            order[high] = i
+            high -= 1
     return low, high
 
 
-@kernel
-def _challenge_parents(search: _Search, effect: int) -> bool:
-    """Try to reverse each edge into `effect`, from either end; whether anything moved."""
+def _challenge_edges(search: _Search, causes: Array, effect: int) -> bool:
+    """Try to reverse each of these edges, from either end; whether anything moved."""
     moved = False
-    for cause in search.order.copy():
+    for cause in causes.tolist():
         if search.parents[effect, cause]:
-            low, high = _bring_together(search, cause, effect)
-            for end in range(2):
-                if _walk(search, low if end else high, 2 * end - 1):
-                    moved = True
-                    break
+            graph = search.order, search.parents, search.known.after
+            low, high = _bring_together(*graph, cause, effect, search.masks)
+            moved |= _walk(search, high, -1) or _walk(search, low, 1)
     return moved
 
 
 def refine_order(
-    sample: Sample, known: Constraints, order: Array, parents: Array, cost: float
+    sample: Sample, known: Constraints, order: Array, parents: Array, costs: Array, scarcity: Array
 ) -> None:
     """Improve `order` and `parents` in place."""
-    rows = sample.z, sample.weights, sample.size, sample.correlation, sample.blur
-    slots = len(order), _CACHE_SLOTS_A_VARIABLE
-    cache = _KEYS, np.zeros(slots, np.int64), np.empty(slots)
-    search = _Search._make((*rows, *known, cost, order, parents, *cache))
+    p = len(order)
+    search = _Search(
+        evidence=evidence_of(sample),
+        known=known,
+        costs=costs,
+        ratios=variance_ratios(costs, sample.size),
+        scarcity=scarcity,
+        order=order,
+        parents=parents,
+        keys=np.random.default_rng(0).integers(_KEY_RANGE, size=(2, p)),
+        cached_keys=np.zeros((p, _CACHE_SLOTS), np.int64),
+        cached_costs=np.empty((p, _CACHE_SLOTS, 2)),
+        saved=np.empty((p, 2, p), bool),
+        masks=np.empty((3, p), bool),
+    )
     for _ in range(_MAX_SWEEPS):
-        if not sum(_challenge_parents(search, effect) for effect in order.tolist()):
+        moved = False
+        for effect in order.tolist():
+            reversible = parents[effect] & ~known.after[effect]
+            moved |= _challenge_edges(search, order[reversible[order]], effect)
+        if not moved:
             break

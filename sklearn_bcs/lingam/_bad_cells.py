@@ -1,0 +1,247 @@
+"""Codes such as -999 and wild readings, told apart from real rare events.
+
+Both lie far from what the rest of their row predicts. But a real event moves the variable's
+descendants along with it, so one of the row's far cells is predicted well by the others. A bad
+cell moves nothing. It can then be treated as a missing value.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from scipy.special import ndtri, pdtrc
+
+from .._core import Array, saved_as
+from ._columns import has_two_values, some_rows, sorted_values
+from ._missing import complete, precision_of
+from ._sample import standardize
+
+# Distances, in robust deviations. Skewed and heavy-tailed noise seldom reaches the first. Where
+# many cells do, bad cells are about, and those beyond the second would still add false edges.
+_FAR = 8.0
+_SUSPECT = 4.0
+_INFESTED = 0.004  # the share of a column's cells that is "many"
+_MOST_BAD = 0.08  # a larger share of far cells is part of what the column is
+_EXPLAINED = 0.2  # a cell is predicted well if this share of its distance is left
+_RESPONSE = 3.0  # deviations by which a prediction must move for the rest of a row to respond
+_LEAST_RESPONSE = 0.05  # and the share of the cell's own distance
+_IN_STEP = 0.9  # the squared cosine of two columns' far cells, if one event moves both
+_BY_CHANCE = 0.01  # that any two columns of a table share so many far rows
+_TAIL_REACH = 2.5  # a power of the growth between two quantiles; 9 deviations if normal
+_LEAST_ROWS = 20  # below this, and twice the columns, no cell stands out reliably
+_LEARNING_ROWS = 2000
+_ROUNDS = 3
+
+
+@saved_as("screen")
+@dataclass(frozen=True, eq=False)
+class Screen:
+    """What ordinary rows look like. It judges each row by itself.
+
+    Attributes
+    ----------
+    centre, spread : (p,) robust ones, which define the units of the rest.
+    precision : (p, p) the inverse covariance of the ordinary cells.
+    threshold : (p,) the distance beyond which a cell is far; infinite if none is bad.
+    codes : (p, 2) a low and a high value that stand for "missing", or NaN.
+    moves_with : (p, p) a mask of the columns whose far cells come together.
+    reach : (p, 2) the lowest and the highest value that the column's tails make plausible.
+    """
+
+    centre: Array
+    spread: Array
+    precision: Array
+    threshold: Array
+    codes: Array
+    moves_with: Array
+    reach: Array
+
+    @classmethod
+    def passing_all(cls, p: int) -> Self:
+        """The screen that finds no bad cell."""
+        return cls(
+            centre=np.zeros(p),
+            spread=np.ones(p),
+            precision=np.eye(p),
+            threshold=np.full(p, np.inf),
+            codes=np.full((p, 2), np.nan),
+            moves_with=np.zeros((p, p), bool),
+            reach=np.tile([-np.inf, np.inf], (p, 1)),
+        )
+
+    def bad_cells(self, columns: Array) -> Array:
+        """A mask of the cells of `columns`, one variable a row, to treat as missing."""
+        bad = self._is_code(columns)
+        if np.isinf(self.threshold).all():
+            return bad
+        z = self._standardized(columns)
+        z[bad] = np.nan
+        rows = np.flatnonzero(self._may_be_far(z))
+        if len(rows):
+            bad[:, rows] |= self._wild(z[:, rows].T).T
+        return bad
+
+    def implausible(self, columns: Array, bad: Array) -> Array:
+        """Those `bad` cells that are no part of a long tail either.
+
+        A far value of a variable without descendants may be real. The graph loses nothing without
+        it, but the variable's mean and density would.
+        """
+        outside = (columns < self.reach[:, :1]) | (columns > self.reach[:, 1:])
+        return np.asarray(bad & (outside | self._is_code(columns)))
+
+    def _is_code(self, columns: Array) -> Array:
+        found = np.zeros(columns.shape, bool)
+        for i, end in np.argwhere(~np.isnan(self.codes)):
+            found[i] |= columns[i] == self.codes[i, end]
+        return found
+
+    def _standardized(self, columns: Array) -> Array:
+        z = columns - self.centre[:, None]
+        z /= self.spread[:, None]
+        return np.asarray(z)
+
+    def _surprise(self, rows: Array) -> Array:
+        """How far each cell is from what the rest of its row predicts, in deviations."""
+        return np.asarray(np.abs(rows @ (self.precision / np.sqrt(self.precision.diagonal()))))
+
+    def _filled(self, rows: Array, hidden: Array | bool = False) -> Array:
+        rows = np.where(hidden, np.nan, rows)
+        return complete(rows, self.precision).rows if np.isnan(rows).any() else rows
+
+    def _may_be_far(self, z: Array) -> Array:
+        rows = self._filled(z.T) if np.isnan(z.min()) else z.T
+        distances = np.maximum(self._surprise(rows), np.abs(rows))
+        return np.asarray((distances > self.threshold).any(axis=1))
+
+    def _wild(self, rows: Array) -> Array:
+        """Which cells of standardised rows (n, p) are far, with no response in their row."""
+        far = np.abs(rows) > self.threshold
+        ordinary = self._filled(rows, far)
+        for _ in range(_ROUNDS):  # a bad cell makes its neighbours surprising: take the worst
+            excess = self._surprise(ordinary) / self.threshold
+            open_rows = np.flatnonzero(excess.max(axis=1) > 1)
+            far[open_rows, excess[open_rows].argmax(axis=1)] = True
+            ordinary[open_rows] = self._filled(rows[open_rows], far[open_rows])
+        far &= ~np.isnan(rows)
+        distance = np.abs(rows - ordinary) * np.sqrt(self.precision.diagonal())
+        surprise = self._surprise(self._filled(rows))
+        is_witness = far & (surprise < np.maximum(_SUSPECT / 2, _EXPLAINED * distance))
+        far &= ~is_witness
+        response = self._filled(rows, far) * np.sign(rows)
+        far &= response < np.maximum(_RESPONSE, _LEAST_RESPONSE * np.abs(rows))
+        if self.moves_with.any():
+            far &= ~((np.abs(rows) > _SUSPECT) @ self.moves_with)
+        return np.asarray(far)
+
+
+def _quantiles(ordered: Array, levels: list[float]) -> Array:
+    """Interpolated alike from both ends, so that a column's sign does not matter."""
+    return np.interp(np.multiply(levels, len(ordered) - 1), np.arange(len(ordered)), ordered)
+
+
+def _centre_and_spread(ordered: Array) -> tuple[float, float]:
+    """The median, and a deviation that follows long tails but not a quarter of bad cells."""
+    (median,) = _quantiles(ordered, [0.5])
+    distances = np.sort(np.abs(ordered - median))
+    if not distances[-1]:
+        return median, 1.0
+    body, tail = _quantiles(distances, [0.7, 0.9]) / ndtri([0.85, 0.95])
+    if body == 0:  # mostly one value: the others show the column's unit
+        return median, float(np.median(distances[distances > 0]))
+    return median, float(np.clip(tail, body, 3 * body))
+
+
+def _reach(ordered: Array) -> Array:
+    """How far each tail would go if it kept growing as it does among the ordinary rows."""
+    levels = _quantiles(ordered, [0.05, 0.2, 0.5, 0.8, 0.95])
+    outer = levels[[0, 4]] - levels[2]
+    inner = levels[[1, 3]] - levels[2]
+    growth = np.divide(outer, inner, out=np.full(2, 2.0), where=inner != 0)
+    return np.asarray(levels[2] + outer * growth**_TAIL_REACH)
+
+
+def _codes(ordered: Array, spread: float) -> Array:
+    """The value at each end, if it is repeated and a wide gap parts it from all the others."""
+    ends = ordered[[0, -1]]
+    repeats = np.array([ordered.searchsorted(ends[0], "right"), (ordered == ends[1]).sum()])
+    if repeats.max() < 2 or repeats.sum() >= len(ordered):
+        return np.full(2, np.nan)
+    gaps = np.abs(ordered[[repeats[0], -1 - repeats[1]]] - ends)
+    is_code = (repeats > 1) & (repeats < len(ordered) / 2) & (gaps > _FAR * spread)
+    return np.where(is_code, ends, np.nan)
+
+
+def _columns_in_step(z: Array, is_rare: Array) -> Array:
+    """Which columns have their rare values in the same rows, and in a steady ratio."""
+    p, n = z.shape
+    rows = is_rare.sum(axis=0) > 1
+    marks = is_rare[:, rows].astype(float)
+    values = np.where(is_rare[:, rows], z[:, rows], 0.0)
+    together = marks @ marks.T
+    np.fill_diagonal(together, 0)
+    in_step = together > 1
+    if in_step.any():
+        counts = is_rare.sum(axis=1)
+        squares = values**2 @ marks.T
+        in_step &= (values @ values.T) ** 2 > _IN_STEP * squares * squares.T
+        in_step &= pdtrc(together - 1, np.outer(counts, counts) / n) < _BY_CHANCE / p**2
+    return np.asarray(in_step)
+
+
+def _marginal_screen(columns: Array) -> Screen:
+    """What each column shows by itself, and which columns have far cells together."""
+    screen = Screen.passing_all(len(columns))
+    for i, ordered in enumerate(sorted_values(columns)):
+        if has_two_values(columns[i]):
+            # Never bad. In these units the rarer value is far, as an event that others may follow.
+            screen.centre[i] = np.nanmedian(columns[i])
+            screen.spread[i] = np.nanmax(np.abs(columns[i] - screen.centre[i])) / _FAR
+        elif len(ordered) >= _LEAST_ROWS:
+            screen.centre[i], screen.spread[i] = _centre_and_spread(ordered)
+            screen.codes[i] = _codes(ordered, screen.spread[i])
+            screen.reach[i] = _reach(ordered)
+            screen.threshold[i] = _FAR
+    z = screen._standardized(columns)
+    is_rare = np.abs(z) > _SUSPECT
+    is_code = screen._is_code(columns)
+    screen.moves_with[:] = _columns_in_step(z, is_rare & ~is_code)
+    if is_code.any():  # a repeated value that readings in other columns follow is a real setting
+        has_codes = is_code.any(axis=1)
+        screen.codes[_columns_in_step(z, is_rare)[:, ~has_codes].any(axis=1)] = np.nan
+    return screen
+
+
+def _with_precision(screen: Screen, columns: Array, hidden: Array) -> Screen:
+    """The screen in the units of the cells that are not `hidden`, with their precision."""
+    p, n = columns.shape
+    sample = standardize(np.where(hidden, np.nan, columns), np.ones(n, np.float32), np.zeros(p))
+    is_judged = np.isfinite(screen.threshold) & ~sample.constant
+    spread = np.where(is_judged, np.maximum(sample.scale, screen.spread), screen.spread)
+    units = np.where(sample.constant, 1 / _FAR, spread / sample.scale)
+    precision = precision_of(sample.correlation, n) * np.outer(units, units)
+    return replace(screen, centre=sample.mean, spread=spread, precision=precision)
+
+
+def learn_screen(columns: Array) -> Screen:
+    """Learn what ordinary rows look like, from `columns`, which holds one variable a row."""
+    p, n = columns.shape
+    if n < _LEAST_ROWS + 2 * p:
+        return Screen.passing_all(p)
+    marginal = _marginal_screen(columns)
+    columns = columns[:, some_rows(n, _LEARNING_ROWS + 2 * p)]
+    present = np.maximum((~np.isnan(columns)).sum(axis=1), 1)
+    is_code = marginal._is_code(columns)
+    hidden = is_code | (np.abs(marginal._standardized(columns)) > marginal.threshold[:, None])
+    threshold = marginal.threshold.copy()
+    for _ in range(_ROUNDS):
+        screen = replace(_with_precision(marginal, columns, hidden), threshold=threshold)
+        bad = screen.bad_cells(columns)
+        n_wild = (bad & ~is_code).sum(axis=1)
+        is_infested = (threshold == _FAR) & (n_wild > np.maximum(_INFESTED * present, 1))
+        is_natural = n_wild > _MOST_BAD * present
+        threshold = np.select([is_natural, is_infested], [np.inf, _SUSPECT], threshold)
+        if (threshold == screen.threshold).all() and (bad != hidden).mean() < _INFESTED / 10:
+            break
+        hidden = np.where(is_natural[:, None], is_code, bad)
+    return replace(screen, threshold=threshold)

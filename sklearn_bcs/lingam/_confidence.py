@@ -1,0 +1,158 @@
+"""The evidence that each edge points the right way, and the reason for any doubt."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit
+
+from .._core import Array
+from ._columns import some_rows
+from ._density import entropy
+from ._equations import Equations, family, is_exact, logistic_equations
+from ._misfit import KINDS, cross_table, misfit_p_values, quantile_bins, two_valued_p_values
+from ._sample import Sample
+from .search._direct import negentropy
+from .search._likelihood import equation_cost, evidence_of
+from .search._prune import EXACT
+
+DECIDED = 0.9  # the least confidence of an edge that is shown without a doubt
+DOUBTS = ("", "weak evidence", "nearly normal noise", "no noise", *KINDS)
+_NO_DOUBT, WEAK_EVIDENCE, _NORMAL, _NO_NOISE, _FIRST_MISFIT = range(5)
+
+MISFIT_LEVEL = 0.015  # of each kind's test: about one sound edge in thirty fails one
+_MOST_ROWS = 20_000  # with more, the tests would reject every model of real measurements
+_LEAST_ROWS = 10
+
+
+class Verdicts(NamedTuple):
+    """For each same-time edge, indexed [effect, cause]."""
+
+    confidence: Array  # the probability that it points the right way; 0.5 is a coin toss
+    doubts: Array  # positions in DOUBTS
+
+
+def _luck(size: float) -> float:
+    """The nats by which two normal disturbances can seem non-normal, with a search's help.
+
+    Fitted to the largest values in simulations of 60 to 5,000 rows. The last term is there because
+    on few rows one far value goes a long way.
+    """
+    return float(np.log(size) + 7 + 150 / np.sqrt(size))
+
+
+class _Judge:
+    """Compares edges with their reversals."""
+
+    def __init__(self, sample: Sample, equations: Equations, parents: Array) -> None:
+        self._sample = sample
+        self._equations = equations
+        self._parents = parents
+        self._shapes: dict[int, tuple[float, float]] = {}
+        self._is_rarely_missing = ~evidence_of(sample).incomplete
+
+    def _shape(self, i: int, weights: Array, size: float) -> tuple[float, float]:
+        """A disturbance's entropy and negentropy."""
+        if weights is self._sample.weights and i in self._shapes:
+            return self._shapes[i]
+        e = self._equations.disturbances[i]
+        unit = 1 / np.sqrt(max(float((e * e) @ weights) / size, EXACT))
+        own = entropy(e, weights, size, self._sample.rounding[i])
+        shape = own, negentropy(e, e, unit, 0.0, weights, size)
+        if weights is self._sample.weights:
+            self._shapes[i] = shape
+        return shape
+
+    def _continuous(self, effect: int, cause: int, weights: Array, size: float) -> float:
+        """The log-likelihood ratio against the reversal that has the same covariance."""
+        e = self._equations.disturbances
+        weight = self._equations.weights[effect, cause]
+        variances = self._equations.variances
+        back = weight * variances[cause] / (variances[effect] + weight**2 * variances[cause])
+        source = e[effect] + np.float32(weight) * e[cause]
+        rounding = self._sample.rounding
+        reversal = entropy(source, weights, size, rounding[effect])
+        reversal += entropy(e[cause] - np.float32(back) * source, weights, size, rounding[cause])
+        own = self._shape(effect, weights, size)[0] + self._shape(cause, weights, size)[0]
+        return float(size * (reversal - own))
+
+    def _two_valued(self, effect: int, cause: int, involved: Array) -> float:
+        """The same for an edge with a logistic equation on either side."""
+        evidence = evidence_of(self._sample)
+        shared = involved.copy()
+        shared[[effect, cause]] = False
+
+        def cost(first: int, second: int) -> float:
+            with_first = shared.copy()
+            with_first[first] = True
+            source = equation_cost(evidence, first, shared, involved)
+            return float(sum(source) + sum(equation_cost(evidence, second, with_first, involved)))
+
+        return cost(effect, cause) - cost(cause, effect)
+
+    def judge(self, effect: int, cause: int, scarcity: float) -> tuple[float, int]:
+        """An edge's confidence if the model fits it, and what keeps that low if it is."""
+        involved = family(self._parents, effect) | self._parents[cause]
+        gappy = involved & ~self._is_rarely_missing
+        weights = self._sample.weights_with(gappy) if gappy.any() else self._sample.weights
+        size = float(weights.sum())
+        if size < _LEAST_ROWS:
+            return 0.5, WEAK_EVIDENCE
+        outcomes = self._sample.outcomes
+        if outcomes is not None and outcomes.row[[effect, cause]].max() >= 0:
+            ratio = self._two_valued(effect, cause, involved) / scarcity - _luck(size)
+            return max(float(expit(ratio / 2)), 0.5), WEAK_EVIDENCE
+        # The ratio counts only as far as the disturbances are shown not to be normal, and then by
+        # half, since the search has already picked the luckier of the two directions.
+        ratio = self._continuous(effect, cause, weights, size) / scarcity
+        shape = self._shape(effect, weights, size)[1] + self._shape(cause, weights, size)[1]
+        non_normal = expit(size * shape / scarcity - _luck(size))
+        confidence = 0.5 + non_normal * max(expit(ratio / 2) - 0.5, 0)
+        return float(confidence), _NORMAL if non_normal < DECIDED else WEAK_EVIDENCE
+
+
+def edge_p_values(sample: Sample, equations: Equations, parents: Array, edges: Array) -> Array:
+    """For each (effect, cause) in `edges`, the p-value of each kind of misfit."""
+    cause_bins = quantile_bins(sample.z, sample.weights)
+    disturbance_bins = quantile_bins(equations.disturbances, sample.weights)
+    weights = {i: sample.weights_with(family(parents, i)) for i in set(edges[:, 0].tolist())}
+    tables = [cross_table(cause_bins[j], disturbance_bins[i], weights[i]) for i, j in edges.tolist()]
+    p_values = misfit_p_values(np.array(tables))
+    if (outcomes := sample.outcomes) is not None:
+        slopes, constants = logistic_equations(sample, parents)
+        rates = expit(slopes @ sample.z + constants[:, None] + outcomes.offsets)
+        for k, (i, j) in enumerate(edges.tolist()):
+            if (row := outcomes.row[i]) >= 0:
+                residuals = outcomes.is_high[row] - rates[row]
+                p_values[k] = two_valued_p_values(cause_bins[j], residuals, weights[i])
+    return p_values
+
+
+def misfits(p_values: Array, level: float) -> Array:
+    """For each edge, the position in `KINDS` of what looks most wrong, or -1."""
+    return np.where(p_values.min(axis=1) < level, p_values.argmin(axis=1), -1)
+
+
+def judge_edges(
+    sample: Sample, equations: Equations, parents: Array, serial_inflation: Array
+) -> Verdicts:
+    """Rate each edge against its reversal, and at 0.5 where the model does not fit it."""
+    p = len(parents)
+    is_edge = parents[:, :p]
+    verdicts = Verdicts(0.5 * is_edge, (_NO_NOISE * is_edge).astype(np.int8))
+    has_noise = ~is_exact(sample, equations)
+    edges = np.argwhere(is_edge & has_noise & has_noise[:, None])
+    if not len(edges):
+        return verdicts
+    rows = some_rows(len(sample.weights), _MOST_ROWS)
+    sample = sample.take(rows)
+    equations = equations._replace(disturbances=np.ascontiguousarray(equations.disturbances[:, rows]))
+    judge = _Judge(sample, equations, parents)
+    kinds = misfits(edge_p_values(sample, equations, parents, edges), MISFIT_LEVEL)
+    for (effect, cause), kind in zip(edges.tolist(), kinds.tolist(), strict=True):
+        if kind >= 0:
+            verdicts.doubts[effect, cause] = _FIRST_MISFIT + kind
+            continue
+        confidence, doubt = judge.judge(effect, cause, serial_inflation[effect, cause])
+        verdicts.confidence[effect, cause] = confidence
+        verdicts.doubts[effect, cause] = doubt if confidence < DECIDED else _NO_DOUBT
+    return verdicts

@@ -1,0 +1,204 @@
+"""Running the equations forward, with some variables held at given values."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+from scipy.special import expit
+
+from .._core import Array, kernel
+from .._tables import UNSEEN, Table, match_by_index
+from ._density import draw
+from ._fitted import FittedLiNGAM
+from ._sample import log_odds
+from ._series import lagged_rows, previous_rows
+
+_BURN_IN = 1000  # rows drawn and dropped, so that a sampled series does not start at its mean
+
+
+class _Run(NamedTuple):
+    """What the kernel needs to make rows. Unless noted, arrays are (n, p).
+
+    A continuous variable is its mean, plus its causes' weighted deviations, plus its input. A
+    two-valued one is high if a uniform number is under its rate, whose log odds are its input plus
+    its causes' weighted deviations. That number is known to lie between `least` and `most`.
+    """
+
+    order: Array  # (p,)
+    starts: Array  # (p + 1,) where each variable's edges start in the next three
+    causes: Array
+    lags: Array
+    weights: Array
+    earlier: Array  # (lags + 1, n) the row that each lag refers to, or -1
+    means: Array
+    inputs: Array
+    two_valued: Array  # (p,) a mask
+    low: Array  # (p,) the two values, or the limits
+    high: Array
+    least: Array
+    most: Array
+    held: Array  # (p,) a mask of the variables whose input is their value
+
+
+@kernel(allocates=False)
+def _solve(run: _Run, rows: Array) -> None:
+    for r in range(len(rows)):
+        for i in run.order:
+            value = run.inputs[r, i]
+            if not run.held[i]:
+                for edge in range(run.starts[i], run.starts[i + 1]):
+                    source = run.earlier[run.lags[edge], r]
+                    if source >= 0:
+                        j = run.causes[edge]
+                        value += run.weights[edge] * (rows[source, j] - run.means[source, j])
+                if run.two_valued[i]:
+                    rate = 1 / (1 + np.exp(-value))
+                    chance = (rate - run.least[r, i]) / max(run.most[r, i] - run.least[r, i], 1e-300)
+                    chance = min(max(chance, 0.0), 1.0)
+                    value = (1 - chance) * run.low[i] + chance * run.high[i]
+                else:
+                    value = min(max(value + run.means[r, i], run.low[i]), run.high[i])
+            rows[r, i] = value
+
+
+class Intervention(NamedTuple):
+    """The variables that are held, and the context columns that are set, by their places."""
+
+    values: dict[int, Array]
+    levels: dict[int, int]
+
+
+NO_INTERVENTION = Intervention({}, {})
+
+
+def read_intervention(
+    fitted: FittedLiNGAM, do: Any, n_rows: int, table: Table | None = None
+) -> Intervention:
+    """Check the argument `do`. A pandas Series in it is matched to the rows of `table`."""
+    if not isinstance(do, Mapping):
+        raise TypeError(f"do must be a dict of {{column: value}}, not {type(do).__name__}.")
+    found = Intervention({}, {})
+    for column, given in do.items():
+        j = fitted.schema.header.position(column, "do")
+        name = f"do[{column!r}]"
+        if j in fitted.variables:
+            value = np.asarray(given if table is None else match_by_index(given, table, name))
+            is_finite = value.dtype.kind in "fiub" and np.isfinite(value).all()
+            if not is_finite or value.shape not in ((), (n_rows,)):
+                raise ValueError(f"{name} must be a finite number, or one for each row.")
+            found.values[fitted.variables.index(j)] = value
+        elif j in fitted.context.columns:
+            code = np.nan if np.ndim(given) else fitted.schema.encode_cell(given, j)
+            if np.isnan(code) or code == UNSEEN:
+                raise ValueError(f"{name} must be one value that this context column had in fit.")
+            place = fitted.context.columns.index(j)
+            found.levels[place] = int(fitted.context.starts[place] + code)
+        else:
+            raise ValueError(f"{name} names the series column, which has no effect.")
+    return found
+
+
+def _means(fitted: FittedLiNGAM, levels: Array | None, do: Intervention, n_rows: int) -> Array:
+    means = np.tile(fitted.model.mean, (n_rows, 1))
+    if levels is not None:
+        levels = levels.copy()
+        for place, level in do.levels.items():
+            levels[:, place] = level
+        means += fitted.context.shift_at(levels)
+    return means
+
+
+def _run(
+    fitted: FittedLiNGAM,
+    means: Array,
+    disturbances: Array,
+    do: Intervention,
+    *,
+    previous: Array | None = None,
+    chances: tuple[Array, Array] | None = None,
+    keeps_limits: bool = False,
+) -> Array:
+    """Solve the equations. Without `chances`, two-valued variables are as linear as the rest."""
+    model = fitted.model
+    n, p = means.shape
+    weights = np.array(model.weights)
+    inputs = np.array(disturbances, order="C")
+    two_valued = model.kinds.two_valued & (chances is not None)
+    if chances is not None:
+        weights[two_valued] = model.logit_weights
+        ends = model.kinds.low[two_valued], model.kinds.high[two_valued]
+        inputs[:, two_valued] = log_odds(means[:, two_valued], *ends) + model.logit_constants
+    held = np.zeros(p, bool)
+    for i, value in do.values.items():
+        held[i] = True
+        inputs[:, i] = value
+    edges = sparse.csr_array(weights)
+    lags, causes = np.divmod(edges.indices.astype(np.int64), p)
+    previous = previous_rows(None, n) if previous is None else previous
+    least, most = (inputs, inputs) if chances is None else chances
+    is_bounded = two_valued | keeps_limits
+    run = _Run(
+        order=np.array(model.order),
+        starts=edges.indptr.astype(np.int64),
+        causes=causes,
+        lags=lags,
+        weights=edges.data,
+        earlier=np.array([np.arange(n), *lagged_rows(previous, fitted.lags)]),
+        means=means,
+        inputs=inputs,
+        two_valued=two_valued,
+        low=np.where(is_bounded, model.kinds.low, -np.inf),
+        high=np.where(is_bounded, model.kinds.high, np.inf),
+        least=least,
+        most=most,
+        held=held,
+    )
+    rows = np.empty((n, p))
+    _solve(run, rows)
+    return rows
+
+
+def rows_from(fitted: FittedLiNGAM, disturbances: Array) -> Array:
+    """The rows that these disturbances produce, as one series in the average context."""
+    means = _means(fitted, None, NO_INTERVENTION, len(disturbances))
+    return _run(fitted, means, disturbances, NO_INTERVENTION)
+
+
+def sample(fitted: FittedLiNGAM, n_rows: int, do: Intervention, rng: np.random.RandomState) -> Array:
+    """Draw rows. Each has a random context; with lags they are one series, in one context."""
+    model = fitted.model
+    context = fitted.context
+    lead = _BURN_IN if fitted.lags else 0
+    n = lead + n_rows
+    disturbances = draw(model.quantiles, n, rng)
+    chances = np.zeros(disturbances.shape)
+    chances[:, model.kinds.two_valued] = rng.random((n, len(model.logit_constants)))
+    levels = None
+    if context.columns:
+        levels = np.empty((n, len(context.columns)), int)
+        for place, block in enumerate(context.blocks):
+            shares = context.counts[block] / context.counts[block].sum()
+            drawn = rng.choice(len(shares), 1 if fitted.lags else n, p=shares)
+            levels[:, place] = block.start + drawn
+    values = {i: np.pad(v, (lead, 0), "edge") if v.ndim else v for i, v in do.values.items()}
+    do = do._replace(values=values)
+    means = _means(fitted, levels, do, n)
+    rows = _run(fitted, means, disturbances, do, chances=(chances, chances), keeps_limits=True)
+    return rows[lead:]
+
+
+def counterfactual(fitted: FittedLiNGAM, table: Table, do: Intervention) -> Array:
+    """What the rows would have been. A two-valued variable gets its expected value."""
+    model = fitted.model
+    rows = fitted.read(table)
+    windows = fitted.filled_windows(rows)
+    chosen = model.kinds.two_valued
+    rates = expit(model.log_odds(windows, rows.means)).clip(1e-12, 1 - 1e-12)
+    middle = (model.kinds.low[chosen] + model.kinds.high[chosen]) / 2
+    least, most = np.zeros((2, *rows.values.shape))
+    least[:, chosen] = np.where(rows.values[:, chosen] <= middle, rates, 0)
+    most[:, chosen] = np.where(rows.values[:, chosen] > middle, rates, 1)
+    means = _means(fitted, rows.levels, do, table.n_rows)
+    disturbances = windows @ model.unmixing.T
+    return _run(fitted, means, disturbances, do, previous=rows.previous, chances=(least, most))

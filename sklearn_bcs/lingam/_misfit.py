@@ -1,0 +1,80 @@
+"""Whether an edge fits the model: the effect's disturbance must be independent of the cause.
+
+Both are cut into bins by their quantiles. Dependence shows as a correlation between polynomials of
+the two bins' normal scores, and the degrees of those say what kind it is.
+"""
+
+import numpy as np
+from scipy.special import chdtrc, ndtri
+
+from .._core import Array
+
+KINDS = ("curved effect", "changing spread", "hidden common cause")
+
+# Finer in the tails, where misfit shows first.
+_CUTS = np.array([0.015, 0.05, 0.12, 0.22, 0.35, 0.5, 0.65, 0.78, 0.88, 0.95, 0.985])
+_BINS = len(_CUTS) + 1
+_DEGREE = 3
+# The kind that each pair of degrees, [cause, disturbance], counts for. The disturbance's level
+# bends with the cause; or its spread moves; or they depend in a way that neither explains.
+_KIND_OF_DEGREES = np.array([[2, 1, 2], [0, 1, 2], [0, 2, 2]])
+_LEAST_TAIL_ROWS = 12  # scores of rarer bins are pulled in, or their products are far from normal
+
+
+def quantile_bins(values: Array, weights: Array) -> Array:
+    """The bin of each entry of `values` (variables, rows). Equal values share a bin."""
+    counted = weights > weights.max() / 2
+    ordered = np.sort(values if counted.all() else values[:, counted], axis=1)
+    below = (_CUTS[: _BINS // 2] * ordered.shape[1]).astype(int)
+    bins = np.zeros(values.shape, np.uint8)
+    for position in below:
+        bins += values > ordered[:, position, None]
+    for position in below[:-1]:
+        bins += values >= ordered[:, -1 - position, None]
+    return bins
+
+
+def _polynomials(counts: Array) -> Array:
+    """(edges, degree, bins): orthonormal under the bins' counts; zero where they are too few."""
+    size = np.maximum(counts.sum(axis=1, keepdims=True), 1e-9)
+    shares = counts / size
+    least = np.minimum(_LEAST_TAIL_ROWS / size, 0.1)
+    scores = ndtri(np.clip(shares.cumsum(axis=1) - shares / 2, least, 1 - least))
+    basis = scores[:, None] ** np.arange(_DEGREE + 1)[:, None]
+    for degree in range(_DEGREE + 1):
+        row = basis[:, degree]
+        for lower in range(degree):
+            row -= (row * basis[:, lower] * shares).sum(axis=1, keepdims=True) * basis[:, lower]
+        norm = np.sqrt((row * row * shares).sum(axis=1, keepdims=True))
+        row *= (norm > 1e-6) / np.maximum(norm, 1e-6)
+    return np.asarray(basis[:, 1:])
+
+
+def cross_table(cause_bins: Array, disturbance_bins: Array, weights: Array) -> Array:
+    """The weight of the rows in each pair of bins."""
+    cells = cause_bins * np.uint8(_BINS) + disturbance_bins
+    return np.bincount(cells, weights, _BINS**2).reshape(_BINS, _BINS)
+
+
+def misfit_p_values(tables: Array) -> Array:
+    """For each of some cross tables, the p-value of each of the `KINDS` of misfit."""
+    cause = _polynomials(tables.sum(axis=2))
+    disturbance = _polynomials(tables.sum(axis=1))
+    sizes = np.maximum(tables.sum(axis=(1, 2)), 1)[:, None, None]
+    squares = (cause @ tables @ disturbance.transpose(0, 2, 1)) ** 2 / sizes
+    exists = cause.any(axis=2)[:, :, None] & disturbance.any(axis=2)[:, None]
+    counts_for = np.arange(len(KINDS))[:, None, None] == _KIND_OF_DEGREES
+    statistics = np.tensordot(squares, counts_for, ((1, 2), (1, 2)))
+    freedom = np.tensordot(exists.astype(int), counts_for, ((1, 2), (1, 2)))
+    return np.asarray(chdtrc(np.maximum(freedom, 1), statistics))
+
+
+def two_valued_p_values(cause_bins: Array, residuals: Array, weights: Array) -> Array:
+    """The same for a two-valued effect, whose residuals can only be asked for a curve."""
+    counts = np.bincount(cause_bins, weights, _BINS)
+    curves = _polynomials(counts[None])[0, 1:]
+    sums = curves @ np.bincount(cause_bins, weights * residuals, _BINS)
+    variances = curves**2 @ np.bincount(cause_bins, weights * residuals**2, _BINS)
+    p_values = np.ones(len(KINDS))
+    p_values[0] = chdtrc(len(curves), (sums**2 / np.maximum(variances, 1)).sum())
+    return p_values

@@ -1,0 +1,268 @@
+"""From a table to a fitted form: its columns' roles, its bad cells, its context and its past."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._core import Array, Constraints, Header, check_limit, resolve_constraints
+from .._tables import Schema, Table
+from ._bad_cells import Screen, learn_screen
+from ._columns import MAX_VARIABLES, ColumnModel, as_columns, describe_columns
+from ._context import Context
+from ._fitted import FittedLiNGAM, series_codes
+from ._model import model_of
+from ._sample import Sample, standardize, with_outcomes
+from ._series import (
+    choose_lags,
+    has_whole_past,
+    is_serial,
+    previous_rows,
+    serial_inflation,
+    windows_of,
+    with_lags,
+    without_drift_edges,
+)
+from .search._discover import Graph, discover
+
+# Series at least this long each get their own mean under "auto". In shorter ones that would bias
+# every autocorrelation, by about one over their length.
+_LONG_SERIES = 20
+_ROWS_FOR_A_MEDIAN = 5  # with fewer, a level's median could be a bad cell
+_LEAST_ROWS_A_CATEGORY = 2
+
+Finder = Callable[[Sample, Constraints], Graph]
+
+
+class Roles(NamedTuple):
+    """What each column of a table is for, by position."""
+
+    schema: Schema
+    variables: list[int]
+    context: list[int]
+    series: int | None
+
+
+def assign_roles(table: Table, context_columns: Any, series_column: Any) -> tuple[Roles, Array]:
+    """The columns' roles, and the encoded table."""
+    header = table.header
+    ids = [] if series_column is None else [header.position(series_column, "series_column")]
+    is_auto = isinstance(context_columns, str)
+    given = [] if is_auto or context_columns is None else context_columns
+    context = sorted(set(header.positions(given, "context_columns")))
+    numeric = [] if is_auto else [j for j in range(len(header)) if j not in context + ids]
+    declared = Schema.declare(header, categorical=context, numeric=numeric, ids=ids)
+    schema, encoded = declared.learn(table)
+    if is_auto:
+        short = [j for j in ids if schema.n_categories(j) * _LONG_SERIES > table.n_rows]
+        context = [j for j in sorted(schema.vocabularies) if j not in short]
+    for j in context:
+        if schema.n_categories(j) > max(table.n_rows / _LEAST_ROWS_A_CATEGORY, 1):
+            raise ValueError(
+                f"Column {header.shown(j)!r} has {schema.n_categories(j):,} different values in "
+                f"{table.n_rows:,} rows, too many for a context such as a site. Drop it, or "
+                "convert it to numbers and leave it out of context_columns."
+            )
+    variables = [j for j in range(len(header)) if j not in context + ids]
+    if not variables:
+        raise ValueError("X has no numeric column to explain: each is a context or a series.")
+    return Roles(schema, variables, context, ids[0] if ids else None), encoded
+
+
+class Knowledge(NamedTuple):
+    """The constraints on same-time edges, and a mask of the lagged edges that are allowed."""
+
+    same_time: Constraints
+    lag_allowed: Array
+
+
+def resolve_knowledge(
+    header: Header, variables: list[int], required: Any, forbidden: Any, tiers: Any
+) -> Knowledge:
+    """Forbidden edges and tiers hold at every lag. A required edge is a same-time one."""
+    known = resolve_constraints(header, required, forbidden, tiers)
+    for j in set(np.flatnonzero(known.required.any(axis=1)).tolist()) - set(variables):
+        raise ValueError(
+            f"required_edges has an edge into {header.shown(j)!r}, which is a context or a series "
+            "column. Nothing explains those."
+        )
+    lag_allowed = resolve_constraints(header, None, forbidden, tiers).allowed
+    np.fill_diagonal(lag_allowed, True)
+    for edge in () if forbidden is None else forbidden:
+        cause, effect = header.positions(edge, "forbidden_edges")
+        lag_allowed[effect, cause] = False
+    return Knowledge(known.subset(np.array(variables)), lag_allowed[np.ix_(variables, variables)])
+
+
+class _Cleaned(NamedTuple):
+    """Variables without their bad cells and their context's shifts, one a row."""
+
+    columns: Array
+    tails: Array | None  # the same with the far cells that may be real, if there are any
+    shifts: Array | None
+    kinds: ColumnModel
+    context: Context
+    screen: Screen
+    rough_context: Context
+
+
+def _clean(columns: Array, context: Context, levels: Array, screens: bool) -> _Cleaned:
+    screen = Screen.passing_all(len(columns))
+    rough = context
+    tails = None
+    if screens:
+        judged = columns
+        if context.columns:
+            rough = context.with_median_shifts(columns, levels, _ROWS_FOR_A_MEDIAN)
+            rough.shifts[:, describe_columns(columns).two_valued] = 0
+            judged = columns - rough.shift_at(levels).T
+        screen = learn_screen(judged)
+        bad = screen.bad_cells(judged)
+        if bad.any():
+            implausible = screen.implausible(judged, bad)
+            if (implausible != bad).any():
+                tails = np.where(implausible, np.nan, columns)
+            columns[bad] = np.nan
+    kinds = describe_columns(columns)
+    if not context.columns:
+        return _Cleaned(columns, tails, None, kinds, context, screen, rough)
+    context = context.fitted_to(columns, levels)
+    shifts = np.ascontiguousarray(context.shift_at(levels).T)
+    adjusted = columns - shifts
+    # What a context determines is a constant, though rounding errors may be left of it.
+    extent = np.fmax.reduce(adjusted, axis=1) - np.fmin.reduce(adjusted, axis=1)
+    for i in np.flatnonzero(extent < 1e-5 * np.abs(shifts).max(axis=1)):
+        adjusted[i] = np.nanmean(adjusted[i])
+    tails = None if tails is None else tails - shifts
+    return _Cleaned(adjusted, tails, shifts, kinds, context, screen, rough)
+
+
+@dataclass(frozen=True)
+class Training:
+    """A table that is ready for the search.
+
+    Attributes
+    ----------
+    roles : what its columns are for.
+    cleaned : its variables and then their lags, (q, n), for the rows that have a whole past.
+    known : the constraints among those q columns.
+    weights : (n,) under 1 by the share of the rows that the context's shifts have used up.
+    """
+
+    roles: Roles
+    cleaned: _Cleaned
+    known: Constraints
+    weights: Array
+
+    @property
+    def n_variables(self) -> int:
+        """p."""
+        return len(self.roles.variables)
+
+    def sample(self, counts: Array | None = None) -> Sample:
+        """The standardised rows, each taken `counts` times."""
+        columns, _, shifts, kinds, *_ = self.cleaned
+        weights = self.weights if counts is None else (self.weights * counts).astype(np.float32)
+        rounding = np.resize(kinds.rounding, len(columns))
+        return with_outcomes(standardize(columns, weights, rounding), columns, kinds, shifts)
+
+    def is_serial(self, sample: Sample) -> bool:
+        """Whether rows depend on earlier ones, with no lags to account for it."""
+        columns, _, shifts, *_ = self.cleaned
+        if len(columns) > self.n_variables:
+            return False
+        return is_serial(sample, columns if shifts is None else columns + shifts)
+
+    def graph(self, sample: Sample, find: Finder, penalty: float, serial: bool) -> Graph:
+        """The graph of a sample of these rows."""
+        graph = discover(sample, self.known, find)
+        return without_drift_edges(sample, graph, self.known.required, penalty) if serial else graph
+
+    def fit(self, find: Finder, penalty: float) -> FittedLiNGAM:
+        """Find the graph and fit its equations."""
+        sample = self.sample()
+        serial = self.is_serial(sample)
+        graph = self.graph(sample, find, penalty, serial)
+        model = model_of(
+            sample,
+            graph,
+            self.cleaned.kinds,
+            with_tails=self._with_tails(sample),
+            serial_inflation=serial_inflation(sample, graph.parents) if serial else None,
+        )
+        return FittedLiNGAM(
+            schema=self.roles.schema,
+            variables=self.roles.variables,
+            context=self.cleaned.context,
+            series_column=self.roles.series,
+            screen=self.cleaned.screen,
+            rough_context=self.cleaned.rough_context,
+            model=model,
+        )
+
+    def _with_tails(self, sample: Sample) -> Sample | None:
+        """The sample with the far cells that may be real put back, in the same units."""
+        tails = self.cleaned.tails
+        if tails is None or sample.observed is None:
+            return None
+        observed = ~np.isnan(tails)
+        variables, rows = np.nonzero(observed & ~sample.observed)
+        z = sample.z.copy()
+        z[variables, rows] = (tails[variables, rows] - sample.mean[variables]) / sample.scale[variables]
+        moved = (z - sample.z) @ self.weights / np.float32(sample.size)
+        return sample._replace(
+            z=z - moved[:, None],
+            mean=sample.mean + moved * sample.scale,
+            observed=None if observed.all() else observed,
+        )
+
+
+def prepare(
+    table: Table, roles: Roles, encoded: Array, knowledge: Knowledge, lags: int | str, screens: bool
+) -> Training:
+    """Clean a table, and lay out its lags. `screens` is whether bad cells are looked for."""
+    names = [roles.schema.header.names[j] for j in roles.variables]
+    series = series_codes(roles.schema, table, roles.series)
+    if series is not None:  # each series in one piece, so that neighbouring rows are so in time
+        by_series = np.argsort(series, kind="stable")
+        encoded = encoded[by_series]
+        series = series[by_series]
+    values = encoded if len(names) == table.n_columns else encoded[:, roles.variables]
+    context = Context.unfitted(roles.schema, roles.context, len(names))
+    cleaned = _clean(as_columns(values, names), context, context.levels(encoded), screens)
+    previous = previous_rows(series, table.n_rows)
+    if isinstance(lags, str):
+        lags = choose_lags(cleaned.columns, previous, knowledge.lag_allowed)
+    known = knowledge.same_time
+    if lags:
+        cleaned = _with_past(cleaned, previous, int(lags))
+        known = with_lags(known, knowledge.lag_allowed, int(lags))
+    n_shifts = np.count_nonzero(cleaned.context.counts) - len(roles.context)
+    if table.n_rows - n_shifts <= len(names):
+        raise ValueError(
+            f"A causal graph needs more rows than columns and context values together, but X has "
+            f"{table.n_rows} rows, {len(names)} columns and {n_shifts + len(roles.context)} values."
+        )
+    weights = np.full(cleaned.columns.shape[1], 1 - n_shifts / table.n_rows, np.float32)
+    return Training(roles, cleaned, known, weights)
+
+
+def _with_past(cleaned: _Cleaned, previous: Array, lags: int) -> _Cleaned:
+    q = len(cleaned.columns) * (lags + 1)
+    check_limit("columns with their lags", q, MAX_VARIABLES, "Use fewer lags or columns.")
+    rows = has_whole_past(previous, lags)
+    if rows.sum() <= q:
+        raise ValueError(
+            f"lags={lags} needs more than {q} rows that have {lags} earlier rows in their series, "
+            f"but X has {rows.sum()}."
+        )
+
+    def windows(columns: Array) -> Array:
+        return np.ascontiguousarray(windows_of(columns.T, previous, lags)[rows].T)
+
+    return cleaned._replace(
+        columns=windows(cleaned.columns),
+        tails=None if cleaned.tails is None else windows(cleaned.tails),
+        shifts=None if cleaned.shifts is None else cleaned.shifts[:, rows],
+    )

@@ -15,9 +15,12 @@ from .._core import Array, Constraints, Header, draw_seed, first_best, fit_metho
 from .._core.sklearn_private import Interval, StrOptions
 from .._tables import Schema
 from .._validation import check_numeric
-from ._lingam import CausalEstimator, build_lingam
+from ._lingam import build_lingam
 from ._model import StructuralModel, estimate_model
-from ._sample import Sample, rounding_blur, standardize
+from ._sample import Sample, standardize
+from ._columns import as_columns, describe_columns, rounding_noise
+from .._core import Estimator, resolve_constraints
+from sklearn.utils import Tags
 from .mixture._beta import choose_beta, extract_classes
 from .mixture._em import Mixture, bic, complexity, maximize, top_up, transfer
 from .mixture._problem import Problem, make_problem, min_class_size, ordinary_rows
@@ -32,6 +35,82 @@ def _search_from(order: Array, penalty: float, sample: Sample, known: Constraint
     return search(
         sample, known, start=order if len(order) == len(sample.z) else "direct", penalty=penalty
     )
+
+
+class CausalEstimator(Estimator):
+    """What LiNGAM and its mixture have in common."""
+
+    required_edges: Any
+    forbidden_edges: Any
+    tiers: Any
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        "penalty": [Interval(Real, 0, None, closed="left")],
+        "required_edges": ["array-like", set, None],
+        "forbidden_edges": ["array-like", set, None],
+        "tiers": ["array-like", None],
+        "n_jobs": [Integral, None],
+        "random_state": ["random_state"],
+    }
+
+    def _read(self, X: Any) -> tuple[Array, Constraints]:
+        """Training data as one variable a row, and the constraints on its graph."""
+        X = check_numeric(self, X, reset=True)
+        names = self._column_names()
+        columns = as_columns(X, names)
+        return columns, resolve_constraints(
+            Header(names), self.required_edges, self.forbidden_edges, self.tiers
+        )
+
+    def _warn_of_derived(self, derived: Array, adjacency: Array) -> None:
+        names = np.array(self._column_names(), dtype=object)
+        for i in np.flatnonzero(derived & adjacency.any(axis=1)):
+            warnings.warn(
+                f"Column {names[i]!r} is an exact linear function of "
+                f"{names[adjacency[i] != 0].tolist()}, so the data cannot tell which of them is "
+                "the effect. Consider dropping it.",
+                stacklevel=5,
+            )
+
+    def score_samples(self, X: Any) -> Array:
+        """Compute each row's log-likelihood.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Rows to score.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            Log densities, in the data's units.
+        """
+        return self._log_likelihood(check_numeric(self, X, reset=False))
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """Compute the mean log-likelihood.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Rows to score.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        float
+            The mean of :meth:`score_samples`.
+        """
+        return float(self.score_samples(X).mean())
+
+    def _log_likelihood(self, X: Array) -> Array:
+        raise NotImplementedError
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.estimator_type = "density_estimator"
+        return tags
 
 
 class LatentClassLiNGAM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CausalEstimator):
@@ -168,8 +247,8 @@ class LatentClassLiNGAM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Causa
             The fitted estimator.
         """
         columns, known = self._read(X)
-        n, blur = columns.shape[1], rounding_blur(columns)
-        free = free_columns(standardize(columns, np.ones(n, np.float32), blur), known)
+        n, rounding = columns.shape[1], rounding_noise(columns)
+        free = free_columns(standardize(columns, np.ones(n, np.float32), rounding), known)
         self._check_enough_rows(n, int(free.sum()))
         self.beta_: float | None = None
         self.bic_scores_: dict[int, float] = {}
@@ -177,14 +256,14 @@ class LatentClassLiNGAM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Causa
         starts = [np.empty(0, int)]
         if free.any():
             among = known.subset(np.flatnonzero(free))
-            problem, order = make_problem(columns[free], blur[free], among, float(self.penalty))
+            problem, order = make_problem(columns[free], rounding[free], among, float(self.penalty))
             fit = self._fit_em if self.method == "em" else self._fit_beta
             searched = problem.take(ordinary_rows(problem))
             mixture = fit(searched, draw_seed(self.random_state))
             if searched.columns.shape[1] < n:
                 mixture = mixture._replace(memberships=transfer(searched, mixture, problem)[0])
             starts = [order[graph.order] for graph in mixture.graphs]
-        self._adopt(columns, blur, known, free, mixture, starts)
+        self._adopt(columns, rounding, known, free, mixture, starts)
         self._warn_of_derived(~free, self.adjacency_matrices_[0])
         if not self.converged_:
             message = f"The best run did not converge in max_iter={self.max_iter} iterations."
@@ -243,7 +322,7 @@ class LatentClassLiNGAM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Causa
     def _adopt(
         self,
         columns: Array,
-        blur: Array,
+        rounding: Array,
         known: Constraints,
         free: Array,
         mixture: Mixture,
@@ -256,9 +335,8 @@ class LatentClassLiNGAM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Causa
         shared = {name: getattr(self, name) for name in CausalEstimator._parameter_constraints}
         models: list[StructuralModel] = []
         for k in ranking:
-            sample = standardize(columns, memberships[k], blur)
             find = partial(_search_from, starts[k], self.penalty)
-            model = estimate_model(sample, sample, known, find, cautious=len(ranking) > 1)
+            model = estimate_model(columns, memberships[k], describe_columns(columns), known, find, cautious=len(ranking) > 1)
             if models:  # a derived column has no disturbance, so its density must favour no class
                 scales = np.where(free, model.scales, models[0].scales)
                 tables = np.where(free[:, None], model.tables, models[0].tables)
@@ -274,7 +352,7 @@ class LatentClassLiNGAM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Causa
         self.converged_, self.n_iter_ = bool(mixture.converged), int(mixture.n_iter)
 
     def _posterior(self, X: Array) -> tuple[Array, Array]:
-        joint = np.array([c._log_likelihood(X) for c in self.components_])
+        joint = np.array([c._fitted.model.log_likelihood(X) for c in self.components_])
         joint += np.log(self.weights_)[:, None]
         largest = joint.max(axis=0)
         odds = np.exp(joint - largest)

@@ -1,79 +1,131 @@
-"""LiNGAM as a graph."""
+"""LiNGAM as a graph. With lags, the rows of one call are in time order within each series."""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from ..lingam import LiNGAM
-from ..lingam._density import KNOTS, STEP, WARP, Z_LIMIT
-from ._graph import DOUBLE, GraphBuilder, Tensor
+from ..lingam._fitted import FittedLiNGAM
+from ..lingam._model import StructuralModel
+from ._graph import DOUBLE, INT64, STRING, GraphBuilder, Tensor
+from ._lingam_likelihood import chunk_rows, complete, if_missing, window_scores
+from ._tables import codes, encode
 
-CHUNK_CELLS = 2**14
+
+class _Observations(NamedTuple):
+    """A table as the model sees it. Without a context or lags, those parts are None."""
+
+    deviations: str
+    shifts: str | None
+    previous: str | None
 
 
-def log_densities(g: GraphBuilder, models: list[LiNGAM], X: str) -> str:
-    """Each row's log-likelihood under each model, as (rows, models)."""
-    p, centre = models[0].n_features_in_, models[0].mean_
-    n_groups = -(-p // 8)  # one logarithm serves up to eight columns, which cannot underflow
-    size = -(-p // n_groups)
-    # A variable of a model is a row here, so that operators run along the samples. The rows that
-    # fill the last group have z = 0 and a density of 1.
-    shape = len(models), n_groups * size
-    unmixing = np.zeros((*shape, p))
-    shift = np.zeros(shape)
-    tables = np.full((*shape, KNOTS), WARP**3)
-    for k, model in enumerate(models):
-        unmixing[k, :p] = (np.eye(p) - model.adjacency_matrix_) / model._fitted.model.scales[
-            :, None
-        ]
-        shift[k], tables[k, :p] = unmixing[k] @ (centre - model.mean_), model._fitted.model.tables
-    z = g.Gemm(
-        unmixing.reshape(-1, p), g.Sub(g.Transpose(X), centre[:, None]), shift.reshape(-1, 1)
+def scores(g: GraphBuilder, models: list[StructuralModel], X: str) -> str:
+    """Each row's log-likelihood under each of some models without lags, as (rows, models)."""
+    return window_scores(g, models, X, centre=models[0].mean)
+
+
+def _shifts(g: GraphBuilder, fitted: FittedLiNGAM, inputs: list[Tensor]) -> str:
+    """The twin of `Context.levels` and `Context.shift_at`."""
+    context = fitted.context
+    found = encode(g, fitted.schema, inputs, context.columns)
+    starts = context.starts.astype(float)
+    levels = g.Where(g.IsNaN(found), starts[1:] - 1, g.Add(found, starts[:-1]))
+    return g.sum(g.Gather(context.shifts, g.cast(levels, INT64)), 1)
+
+
+def _series_numbers(g: GraphBuilder, fitted: FittedLiNGAM, inputs: list[Tensor], j: int) -> str:
+    """A number for each row's series, seen in `fit` or not, and a last one that is a filler."""
+    codes(g, fitted.schema, inputs, j)  # settles the input's type, so that large ids stay exact
+    (column,) = g.pick(inputs, [j])
+    if column.dtype == STRING:
+        ids, filler = column.name, np.array([""], STRING)
+    elif column.dtype == INT64:
+        ids, filler = g.cast(column.name, INT64), np.zeros(1, INT64)
+    else:
+        numbers = g.cast(column.name, DOUBLE)
+        ids = g.cast(g.Where(g.IsNaN(numbers), -(2.0**62), numbers), INT64)
+        filler = np.zeros(1, INT64)
+    padded = g.Concat(g.Reshape(ids, [-1]), filler, axis=0)
+    return g.multi_node("Unique", padded, n_outputs=3)[2]
+
+
+def _previous_rows(g: GraphBuilder, fitted: FittedLiNGAM, inputs: list[Tensor]) -> str:
+    """The twin of `previous_rows`, with one more entry, -1, for the row before a start."""
+    n = g.rows(inputs[0].name)
+    positions = g.Range(0, g.Squeeze(g.Add(n, [1])), 1)
+    previous = g.Sub(positions, 1)
+    if fitted.series_column is not None:
+        series = _series_numbers(g, fitted, inputs, fitted.series_column)
+        keys = g.Add(g.Mul(series, g.Add(n, [1])), positions)
+        order = g.multi_node("TopK", keys, g.Add(n, [1]), n_outputs=2, largest=0)[1]
+        before = g.Gather(order, previous)
+        continues = g.And(
+            g.Equal(g.Gather(series, order), g.Gather(series, before)), g.Less(before, order)
+        )
+        previous = g.ScatterElements(positions, order, g.Where(continues, before, -1))
+    return g.Concat(g.Slice(previous, [0], n), [-1], axis=0)
+
+
+def _read(g: GraphBuilder, fitted: FittedLiNGAM, inputs: list[Tensor]) -> _Observations:
+    deviations = g.Sub(encode(g, fitted.schema, inputs, fitted.variables), fitted.model.mean)
+    shifts = _shifts(g, fitted, inputs) if fitted.context.columns else None
+    return _Observations(
+        deviations if shifts is None else g.Sub(deviations, shifts),
+        shifts,
+        _previous_rows(g, fitted, inputs) if fitted.lags else None,
     )
-    z = g.Clip(z, -Z_LIMIT, Z_LIMIT)
-    square = g.Add(g.Mul(z, z), WARP**2)
-    root = g.Sqrt(square)
-    u = g.Div(z, root)
-    # Clipped as an integer, so that NaN gives NaN and not an index out of range.
-    knot = g.Clip(
-        g.cast(g.Mul(g.Add(u, 1.0), 1 / STEP), np.int32), np.int32(0), np.int32(KNOTS - 2)
-    )
-    slopes = np.diff(tables.reshape(-1, KNOTS)) / STEP
-    intercepts = tables.reshape(-1, KNOTS)[:, :-1] - slopes * np.linspace(-1, 1, KNOTS)[:-1]
-    intercept, slope = (g.GatherElements(table, knot, axis=1) for table in (intercepts, slopes))
-    height = g.Div(g.Add(intercept, g.Mul(slope, u)), g.Mul(square, root))
-    products = g.reduce("ReduceProd", g.Reshape(height, [len(models) * n_groups, size, -1]))
-    total = g.sum(g.Reshape(g.Log(products), [len(models), n_groups, -1]), 1)
-    return g.Transpose(
-        g.Add(total, [[np.log(WARP**2 / model._fitted.model.scales).sum()] for model in models])
-    )
 
 
-def scores(g: GraphBuilder, models: list[LiNGAM], X: str) -> str:
-    """`log_densities`, on as many rows at a time as stay in cache."""
-    p = models[0].n_features_in_
-    size = CHUNK_CELLS // (p * len(models)) + 16
-    return g.in_chunks(
-        Tensor(X, DOUBLE, p),
-        size,
-        len(models),
-        lambda inner, rows: log_densities(inner, models, rows),
-    )
+def _windows(g: GraphBuilder, fitted: FittedLiNGAM, rows: _Observations, before_start: float) -> str:
+    if rows.previous is None:
+        return rows.deviations
+    padded = g.Concat(rows.deviations, np.full((1, len(fitted.variables)), before_start), axis=0)
+    earlier = [g.Slice(rows.previous, [0], [-1])]
+    while len(earlier) < fitted.lags:
+        earlier.append(g.Gather(rows.previous, earlier[-1]))
+    return g.Concat(rows.deviations, *(g.Gather(padded, index) for index in earlier), axis=1)
+
+
+def _disturbances(g: GraphBuilder, fitted: FittedLiNGAM, rows: _Observations) -> str:
+    model = fitted.model
+    p, q = model.weights.shape
+    windows = _windows(g, fitted, rows, 0.0)
+    unmixing = g.constant(model.unmixing.T)
+
+    def with_missing(g: GraphBuilder) -> str:
+        filled = g.in_chunks(
+            Tensor(windows, DOUBLE, q),
+            chunk_rows(q),
+            q,
+            lambda inner, chunk: complete(inner, chunk, model.precision).rows,
+        )
+        return g.MatMul(filled, unmixing)
+
+    found = if_missing(g, windows, with_missing, lambda g: g.MatMul(windows, unmixing))
+    return g.Reshape(found, [-1, p])
 
 
 def outputs(model: LiNGAM) -> list[Tensor]:
     """What `convert` returns; the first is the transform."""
     return [
-        Tensor("disturbances", DOUBLE, model.n_features_in_),
+        Tensor("disturbances", DOUBLE, len(model._fitted.variables)),
         Tensor("score_samples", DOUBLE, None),
     ]
 
 
 def transform(g: GraphBuilder, model: LiNGAM, inputs: list[Tensor]) -> list[str]:
-    """The disturbances, (I - B)(x - mean)."""
-    unmixing = np.eye(model.n_features_in_) - model.adjacency_matrix_.T
-    return [g.MatMul(g.Sub(g.matrix(inputs), model.mean_), unmixing)]
+    """The disturbances."""
+    return [_disturbances(g, model._fitted, _read(g, model._fitted, inputs))]
 
 
 def convert(g: GraphBuilder, model: LiNGAM, inputs: list[Tensor]) -> list[str]:
     """Add the model's nodes."""
-    x = Tensor(g.matrix(inputs), DOUBLE, model.n_features_in_)
-    return [*transform(g, model, [x]), g.Reshape(scores(g, [model], x.name), [-1])]
+    fitted = model._fitted
+    rows = _read(g, fitted, inputs)
+    two_valued = np.flatnonzero(fitted.model.kinds.two_valued)
+    shifts = None
+    if rows.shifts is not None and len(two_valued):
+        shifts = g.Gather(rows.shifts, two_valued, axis=1)
+    found = window_scores(g, [fitted.model], _windows(g, fitted, rows, np.nan), shifts=shifts)
+    return [_disturbances(g, fitted, rows), g.Reshape(found, [-1])]

@@ -96,8 +96,8 @@ def _explained(model: IcaClass, columns: Array, share: float) -> Array:
 
 def _ica_class(problem: Problem, rows: Array) -> IcaClass:
     """Plain ICA on some rows, with each source's shape chosen by the sign of its kurtosis."""
-    sample = standardize(problem.columns, rows.astype(np.float32), problem.blur)
-    sample = sample._replace(correlation=sample.correlation + np.diag(sample.blur**2 + 1e-6))
+    sample = standardize(problem.columns, rows.astype(np.float32), problem.rounding)
+    sample = sample._replace(correlation=sample.correlation + np.diag(sample.rounding**2 + 1e-6))
     unmixing = unmix(sample)
     squares = (unmixing @ sample.z[:, rows]) ** 2
     flat = (squares**2).mean(axis=1) < 2.5 * squares.mean(axis=1) ** 2

@@ -12,13 +12,13 @@ import numpy as np
 
 from ..._core import Array, kernel
 from .._density import log_density
-from .._equations import disturbance_densities, fit_equations, scoring_step
+from .._equations import disturbance_densities, fit_equations
 from .._sample import Sample, standardize
 from ..search._discover import Graph, search
 from ._problem import Problem, has_collapsed, min_class_size, normal_log_density
 
 _MAX_BACKGROUND = 0.03
-_COARSE = 0.03  # a blur that can pass for structure
+_COARSE = 0.03  # a rounding that can pass for structure
 _SEARCH_EVERY = 8  # iterations between searches for each class's graph
 _DISTURBANCE_PARAMETERS = 2  # in the BIC: place and scale
 _CLASS_PARAMETERS = 5  # the share, and an allowance for the search over shapes and starts
@@ -83,7 +83,7 @@ def top_up(memberships: Array, n_variables: int) -> Array:
 def class_samples(problem: Problem, memberships: Array) -> list[Sample]:
     """Each class's rows."""
     weights = top_up(memberships, len(problem.columns))
-    return [standardize(problem.columns, w, problem.blur) for w in weights]
+    return [standardize(problem.columns, w, problem.rounding) for w in weights]
 
 
 def lingam_log_density(
@@ -97,11 +97,11 @@ def lingam_log_density(
     units = sample.scale[:, None] / sample.scale
     equations = fit_equations(sample, graph.parents, None if weights is None else weights / units)
     if dither is not None:
-        equations.disturbances[:] += dither * sample.blur.astype(np.float32)[:, None]
-        sample = sample._replace(blur=sample.blur / 4)
+        equations.disturbances[:] += dither * sample.rounding.astype(np.float32)[:, None]
+        sample = sample._replace(rounding=sample.rounding / 4)
     scales, tables, optimism = disturbance_densities(sample, equations, cautious=True)
     values = log_density(equations.disturbances, scales, tables) - np.log(sample.scale).sum()
-    return values, optimism, scoring_step(sample, graph.parents, equations, scales, tables) * units
+    return values, optimism, equations.weights * units
 
 
 def warm_up(problem: Problem, memberships: Array, n_iter: int) -> Array:
@@ -164,7 +164,7 @@ def maximize(problem: Problem, start: Mixture, max_iter: int, tol: float) -> Mix
 
 def rests_on_rounding(problem: Problem, mixture: Mixture, fewer: Mixture) -> bool:
     """Whether a mixture loses to one with fewer classes once rounded values are spread out."""
-    if problem.blur.max() < _COARSE:
+    if problem.rounding.max() < _COARSE:
         return False
     noise = np.random.default_rng(0).uniform(-(3**0.5), 3**0.5, problem.columns.shape)
     dithered = problem._replace(dither=noise.astype(np.float32))
@@ -186,6 +186,6 @@ def transfer(source: Problem, mixture: Mixture, target: Problem) -> tuple[Array,
     unweighted = np.zeros(target.columns.shape[1], np.float32)
     densities = np.empty((n_classes, len(unweighted)))
     for k, (sample, graph) in enumerate(zip(samples, mixture.graphs, strict=True)):
-        wider = standardize(both.columns, np.concatenate([sample.weights, unweighted]), both.blur)
+        wider = standardize(both.columns, np.concatenate([sample.weights, unweighted]), both.rounding)
         densities[k] = lingam_log_density(wider, graph)[0][n:]
     return expectation(target, densities, np.array([sample.size for sample in samples]) / n)

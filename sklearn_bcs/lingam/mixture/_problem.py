@@ -17,7 +17,7 @@ class Problem(NamedTuple):
     """Rows to be split into classes. Columns are of full rank, centred and robustly scaled."""
 
     columns: Array
-    blur: Array
+    rounding: Array
     known: Constraints
     penalty: float
     background: float  # the background's log density
@@ -29,7 +29,7 @@ class Problem(NamedTuple):
 
 
 def make_problem(
-    columns: Array, blur: Array, known: Constraints, penalty: float
+    columns: Array, rounding: Array, known: Constraints, penalty: float
 ) -> tuple[Problem, Array]:
     """The problem, and which of `columns` each of its own is.
 
@@ -38,14 +38,14 @@ def make_problem(
     """
     centred = columns - np.median(columns, axis=1, keepdims=True)
     spread = np.quantile(np.abs(centred), 0.7, axis=1)
-    spread = np.maximum(np.where(spread > 0, spread, centred.std(axis=1)), blur)
+    spread = np.maximum(np.where(spread > 0, spread, centred.std(axis=1)), rounding)
     centred /= spread[:, None]
     fingerprint = np.tanh(centred[:, :1000]) @ np.cos(np.arange(columns.shape[1])[:1000])
     order = np.argsort(np.abs(fingerprint))
     centred[fingerprint < 0] *= -1
     box = float(np.log(np.maximum(np.ptp(centred, axis=1), 12)).sum())
-    blur = np.maximum(blur / spread, _MIN_BLUR)
-    return Problem(centred[order], blur[order], known.subset(order), penalty, -box), order
+    rounding = np.maximum(rounding / spread, _MIN_BLUR)
+    return Problem(centred[order], rounding[order], known.subset(order), penalty, -box), order
 
 
 def min_class_size(n_variables: int) -> int:
@@ -56,7 +56,7 @@ def min_class_size(n_variables: int) -> int:
 def normal_log_density(sample: Sample) -> Array:
     """The log density of every row under a Gaussian with the sample's moments."""
     p = len(sample.z)
-    root = np.linalg.cholesky(sample.correlation + np.diag(sample.blur**2 + 1e-6))
+    root = np.linalg.cholesky(sample.correlation + np.diag(sample.rounding**2 + 1e-6))
     white = solve_triangular(root, np.eye(p), lower=True, check_finite=False).astype("f") @ sample.z
     constant = np.log(np.diag(root) * sample.scale * np.sqrt(2 * np.pi)).sum()
     return np.asarray(-0.5 * np.einsum("ir,ir->r", white, white) - constant)
@@ -68,7 +68,7 @@ def _stands_apart(problem: Problem, share: Array, tied: Array) -> bool:
     if tied.all() or sides.sum(axis=1).min() < min_class_size(len(tied)):
         return False
     inside, outside = (
-        normal_log_density(standardize(problem.columns[~tied], side, problem.blur[~tied]))
+        normal_log_density(standardize(problem.columns[~tied], side, problem.rounding[~tied]))
         for side in sides
     )
     mistakes = sides[0] @ (inside < outside), sides[1] @ (inside > outside)
@@ -78,7 +78,7 @@ def _stands_apart(problem: Problem, share: Array, tied: Array) -> bool:
 def _tied_columns(problem: Problem, groups: Array) -> Array:
     """A mask (groups, columns): where a group of rows mostly has one value, and others do not."""
     tied = np.zeros((len(groups), len(problem.columns)), bool)
-    for i in np.flatnonzero(problem.blur > _MIN_BLUR):
+    for i in np.flatnonzero(problem.rounding > _MIN_BLUR):
         _, values, counts = np.unique(problem.columns[i], return_inverse=True, return_counts=True)
         most = np.maximum(_MOST_TIED, (1 + counts / len(values)) / 2)
         tied[:, i] = [(np.bincount(values, share) > most * share.sum()).any() for share in groups]
@@ -104,7 +104,7 @@ def ordinary_rows(problem: Problem) -> Array:
     most of the rows, or the other columns show that it is a class.
     """
     heaped = np.zeros(problem.columns.shape[1], bool)
-    for column in problem.columns[problem.blur > _MIN_BLUR]:
+    for column in problem.columns[problem.rounding > _MIN_BLUR]:
         _, values, counts = np.unique(column, return_inverse=True, return_counts=True)
         beside = np.maximum(np.append(counts[1:], 0), np.append(0, counts[:-1]))
         for value in np.flatnonzero(counts > 10 * beside + 0.02 * len(column)):

@@ -115,7 +115,9 @@ def edge_p_values(sample: Sample, equations: Equations, parents: Array, edges: A
     cause_bins = quantile_bins(sample.z, sample.weights)
     disturbance_bins = quantile_bins(equations.disturbances, sample.weights)
     weights = {i: sample.weights_with(family(parents, i)) for i in set(edges[:, 0].tolist())}
-    tables = [cross_table(cause_bins[j], disturbance_bins[i], weights[i]) for i, j in edges.tolist()]
+    tables = [
+        cross_table(cause_bins[j], disturbance_bins[i], weights[i]) for i, j in edges.tolist()
+    ]
     p_values = misfit_p_values(np.array(tables))
     if (outcomes := sample.outcomes) is not None:
         slopes, constants = logistic_equations(sample, parents)
@@ -145,7 +147,9 @@ def judge_edges(
         return verdicts
     rows = some_rows(len(sample.weights), _MOST_ROWS)
     sample = sample.take(rows)
-    equations = equations._replace(disturbances=np.ascontiguousarray(equations.disturbances[:, rows]))
+    equations = equations._replace(
+        disturbances=np.ascontiguousarray(equations.disturbances[:, rows])
+    )
     judge = _Judge(sample, equations, parents)
     kinds = misfits(edge_p_values(sample, equations, parents, edges), MISFIT_LEVEL)
     for (effect, cause), kind in zip(edges.tolist(), kinds.tolist(), strict=True):

@@ -39,7 +39,9 @@ def _features(e: Array) -> Array:
     return np.asarray(basis[1:] * np.sqrt(len(e)))
 
 
-def _pairwise_independence(features: Array, together: Array, order: Array, adjacent: Array) -> Array:
+def _pairwise_independence(
+    features: Array, together: Array, order: Array, adjacent: Array
+) -> Array:
     """Chi-squared p-values from the correlations of every two disturbances' features.
 
     Estimated weights would change the variance of any correlation that involves the earlier
@@ -136,7 +138,9 @@ def check_assumptions(estimator: LiNGAM, X: Any, *, alpha: float = 0.05) -> Tabl
     whole = model.families @ np.isnan(windows).T.astype(np.float32) == 0
     whole &= has_whole_past(previous, fitted.lags)
     e = model.unmixing @ np.nan_to_num(windows).T / model.noise[:, None]
-    varies = [shown.sum() >= _MIN_ROWS and np.ptp(x[shown]) > 0 for x, shown in zip(e, whole, strict=True)]
+    varies = [
+        shown.sum() >= _MIN_ROWS and np.ptp(x[shown]) > 0 for x, shown in zip(e, whole, strict=True)
+    ]
     testable = ~model.exact & varies
 
     p = len(e)

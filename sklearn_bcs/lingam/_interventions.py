@@ -54,7 +54,9 @@ def _solve(run: _Run, rows: Array) -> None:
                         value += run.weights[edge] * (rows[source, j] - run.means[source, j])
                 if run.two_valued[i]:
                     rate = 1 / (1 + np.exp(-value))
-                    chance = (rate - run.least[r, i]) / max(run.most[r, i] - run.least[r, i], 1e-300)
+                    chance = (rate - run.least[r, i]) / max(
+                        run.most[r, i] - run.least[r, i], 1e-300
+                    )
                     chance = min(max(chance, 0.0), 1.0)
                     value = (1 - chance) * run.low[i] + chance * run.high[i]
                 else:
@@ -165,7 +167,9 @@ def rows_from(fitted: FittedLiNGAM, disturbances: Array) -> Array:
     return _run(fitted, means, disturbances, NO_INTERVENTION)
 
 
-def sample(fitted: FittedLiNGAM, n_rows: int, do: Intervention, rng: np.random.RandomState) -> Array:
+def sample(
+    fitted: FittedLiNGAM, n_rows: int, do: Intervention, rng: np.random.RandomState
+) -> Array:
     """Draw rows. Each has a random context; with lags they are one series, in one context."""
     model = fitted.model
     context = fitted.context

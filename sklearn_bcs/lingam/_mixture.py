@@ -9,18 +9,25 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import check_random_state, check_scalar
+from sklearn.utils import Tags, check_random_state, check_scalar
 
-from .._core import Array, Constraints, Header, draw_seed, first_best, fit_method
+from .._core import (
+    Array,
+    Constraints,
+    Estimator,
+    Header,
+    draw_seed,
+    first_best,
+    fit_method,
+    resolve_constraints,
+)
 from .._core.sklearn_private import Interval, StrOptions
 from .._tables import Schema
 from .._validation import check_numeric
+from ._columns import as_columns, describe_columns, rounding_noise
 from ._lingam import build_lingam
 from ._model import StructuralModel, estimate_model
 from ._sample import Sample, standardize
-from ._columns import as_columns, describe_columns, rounding_noise
-from .._core import Estimator, resolve_constraints
-from sklearn.utils import Tags
 from .mixture._beta import choose_beta, extract_classes
 from .mixture._em import Mixture, bic, complexity, maximize, top_up, transfer
 from .mixture._problem import Problem, make_problem, min_class_size, ordinary_rows
@@ -336,7 +343,14 @@ class LatentClassLiNGAM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Causa
         models: list[StructuralModel] = []
         for k in ranking:
             find = partial(_search_from, starts[k], self.penalty)
-            model = estimate_model(columns, memberships[k], describe_columns(columns), known, find, cautious=len(ranking) > 1)
+            model = estimate_model(
+                columns,
+                memberships[k],
+                describe_columns(columns),
+                known,
+                find,
+                cautious=len(ranking) > 1,
+            )
             if models:  # a derived column has no disturbance, so its density must favour no class
                 scales = np.where(free, model.scales, models[0].scales)
                 tables = np.where(free[:, None], model.tables, models[0].tables)

@@ -109,9 +109,7 @@ class Sample(NamedTuple):
         return np.asarray(self.weights * self.observed[columns].all(axis=0))
 
 
-def _fill(
-    columns: Array, weights: Array, start: Sample | None
-) -> tuple[Array, Array]:
+def _fill(columns: Array, weights: Array, start: Sample | None) -> tuple[Array, Array]:
     """The columns with conditional means for NaN, and the summed covariance that those lack."""
     mean, scale = observed_moments(columns, weights)
     varies = np.flatnonzero(scale > 0)

@@ -209,7 +209,9 @@ class Training:
         observed = ~np.isnan(tails)
         variables, rows = np.nonzero(observed & ~sample.observed)
         z = sample.z.copy()
-        z[variables, rows] = (tails[variables, rows] - sample.mean[variables]) / sample.scale[variables]
+        z[variables, rows] = (tails[variables, rows] - sample.mean[variables]) / sample.scale[
+            variables
+        ]
         moved = (z - sample.z) @ self.weights / np.float32(sample.size)
         return sample._replace(
             z=z - moved[:, None],

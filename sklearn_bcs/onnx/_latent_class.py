@@ -17,7 +17,10 @@ def _posterior(
     g: GraphBuilder, model: LatentClassLiNGAM, inputs: list[Tensor]
 ) -> tuple[str, str, str]:
     """The probabilities, and the log-likelihood as its largest term and a factor."""
-    joint = g.Add(scores(g, [c._fitted.model for c in model.components_], g.matrix(inputs)), np.log(model.weights_))
+    joint = g.Add(
+        scores(g, [c._fitted.model for c in model.components_], g.matrix(inputs)),
+        np.log(model.weights_),
+    )
     largest = g.reduce("ReduceMax", joint)
     odds = g.Exp(g.Sub(joint, largest))
     total = g.sum(odds, 1, keep=True)

@@ -77,7 +77,9 @@ def _read(g: GraphBuilder, fitted: FittedLiNGAM, inputs: list[Tensor]) -> _Obser
     )
 
 
-def _windows(g: GraphBuilder, fitted: FittedLiNGAM, rows: _Observations, before_start: float) -> str:
+def _windows(
+    g: GraphBuilder, fitted: FittedLiNGAM, rows: _Observations, before_start: float
+) -> str:
     if rows.previous is None:
         return rows.deviations
     padded = g.Concat(rows.deviations, np.full((1, len(fitted.variables)), before_start), axis=0)

@@ -186,6 +186,8 @@ def transfer(source: Problem, mixture: Mixture, target: Problem) -> tuple[Array,
     unweighted = np.zeros(target.columns.shape[1], np.float32)
     densities = np.empty((n_classes, len(unweighted)))
     for k, (sample, graph) in enumerate(zip(samples, mixture.graphs, strict=True)):
-        wider = standardize(both.columns, np.concatenate([sample.weights, unweighted]), both.rounding)
+        wider = standardize(
+            both.columns, np.concatenate([sample.weights, unweighted]), both.rounding
+        )
         densities[k] = lingam_log_density(wider, graph)[0][n:]
     return expectation(target, densities, np.array([sample.size for sample in samples]) / n)

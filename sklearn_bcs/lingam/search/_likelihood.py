@@ -57,7 +57,9 @@ def evidence_of(sample: Sample) -> Evidence:
 
 
 @kernel(reorder=True)
-def equation_cost(evidence: Evidence, i: int, chosen: Array, involved: Array) -> tuple[float, float]:
+def equation_cost(
+    evidence: Evidence, i: int, chosen: Array, involved: Array
+) -> tuple[float, float]:
     """Minus the log-likelihood of variable i given the `chosen` parents, in two parts.
 
     The first is that of a normal disturbance, from the correlations of all the rows. The second

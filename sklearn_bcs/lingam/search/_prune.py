@@ -155,7 +155,9 @@ def prune(
         return np.asarray(candidates | required)
     # Backward steps find parents that matter only together. Those that plainly add nothing to
     # the full regression are left out from the start, which is what makes many columns cheap.
-    parents = required | (candidates & (_full_regression_gains(correlation, order, size) > costs / 4))
+    parents = required | (
+        candidates & (_full_regression_gains(correlation, order, size) > costs / 4)
+    )
     ratios = variance_ratios(costs, size)
     for i in np.flatnonzero(candidates.any(axis=1)).tolist():
         select_parents(correlation, i, parents[i], candidates[i], required[i], ratios[i])

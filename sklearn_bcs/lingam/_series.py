@@ -100,7 +100,7 @@ def _stands_out(autocorrelation: Array, n_rows: int) -> Array:
 
 
 def is_serial(sample: Sample, columns: Array) -> bool:
-    """Whether rows depend on the rows before them, and not just on a column that they are sorted by.
+    """Whether rows depend on earlier rows, and not just on a column that they are sorted by.
 
     `columns` are the sample's, as the table has them.
     """

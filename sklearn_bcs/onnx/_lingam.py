@@ -47,7 +47,7 @@ def _series_numbers(g: GraphBuilder, fitted: FittedLiNGAM, inputs: list[Tensor],
         ids = g.cast(g.Where(g.IsNaN(numbers), -(2.0**62), numbers), INT64)
         filler = np.zeros(1, INT64)
     padded = g.Concat(g.Reshape(ids, [-1]), filler, axis=0)
-    return g.multi_node("Unique", padded, n_outputs=3)[2]
+    return g.multi_node("Unique", 3, padded)[2]
 
 
 def _previous_rows(g: GraphBuilder, fitted: FittedLiNGAM, inputs: list[Tensor]) -> str:
@@ -58,7 +58,7 @@ def _previous_rows(g: GraphBuilder, fitted: FittedLiNGAM, inputs: list[Tensor]) 
     if fitted.series_column is not None:
         series = _series_numbers(g, fitted, inputs, fitted.series_column)
         keys = g.Add(g.Mul(series, g.Add(n, [1])), positions)
-        order = g.multi_node("TopK", keys, g.Add(n, [1]), n_outputs=2, largest=0)[1]
+        order = g.multi_node("TopK", 2, keys, g.Add(n, [1]), largest=0)[1]
         before = g.Gather(order, previous)
         continues = g.And(
             g.Equal(g.Gather(series, order), g.Gather(series, before)), g.Less(before, order)

@@ -22,15 +22,12 @@ class Completion(NamedTuple):
     log_determinants: str
 
 
-def _eliminate(g: GraphBuilder, pivot: str, going: str, system: str, total: str) -> list[str]:
-    """One step of Gauss-Jordan on systems of shape (rows, k, k + 1)."""
-    index = g.Reshape(pivot, [1])
-    row = g.Gather(system, index, axis=1)
-    value = g.Gather(row, index, axis=2)
-    steps = g.Range(0, g.Gather(g.Shape(system), 1), 1)
-    is_pivot = g.cast(g.Reshape(g.Equal(steps, index), [1, -1, 1]), DOUBLE)
-    factors = g.Div(g.Sub(g.Gather(system, index, axis=2), is_pivot), value)
-    return [g.Identity(going), g.Sub(system, g.MatMul(factors, row)), g.Add(total, g.Log(value))]
+def _eliminate(g: GraphBuilder, system: str, total: str, pivot: str, is_pivot: str) -> list[str]:
+    """One step of Gauss-Jordan on systems of shape (rows, k, k + 1), and their log-determinants."""
+    row = g.Gather(system, pivot, axis=1)
+    value = g.Gather(row, pivot, axis=2)
+    factors = g.Div(g.Sub(g.Gather(system, pivot, axis=2), is_pivot), value)
+    return [g.Sub(system, g.Mul(factors, row)), g.Add(total, g.Log(value))]
 
 
 def complete(g: GraphBuilder, rows: str, precision: Array) -> Completion:
@@ -54,16 +51,20 @@ def complete(g: GraphBuilder, rows: str, precision: Array) -> Completion:
     is_used = g.Less(steps, counts)
     cells = g.Add(g.Unsqueeze(g.Mul(columns, q), [2]), g.Unsqueeze(columns, [1]))
     matrix = g.constant(precision)
+    pivots = g.Unsqueeze(steps, [1])
+    identity = g.cast(g.Equal(pivots, steps), DOUBLE)
     block = g.Where(
         g.And(g.Unsqueeze(is_used, [2]), g.Unsqueeze(is_used, [1])),
         g.Gather(g.Reshape(matrix, [-1]), cells),
-        g.cast(g.Equal(g.Unsqueeze(steps, [1]), steps), DOUBLE),
+        identity,
     )
     pull = g.Neg(g.GatherElements(g.MatMul(zeroed, matrix), columns, axis=1))
     system = g.Concat(block, g.Unsqueeze(pull, [2]), axis=2)
     total = g.Unsqueeze(g.filled(0.0, rows, 1), [2])
-    body = g.subgraph([INT64, bool, DOUBLE, DOUBLE], [bool, DOUBLE, DOUBLE], _eliminate)
-    system, total = g.multi_node("Loop", g.Squeeze(k), True, system, total, n_outputs=2, body=body)
+    body = g.subgraph([DOUBLE, DOUBLE, INT64, DOUBLE], [DOUBLE, DOUBLE], _eliminate)
+    system, total = g.multi_node(
+        "Scan", 2, system, total, pivots, g.Unsqueeze(identity, [2]), body=body, num_scan_inputs=2
+    )
     solution = g.Gather(system, -1, axis=2)
     found = g.GatherElements(solution, g.Max(g.Sub(slots, 1), 0), axis=1)
     return Completion(g.Where(is_missing, found, rows), g.Reshape(total, [-1, 1]))

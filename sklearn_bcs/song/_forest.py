@@ -1,193 +1,251 @@
-"""Growing a forest: room for new nodes, bounded depth and a node budget."""
+"""Growing a forest: shuffles, room for new nodes, bounded depth, a node budget and undoing."""
 
-from collections.abc import Iterable
-from functools import cache
+from collections.abc import Sequence
+from functools import cache, partial
+from typing import NamedTuple
 
 import numpy as np
+from joblib import effective_n_jobs
 
-from .._core import Array, check_limit, ranges
-from ._growth import DONE, NO_ROOM, TOO_DEEP, TOO_LARGE, TRIAL, Limits, Rows, insert_rows
-from ._tree import (
-    CHILDREN,
-    COUNT,
-    LABEL,
-    MAX_COUNT,
-    SIZE,
-    STAMP,
-    USED,
-    Forest,
-    graft,
-    merge_leaves,
-    pack,
+from .._core import Array, check_limit, on_rollback, overwrite, run_tasks
+from ._growth import (
+    ARRIVAL,
+    DONE,
+    JOURNAL_FULL,
+    MAX_DEPTH,
+    NO_ROOM,
+    TOO_DEEP,
+    UNBOUNDED,
+    WALK,
+    Descents,
+    Journal,
+    insert_rows,
 )
-from ._votes import SPLITS
+from ._nodes import MAX_COUNT, NODE, Forest, drop_stale_leaves, merge_leaves
 
-UNBOUNDED = 2**31 - 1
 MAX_CELLS = 2_000_000_000
-_KEPT_AT_THE_BOUND = 0.8
-_MAX_DEPTH = 40
-_ABREAST = 32
+GOLDEN = 0.6180339887498949  # its multiples spread evenly around a circle
+_KEPT_AT_THE_BUDGET = 0.75  # so that dropping leaves costs a few copies for each new node
+_ROWS_FOR_WORKERS = 2000  # fewer take less time than handing them out
+_USUAL_DEPTH = 12  # journal entries that a row is first given in each tree
+_SLOTS_FOR_A_ROW = 1  # in each tree, at the start of a batch; more are added when they run out
+_NO_JOURNAL = Journal(
+    np.empty(0, np.int64), np.empty(0, NODE), np.empty((0, 0), np.float32), np.zeros(1, np.int64)
+)
+
+
+class Batch(NamedTuple):
+    """Rows to insert, in random order, as points and as ARRIVAL records."""
+
+    points: Array
+    rows: Array
+
+    @classmethod
+    def of(cls, points: Array, labels: Array, weights: Array, stamps: Array) -> "Batch":
+        """Single rows, which every tree takes and any leaf of their class may absorb."""
+        rows = np.zeros(len(labels), ARRIVAL)
+        rows["label"] = labels
+        rows["count"] = 1
+        rows["weight"] = weights
+        rows["stamp"] = stamps
+        rows["absorb_below"] = UNBOUNDED
+        rows["high"] = 1
+        return cls(points, rows)
 
 
 @cache
-def make_limits(children: int | None, nodes: int | None) -> Limits:
-    """The limits for these parameters. Without a bound on the children it is the paper's tree."""
-    if children is None:
-        return Limits(UNBOUNDED, UNBOUNDED, int(nodes or UNBOUNDED), 1, 2)
-    margin = _ABREAST * (min(int(children), 64) + 2)
-    return Limits(int(children), _MAX_DEPTH, int(nodes or UNBOUNDED), _ABREAST, margin)
+def _walks_at_rest(first_tree: int, n_trees: int) -> Array:
+    walks = np.zeros(n_trees, WALK)
+    walks["phase"] = np.arange(first_tree, first_tree + n_trees) * GOLDEN % 1
+    walks["stride"] = 1
+    walks["n_left"] = 1
+    return walks
 
 
-def allocate(stretch: Array, capacity: int) -> Forest:
-    """Trees without nodes, one for each row of `stretch`."""
-    n_trees, width = stretch.shape
-    points = np.zeros((n_trees, capacity, width), np.float32)
-    nodes = np.zeros((n_trees, capacity, 5), np.int32)
-    return Forest(points, nodes, np.zeros((n_trees, 2), np.int64), np.array(stretch))
+def _start_walks(first_tree: int, n_trees: int, n_rows: int) -> Array:
+    """Each tree's own shuffle: it steps through the rows from its own start by its own stride."""
+    walks = _walks_at_rest(first_tree, n_trees).copy()
+    if n_rows > 1:
+        walks["n_left"] = n_rows
+        walks["row"] = walks["phase"] * n_rows
+        strides = ((walks["phase"] + GOLDEN) * np.pi % 1 * (n_rows - 1)).astype(np.int64) + 1
+        while (has_factor := np.gcd(strides, n_rows) > 1).any():
+            strides += has_factor
+        walks["stride"] = strides
+    return walks
 
 
-def check_size(tree: Forest, n_trees: int) -> None:
-    """Refuse a forest of so many trees like these."""
-    cells = n_trees * tree.totals[:, SIZE].mean() * tree.points.shape[2]
-    check_limit("nodes × columns", cells, MAX_CELLS, "Set max_nodes, or use fewer trees.")
+def _open_journal(forest: Forest, length: int) -> tuple[Journal, partial[None]]:
+    """A journal of the changes to come, and the call that undoes them if the update fails."""
+    journal = Journal(
+        slots=np.empty(length, np.int64),
+        nodes=np.empty(length, NODE),
+        points=np.empty((length, forest.points.shape[1]), np.float32),
+        length=np.zeros(1, np.int64),
+    )
+    undo = partial(_undo, forest, journal, forest.sizes.copy(), forest.usage.copy())
+    on_rollback(undo)
+    return journal, undo
 
 
-def one_tree(forest: Forest, t: int) -> Forest:
-    """A view of tree t."""
-    return Forest(*(part[t : t + 1] for part in forest))
+def _undo(forest: Forest, journal: Journal, sizes: Array, usage: Array) -> None:
+    slots, earliest = np.unique(journal.slots[: journal.length[0]], return_index=True)
+    forest.nodes[slots] = journal.nodes[earliest]
+    forest.points[slots] = journal.points[earliest]
+    forest.sizes[:] = sizes
+    forest.usage[:] = usage
 
 
-def packed(forest: Forest, spare: int = 0) -> Forest:
-    """A copy in breadth-first order, with `spare` free slots at least."""
-    result = allocate(forest.stretch, int(forest.totals[:, SIZE].max()) + spare)
-    for t in np.flatnonzero(forest.totals[:, SIZE]):
-        result.totals[t] = pack(
-            forest.points[t], forest.nodes[t], 0, result.points[t], result.nodes[t]
-        )
-    return result
+def _with_room(forest: Forest, n_rows: int) -> Forest:
+    """A packed copy with room to double, or for a good part of `n_rows` more rows."""
+    n_trees, width = forest.stretch.shape
+    n_nodes = int(forest.sizes.sum())
+    check_limit("nodes × columns", n_nodes * width, MAX_CELLS, "Set max_nodes, or use fewer trees.")
+    for_one_round = 4 * n_trees * (int(forest.usage[0]["most_children"]) + 8)
+    for_the_rows = min(_SLOTS_FOR_A_ROW * n_rows * n_trees, 2**25 // width)
+    return forest.packed(max(n_nodes // 2, for_the_rows) + for_one_round)
 
 
-def joined(trees: Iterable[Forest], stretch: Array) -> Forest:
-    """Packed trees as one forest. Each is copied as it comes, so that few are held twice."""
-    forest = allocate(stretch, 0)
-    for t, tree in enumerate(trees):
-        check_size(tree, len(stretch))
-        size = tree.nodes.shape[1]
-        if size > forest.nodes.shape[1]:
-            forest = packed(forest, spare=size + size // 8 - int(forest.totals[:, SIZE].max()))
-        forest.points[t, :size], forest.nodes[t, :size] = tree.points[0], tree.nodes[0]
-        forest.totals[t] = size
-    return forest
+def _insert(
+    forest: Forest, batch: Batch, max_children: int, first_tree: int, *, in_place: bool
+) -> Forest:
+    """Insert a batch, in the forest's own arrays for as long as they have room, if `in_place`."""
+    n_trees, width = forest.stretch.shape
+    n_rows = len(batch.rows)
+    down = Descents(
+        walks=_start_walks(first_tree, n_trees, n_rows),
+        queries=np.empty((n_trees, width), np.float32),
+        paths=np.empty((n_trees, MAX_DEPTH + 1), np.int64),
+        active=np.empty(n_trees, np.int64),
+    )
+    if not in_place:
+        forest = _with_room(forest, n_rows)
+    journal_length = n_trees * (_USUAL_DEPTH * n_rows + 2)
+    while True:
+        journal = _NO_JOURNAL
+        if in_place:
+            journal, undo = _open_journal(forest, journal_length)
+            walks_before = down.walks.tobytes()
+        event = insert_rows(forest, batch.points, batch.rows, down, max_children, journal)
+        if event == DONE:
+            return forest
+        if event == NO_ROOM:
+            forest = _with_room(forest, int(down.walks["n_left"].max()))
+            in_place = False
+        elif event == TOO_DEEP:
+            for t in np.flatnonzero(down.walks["depth"] >= MAX_DEPTH):
+                forest = _rebalance(forest, t, down.paths[t, :MAX_DEPTH], max_children)
+        elif event == JOURNAL_FULL:
+            undo()
+            down.walks[:] = np.frombuffer(walks_before, WALK)
+            journal_length *= 4
 
 
-def merged(forest: Forest, threshold: float, n_classes: int) -> Forest:
-    """The forest after off-line pruning."""
-    forest = packed(forest)
-    for nodes, total in zip(forest.nodes, forest.totals, strict=True):
-        merge_leaves(nodes[: total[SIZE]], threshold, n_classes)
-    return packed(packed(forest))  # the first copy counts what is left
+def _grow_some(forest: Forest, batch: Batch, max_children: int, first_tree: int) -> Forest:
+    return _insert(forest, batch, max_children, first_tree, in_place=False).packed()
 
 
-def leaves_under(forest: Forest, t: int, node: int = 0) -> tuple[Rows, int]:
-    """The leaves of a subtree, as rows that no leaf will take in, and its number of nodes."""
-    most = min(int(forest.totals[t, SIZE]), 2 * int(forest.nodes[t, node, COUNT]))
-    copy = allocate(forest.stretch[t : t + 1], most)
-    size = pack(forest.points[t], forest.nodes[t], node, copy.points[0], copy.nodes[0])
-    leaves = np.flatnonzero(copy.nodes[0, :size, CHILDREN] == 0)
-    return Rows(copy.points[0, leaves], copy.nodes[0, leaves]), size
+def joined(parts: Sequence[Forest]) -> Forest:
+    """Packed forests as one."""
+    fields = [part.to_fields() for part in parts]
+    for part, its_fields in zip(parts, fields, strict=True):
+        its_fields["points"] = part.points[: part.sizes.sum()]
+    return Forest.from_fields(
+        **{name: np.concatenate([part[name] for part in fields]) for name in fields[0]}
+    )
 
 
-def keep_best(priority: Array, labels: Array, n_kept: int, favoured: Array | bool = True) -> Array:
-    """Sorted indices of the `n_kept` highest priorities, after a quota for each class.
-
-    The quotas make up half. Only `favoured` entries can fill one.
-    """
-    order = np.argsort(-priority)
-    classes = labels[order].astype(np.min_scalar_type(labels.max()))  # small ones sort faster
-    by_class, sizes = order[np.argsort(classes, kind="stable")], np.bincount(labels)
-    quota = max(n_kept // (2 * np.count_nonzero(sizes)), 1)
-    first = np.zeros(len(labels), bool)
-    first[by_class] = ranges(0 * sizes, sizes) < quota
-    return np.sort(order[np.argsort(~(first & favoured)[order], kind="stable")[:n_kept]])
-
-
-def _plant(leaves: Rows, limits: Limits) -> Forest:
-    """A new tree of leaves that are already stretched."""
-    n, width = leaves.points.shape
-    order = np.random.default_rng([n, int(leaves.facts[:, STAMP].max())]).permutation(n)
-    tree = allocate(np.ones((1, width), np.float32), 4 * n + limits.margin)
-    free = limits._replace(depth=UNBOUNDED, nodes=UNBOUNDED)
-    return packed(grow(tree, leaves, order[None], free, no_votes(0)))
+def grow(forest: Forest, batch: Batch, max_children: int, n_jobs: int | None) -> Forest:
+    """The forest with a batch inserted. A small batch changes it in place, with an undo log."""
+    n_trees = len(forest.roots)
+    n_rows = len(batch.rows)
+    n_workers = min(effective_n_jobs(n_jobs), n_trees) if n_rows > _ROWS_FOR_WORKERS else 1
+    if n_workers == 1:
+        journal_is_cheaper = n_rows * n_trees * _USUAL_DEPTH < 2 * forest.usage[0]["n_slots"]
+        return _insert(forest, batch, max_children, 0, in_place=n_rows == 1 or journal_is_cheaper)
+    bounds = [n_trees * k // n_workers for k in range(n_workers + 1)]
+    tasks = [
+        (forest.trees(slice(start, stop)).packed(), batch, max_children, start)
+        for start, stop in zip(bounds, bounds[1:], strict=False)
+    ]
+    return joined(list(run_tasks(_grow_some, tasks, n_jobs)))
 
 
-def _replace(forest: Forest, t: int, node: int, size: int, tree: Forest) -> Forest:
-    needed = int(tree.totals[0, SIZE])
-    if forest.totals[t, USED] * (node > 0) + needed > forest.nodes.shape[1]:
-        # Packing would renumber `node`, so the arrays are only made longer.
-        extra = ((0, 0), (0, needed), (0, 0))
-        points, nodes = np.pad(forest.points, extra), np.pad(forest.nodes, extra)
-        forest = Forest(points, nodes, forest.totals.copy(), forest.stretch)
-    graft(forest, t, node, size, tree.points[0], tree.nodes[0])
-    return forest
+def leaves_under(forest: Forest, t: int, slot: int) -> tuple[Batch, int]:
+    """The leaves of a subtree, shuffled, as rows that no leaf absorbs; and its number of nodes."""
+    most_nodes = min(forest.sizes[t], 2 * int(forest.nodes[slot]["count"]) + 1)
+    subtree = forest.trees(slice(t, t + 1))._replace(
+        roots=np.array([slot]), sizes=np.array([most_nodes])
+    )
+    subtree = subtree.packed()
+    is_leaf = (subtree.nodes["n_children"] == 0) & (subtree.nodes["count"] > 0)
+    chosen = np.random.default_rng(subtree.sizes).permutation(np.flatnonzero(is_leaf))
+    leaves = subtree.nodes[chosen]
+    batch = Batch.of(subtree.points[chosen], leaves["label"], leaves["weight"], leaves["stamp"])
+    batch.rows["count"] = leaves["count"]
+    batch.rows["absorb_below"] = 0
+    return batch, int(subtree.sizes[0])
 
 
-def _rebalance(forest: Forest, t: int, path: Array, limits: Limits) -> Forest:
+def plant(leaves: Batch, stretch: Array, max_children: int) -> Forest:
+    """One new tree, of leaves that are shuffled and so need no bound on the depth."""
+    tree = Forest.allocate(stretch[None], 0)
+    down = Descents(
+        walks=_start_walks(0, 1, len(leaves.rows)),
+        queries=np.empty_like(tree.stretch),
+        paths=np.empty((1, MAX_DEPTH + 1), np.int64),
+        active=np.empty(1, np.int64),
+    )
+    event = NO_ROOM if len(leaves.rows) else DONE
+    while event != DONE:
+        if event == NO_ROOM:
+            tree = _with_room(tree, 4 * len(leaves.rows))
+        event = insert_rows(tree, leaves.points, leaves.rows, down, max_children, _NO_JOURNAL)
+    return tree.packed()
+
+
+def _rebalance(forest: Forest, t: int, path: Array, max_children: int) -> Forest:
     """Plant again a subtree on `path` that is too tall for its rows.
 
     It is the highest of those near the lowest in size, so that a long chain at the bottom of a
     large tree does not cost the whole tree.
     """
-    counts = forest.nodes[t, path, COUNT].astype(np.int64)
-    too_tall = np.arange(len(path), 0, -1) > 1.5 * np.log2(counts) + 2
-    too_tall &= counts <= 4 * limits.depth * counts[too_tall].min(initial=MAX_COUNT)
-    node = int(path[too_tall.argmax()])
-    leaves, size = leaves_under(forest, t, node)
-    return _replace(forest, t, node, size, _plant(leaves, limits))
+    counts = forest.nodes["count"][path].astype(np.int64)
+    heights = np.arange(len(path), 0, -1) + 1
+    too_tall = heights > 1.5 * np.log2(counts) + 2  # half as tall again as a binary tree
+    too_tall &= counts <= 4 * MAX_DEPTH * counts[too_tall].min(initial=MAX_COUNT)
+    slot = int(path[too_tall.argmax()])
+    leaves, n_replaced = leaves_under(forest, t, slot)
+    tree = plant(leaves, np.ones_like(forest.stretch[t]), max_children)
+    start = int(forest.usage[0]["n_slots"])
+    stop = start + len(tree.nodes)
+    if stop > len(forest.nodes):  # packing would renumber the paths, so the pool is only extended
+        forest = forest._replace(
+            points=np.concatenate([forest.points, tree.points]),
+            nodes=np.concatenate([forest.nodes, tree.nodes]),
+        )
+    tree.nodes["first"] += start * (tree.nodes["n_children"] > 0)
+    forest.points[start:stop] = tree.points
+    forest.nodes[start:stop] = tree.nodes
+    overwrite(forest.points, slot, tree.points[0])
+    overwrite(forest.nodes, slice(slot, slot + 1), tree.nodes[:1])
+    overwrite(forest.sizes, t, forest.sizes[t] + len(tree.nodes) - n_replaced)
+    most_children = max(forest.usage[0]["most_children"], tree.usage[0]["most_children"])
+    overwrite(forest.usage, slice(None), (stop, most_children))
+    return forest
 
 
-def _evict(forest: Forest, t: int, limits: Limits) -> Forest:
-    """Plant a tree again without the leaves that have gone longest without taking in a row."""
-    leaves, size = leaves_under(forest, t)
-    stamps, labels = leaves.facts[:, STAMP], leaves.facts[:, LABEL]
-    # A class that has stopped arriving keeps a quota. For a rare one that goes on arriving, a
-    # quota would keep its leaves longer than its neighbours', and so overstate it.
-    stopped = ~np.isin(labels, labels[stamps >= np.median(stamps)])
-    n_kept, planted = len(labels), size
-    while planted > max(limits.nodes * (1 + _KEPT_AT_THE_BOUND) / 2, 1):
-        n_kept = max(int(n_kept * _KEPT_AT_THE_BOUND * limits.nodes / planted), 1)
-        kept = keep_best(stamps, labels, n_kept, stopped)
-        tree = _plant(Rows(*(field[kept] for field in leaves)), limits)
-        planted = int(tree.totals[0, SIZE])
-    return _replace(forest, t, 0, size, tree)
+def within_budget(forest: Forest, budget: int, class_counts: Array) -> Forest:
+    """The forest, without its stalest leaves if a tree has more than `budget` nodes."""
+    if forest.sizes.max() <= budget:
+        return forest
+    forest = forest.packed()
+    drop_stale_leaves(forest, class_counts, max(int(_KEPT_AT_THE_BUDGET * budget), 3))
+    return _with_room(forest, 0)
 
 
-def grow(forest: Forest, rows: Rows, orders: Array, limits: Limits, trials: Array) -> Forest:
-    """Insert rows[orders[t]] into each tree t: in place, until the forest needs more room."""
-    done = 0
-    while True:
-        event, done, path = insert_rows(forest, rows, orders, done, limits, trials)
-        if event == DONE:
-            return forest
-        t = (done - 1) // orders.shape[1]
-        if event == NO_ROOM:
-            check_size(forest, len(orders))
-            forest = packed(forest, spare=2 * int(forest.totals[:, SIZE].max() + limits.margin))
-        elif event == TOO_DEEP:
-            forest = _rebalance(forest, t, path, limits)
-        elif event == TOO_LARGE:
-            forest = _evict(forest, t, limits)
-
-
-def no_votes(n_trials: int) -> Array:
-    """Room for the votes on so many trials."""
-    return np.zeros((n_trials, len(SPLITS), 2))
-
-
-def grow_tree(
-    tree: Forest, rows: Rows, limits: Limits, seed: tuple[int, ...]
-) -> tuple[Forest, Array]:
-    """A copy of one tree that has taken in the rows in its own shuffle; and its trial votes."""
-    n, trials = len(rows.facts), no_votes(rows.facts[:, TRIAL].max())
-    tree = packed(tree, spare=min(2 * n, 3 * limits.nodes) + limits.margin)
-    order = np.random.default_rng(seed).permutation(n)
-    return packed(grow(tree, rows, order[None], limits, trials)), trials
+def merged(forest: Forest, threshold: float, n_classes: int) -> Forest:
+    """The forest after off-line pruning."""
+    forest = forest.packed()
+    merge_leaves(forest.nodes, threshold, n_classes)
+    return forest.packed().packed()  # the first copy counts what is left

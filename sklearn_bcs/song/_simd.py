@@ -1,25 +1,33 @@
 """The operations on points, in explicit vectors.
 
 Rows are short, and a loop that numba vectorises spends most of its time on set-up and remainder.
-Arrays here are contiguous matrices of one width.
+Arrays here are contiguous matrices of one width. Each operation is first written in NumPy, which
+is what runs under NUMBA_DISABLE_JIT.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numba
+import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 
 LANES = 8  # rows are padded with zeros to a multiple of this
-_INDEX, _BYTES = ir.IntType(32), ir.IntType(8).as_pointer()
 # In prediction the k-th child is set back by k × HANDICAP × (|w|² - 2 w·q + REACH × |x|²), for a
 # row x stretched to q. That is above float64 rounding and near float32 resolution, so ties fall
 # the same way in any runtime. REACH is over twice the largest squared stretch.
 HANDICAP = 2.0**-46
 REACH = 64.0
-_intrinsic: Any = intrinsic  # callers do not pass the typing context, as its type would demand
+_INDEX = ir.IntType(32)
+_BYTES = ir.IntType(8).as_pointer()
+
+
+def _in_place_of(plain: Callable[..., Any]) -> Callable[[Any], Any]:
+    """Make a function that generates code an intrinsic, unless nothing is compiled."""
+    return lambda generator: plain if numba.config.DISABLE_JIT else intrinsic(generator)  # type: ignore[attr-defined]
 
 
 def _matrices(context: Any, builder: Any, signature: Any, arguments: Any) -> list[Any]:
@@ -98,59 +106,96 @@ def _first_least(builder: Any, vector: Any) -> tuple[Any, Any]:
     return builder.cttz(equal, cgutils.false_bit), builder.extract_element(least, _INDEX(0))
 
 
-@_intrinsic
-def nearest_of_eight(
-    typing: Any, points: Any, first: Any, rank: Any, count: Any, queries: Any, q: Any, norm: Any
-) -> Any:
-    """Of `count` points from `first`, the nearest to queries[q] among the eight from `rank` on.
+def _eight_rows(builder: Any, points: Any, start: Any, last: Any) -> list[Any]:
+    """Pointers to eight rows from `start`. The last point stands in for any past it."""
+    rows = [_row(builder, points, start)]
+    end = _row(builder, points, last)
+    for _ in range(LANES - 1):
+        row = builder.gep(rows[-1], [builder.extract_value(points.shape, 1)])
+        rows.append(builder.select(builder.icmp_unsigned("<", row, end), row, end))
+    return rows
 
-    Returns its index and its squared distance. Float64 queries are predictions: their distances
-    have the handicap, for which `norm` is REACH × |x|² - |q|².
+
+def _with_handicap(builder: Any, distances: Any, first_rank: Any, reach: Any) -> Any:
+    ranks = _repeat(builder, builder.sitofp(first_rank, reach.type))
+    ranks = builder.fadd(ranks, ir.Constant(distances.type, list(map(float, range(LANES)))))
+    shares = builder.fmul(ranks, _repeat(builder, reach.type(HANDICAP)))
+    scales = builder.fadd(distances, _repeat(builder, reach))
+    return builder.fadd(distances, builder.fmul(shares, scales))
+
+
+def _plain_nearest(points: Any, first: int, count: int, queries: Any, q: int, reach: float) -> Any:
+    distances = np.square(points[first : first + count] - queries[q]).sum(axis=1)
+    if queries.dtype == np.float64:
+        distances += np.arange(count) * HANDICAP * (distances + reach)
+    return first + distances.argmin(), distances.min()
+
+
+@_in_place_of(_plain_nearest)
+def nearest(
+    typing: Any, points: Any, first: Any, count: Any, queries: Any, q: Any, reach: Any
+) -> Any:
+    """Of `count` points from `first`, the nearest to queries[q], and its squared distance.
+
+    Float64 queries are predictions: their distances have the handicap, for which `reach` is
+    REACH × |x|² - |q|².
     """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         points, queries = _matrices(context, builder, signature, arguments)
-        _, first, rank, count, _, q, norm = arguments
-        start, last = builder.add(first, rank), builder.add(first, builder.sub(count, q.type(1)))
+        _, first, count, _, q, reach = arguments
+        last = builder.add(first, builder.sub(count, q.type(1)))
+        best = cgutils.alloca_once_value(builder, first)
+        least = cgutils.alloca_once_value(builder, queries.data.type.pointee(np.inf))
+        with cgutils.for_range_slice(builder, q.type(0), count, q.type(LANES)) as (rank, _):
+            start = builder.add(first, rank)
+            rows = [*_eight_rows(builder, points, start, last), _row(builder, queries, q)]
+            distances = _distances(builder, queries, rows)
+            if distances.type.element == reach.type:
+                distances = _with_handicap(builder, distances, rank, reach)
+            lane, distance = _first_least(builder, distances)
+            slot = builder.add(start, builder.zext(lane, q.type))
+            slot = builder.select(builder.icmp_signed("<", slot, last), slot, last)
+            is_nearer = builder.fcmp_ordered("<", distance, builder.load(least))
+            builder.store(builder.select(is_nearer, slot, builder.load(best)), best)
+            builder.store(builder.select(is_nearer, distance, builder.load(least)), least)
+        found = builder.load(best), builder.load(least)
+        return context.make_tuple(builder, signature.return_type, found)
 
-        rows, end = [_row(builder, points, start)], _row(builder, points, last)
-        for _ in range(LANES - 1):  # the last point stands in for any past it
-            row = builder.gep(rows[-1], [builder.extract_value(points.shape, 1)])
-            rows.append(builder.select(builder.icmp_unsigned("<", row, end), row, end))
-        found = _distances(builder, queries, [*rows, _row(builder, queries, q)])
-        if found.type.element == norm.type:
-            ranks = _repeat(builder, builder.sitofp(rank, norm.type))
-            ranks = builder.fadd(ranks, ir.Constant(found.type, list(map(float, range(LANES)))))
-            shares = builder.fmul(ranks, _repeat(builder, norm.type(HANDICAP)))
-            sizes = builder.fadd(found, _repeat(builder, norm))
-            found = builder.fadd(found, builder.fmul(shares, sizes))
-        lane, least = _first_least(builder, found)
-        results = builder.add(start, builder.zext(lane, q.type)), least
-        return context.make_tuple(builder, signature.return_type, results)
-
-    index, result = types.intp, types.Tuple((types.intp, queries.dtype))
-    return result(points, index, index, index, queries, index, types.float64), generate
+    index = types.intp
+    result = types.Tuple((index, queries.dtype))
+    return result(points, index, index, queries, index, types.float64), generate
 
 
-@_intrinsic
+def _plain_move(points: Any, i: int, goals: Any, j: int, rate: float) -> None:
+    points[i] = goals[j] if rate == 1 else points[i] + rate * (goals[j] - points[i])
+
+
+@_in_place_of(_plain_move)
 def move(typing: Any, points: Any, i: Any, goals: Any, j: Any, rate: Any) -> Any:
     """points[i] += rate * (goals[j] - points[i]) in float32; an exact copy at a rate of 1."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         points, goals = _matrices(context, builder, signature, arguments)
         _, i, _, j, rate = arguments
-        rates, whole = _repeat(builder, rate), builder.fcmp_ordered("==", rate, rate.type(1))
-        with _each_vector(
-            builder, points, [_row(builder, points, i), _row(builder, goals, j)]
-        ) as pointers:
+        rates = _repeat(builder, rate)
+        is_copy = builder.fcmp_ordered("==", rate, rate.type(1))
+        rows = [_row(builder, points, i), _row(builder, goals, j)]
+        with _each_vector(builder, points, rows) as pointers:
             point, goal = (builder.load(pointer, align=4) for pointer in pointers)
             moved = builder.fadd(point, builder.fmul(rates, builder.fsub(goal, point)))
-            builder.store(builder.select(whole, goal, moved), pointers[0], align=4)
+            builder.store(builder.select(is_copy, goal, moved), pointers[0], align=4)
 
     return types.void(points, types.intp, goals, types.intp, types.float32), generate
 
 
-@_intrinsic
+def _plain_stretch(queries: Any, q: int, rows: Any, r: int, factors: Any, t: int) -> Any:
+    row = rows[r].astype(queries.dtype)
+    queries[q] = row * factors[t]
+    return row @ row, queries[q] @ queries[q]
+
+
+@_in_place_of(_plain_stretch)
 def stretch(typing: Any, queries: Any, q: Any, rows: Any, r: Any, factors: Any, t: Any) -> Any:
     """queries[q] = rows[r] * factors[t]; returns |rows[r]|² and |queries[q]|², in its precision."""
 
@@ -161,31 +206,33 @@ def stretch(typing: Any, queries: Any, q: Any, rows: Any, r: Any, factors: Any, 
         totals = [cgutils.alloca_once_value(builder, ir.Constant(wide, None)) for _ in range(2)]
         with _each_vector(builder, matrices[0], rows) as pointers:
             row, factor = (builder.fpext(builder.load(p, align=4), wide) for p in pointers[1:])
-            builder.store(query := builder.fmul(row, factor), pointers[0], align=4)
+            query = builder.fmul(row, factor)
+            builder.store(query, pointers[0], align=4)
             _add_square(builder, totals[0], row)
             _add_square(builder, totals[1], query)
         sums = [_fold(builder, builder.fadd, builder.load(total)) for total in totals]
         lengths = [builder.extract_element(vector, _INDEX(0)) for vector in sums]
         return context.make_tuple(builder, signature.return_type, lengths)
 
-    index, result = types.intp, types.UniTuple(queries.dtype, 2)
-    return result(queries, index, rows, index, factors, index), generate
+    index = types.intp
+    return types.UniTuple(queries.dtype, 2)(queries, index, rows, index, factors, index), generate
 
 
-@_intrinsic
-def prefetch(typing: Any, matrix: Any, first: Any, count: Any) -> Any:
+@_in_place_of(lambda array, first, count: None)
+def prefetch(typing: Any, array: Any, first: Any, count: Any) -> Any:
     """Start to load a few places across `count` rows. An index out of range does no harm."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        (matrix,), (_, first, count) = _matrices(context, builder, signature, arguments), arguments
+        (array,) = _matrices(context, builder, signature, arguments)
+        _, first, count = arguments
         kind = ir.FunctionType(ir.VoidType(), [_BYTES, _INDEX, _INDEX, _INDEX])
         hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        address = builder.bitcast(_row(builder, matrix, first), _BYTES)
-        size = builder.mul(count, builder.extract_value(matrix.strides, 0))
-        places = LANES if signature.args[0].dtype == types.float32 else 2  # points are longer
-        step = builder.udiv(size, size.type(places))
-        for _ in range(places):
+        row_bytes = builder.extract_value(array.strides, 0)
+        address = builder.gep(builder.bitcast(array.data, _BYTES), [builder.mul(first, row_bytes)])
+        n_places = LANES if signature.args[0].ndim == 2 else 3  # points are longer than nodes
+        step = builder.udiv(builder.mul(count, row_bytes), count.type(n_places))
+        for _ in range(n_places):
             builder.call(hint, [address, _INDEX(0), _INDEX(3), _INDEX(1)])  # to read, keep, as data
             address = builder.gep(address, [step])
 
-    return types.void(matrix, types.intp, types.intp), generate
+    return types.void(array, types.intp, types.intp), generate

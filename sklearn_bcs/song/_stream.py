@@ -1,111 +1,221 @@
-"""What a grove remembers of its stream, so that it can review its settings."""
+"""A grove's start, and each later batch."""
 
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
-from .._core import Array, kernel
-from ._forest import UNBOUNDED, keep_best
-from ._growth import ABSORB, TRIAL
-from ._tree import COUNT, LABEL, STAMP
-from ._votes import SPLITS
+from .._core import Array
+from .._tables import Schema
+from ._blend import RECENT
+from ._drift import Watch
+from ._experts import Experts, Settings, encode, frequencies
+from ._forest import GOLDEN, Batch, grow, merged, within_budget
+from ._grove import Grove, Tally
+from ._input import n_categories
+from ._memory import Memory
+from ._reviews import basis_of, follow_drift, is_due, review
+from ._rows import Rows, canonical, draw, in_chunks
+from ._runs import Runs
+from ._training import Task, Trained
 
-_HORIZON = 4  # buffer lengths after which a row is e times less likely to be kept
-_SORTED_RUN = 32  # rows of one class in a row, after which a stream may be sorted
-_SURPRISE = 16  # rows of other classes that such a run must have kept waiting
-_TRIALS = 512  # in a fit
-_TRIAL_HORIZON = 1024
-_STEADY_TRIALS = 1 / 32  # of the rows of a long stream
-# A history: the last class, its run, whether that looks sorted, and from SEEN on each class's rows.
-LAST, RUN, ALONE, SEEN = range(4)
-
-
-def buffer_size(n_features: int) -> int:
-    """The rows kept for the metric."""
-    return int(np.clip(2**20 // n_features, 1024, 4096))
-
-
-class Buffer(NamedTuple):
-    """A sample of the rows: of every class, and more of the recent ones."""
-
-    rows: Array
-    labels: Array
-    priorities: Array
+# Single rows wait to be learned together, which takes far less time. The window sees them at once.
+_MOST_WAITING = 16
+_ROWS_FOR_ONE_WAITING = 16
+_MOST_TRIALS = 128  # rows of a batch that are predicted before they are learned
+_STEADY_MEMORY = 4000  # trials, for the blend of the experts
+_MOST_FILTERED = 2**18  # rows × columns × classes of a batch that the additive model follows
+_MERGE_EVERY = 2**16  # rows; before that, whenever they have doubled
 
 
-def thin(
-    buffer: Buffer | None, batches: list[tuple[Array, Array]], n_seen: int, rng: np.random.Generator
-) -> Buffer:
-    """The rows worth keeping, in order, of a buffer and the batches that end at `n_seen`."""
-    size, n_new = buffer_size(batches[0][0].shape[1]), sum(len(labels) for _, labels in batches)
-    # Keeping the largest of these samples a stream with exponential forgetting.
-    priorities = rng.gumbel(size=n_new) + (n_seen - n_new) / (_HORIZON * size)
-    parts = (
-        [tuple(map(np.concatenate, zip(*batches, strict=True)))] if len(batches) > 1 else batches
+def start_grove(
+    schema: Schema,
+    rows: Rows,
+    tally: Tally,
+    settings: Settings,
+    seed: int,
+    learn: Callable[[Task], Iterator[Trained]],
+) -> Grove:
+    """A grove of rows, which may be a sample of those in `tally`. `learn` is the method."""
+    n_classes = len(tally.counts)
+    is_everything = len(rows.labels) == tally.counts.sum()
+    rows = canonical(rows, seed)
+    # From here on, a repeated row counts as one with more weight would.
+    counts = np.bincount(rows.labels, minlength=n_classes) if is_everything else tally.counts
+    totals = rows.class_weights(n_classes) if is_everything else tally.totals
+    if (n_used := settings.most_rows(rows.values.shape[1])) < len(rows.labels):
+        rows = rows.take(draw(rows.labels, rows.keys, n_used))
+    for trained in learn(Task(rows, totals, counts, n_categories(schema), settings, (seed,))):
+        experts = trained.experts
+    memory = Memory.of(rows, len(experts.bins.columns), experts.metric.width)
+    return Grove(
+        schema=schema,
+        class_numbers=np.arange(n_classes),
+        log_class_weights=np.zeros(n_classes),
+        experts=experts._replace(forest=experts.forest.packed()),
+        tally=Tally(counts, totals, frequencies(totals)),
+        basis=basis_of(memory.sample, experts, counts, int(counts.sum())),
+        memory=memory,
+        runs=Runs.shuffled(counts),
+        watch=Watch.beside(experts.blend),
+        seed=seed,
     )
-    if buffer is not None:
-        parts, priorities = [buffer[:2], *parts], np.concatenate([buffer.priorities, priorities])
-    labels, start, rows = np.concatenate([labels for _, labels in parts]), 0, []
-    kept = keep_best(priorities, labels, size) if len(labels) > size else np.arange(len(labels))
-    for part, _ in parts:  # picked before they are joined, because a batch may be huge
-        rows.append(part[kept[(start <= kept) & (kept < start + len(part))] - start])
-        start += len(part)
-    return Buffer(np.ascontiguousarray(np.concatenate(rows)), labels[kept], priorities[kept])
 
 
-@kernel
-def count_strange(X: Array, labels: Array, usual: Array, usual_classes: Array) -> int:
-    """The rows of a class that the metric has hardly seen, or with a value outside `usual`."""
-    count = 0
-    for r, label in enumerate(labels):
-        strange = not usual_classes[label]
-        for k in range(X.shape[1]):
-            strange |= not usual[0, k] <= X[r, k] <= usual[1, k]
-        count += strange
-    return count
+def with_classes(grove: Grove, places: Array, n_classes: int) -> Grove:
+    """With new classes, where `places` says where the old ones now stand among all, sorted."""
+    extra = 0, n_classes - len(places)
+    numbers = np.full(n_classes, -1)
+    numbers[places] = grove.class_numbers
+    numbers[numbers < 0] = np.arange(len(places), n_classes)
+    totals = np.pad(grove.tally.totals, extra)
+    return grove.replace(
+        class_numbers=numbers,
+        log_class_weights=np.pad(grove.log_class_weights, extra),
+        experts=grove.experts.with_classes(n_classes),
+        tally=Tally(np.pad(grove.tally.counts, extra), totals, frequencies(totals)),
+        basis=grove.basis._replace(counts=np.pad(grove.basis.counts, extra)),
+        runs=grove.runs.with_classes(n_classes),
+    )
 
 
-@kernel
-def describe_rows(
-    labels: Array, clock: int, history: Array, guard: bool, trial_share: float
-) -> tuple[Array, Array, int]:
-    """The facts of new rows, the history after them, and the number of trials.
-
-    On-line pruning would shrink a class that arrives alone to one prototype, because no other
-    class is there to contest it. With `guard`, leaves stay small during a run of one class that
-    is too long to be chance, given how common the other classes were.
-    """
-    facts, history, n_trials, total = np.empty((len(labels), 5), np.int32), history.copy(), 0, 0
-    for rows in history[SEEN:]:
-        total += rows
-    for r, label in enumerate(labels):
-        history[RUN] = run = history[RUN] + 1 if label == history[LAST] else 1
-        history[LAST], total = label, total + 1
-        history[SEEN + label] += 1
-        others = total - history[SEEN + label]
-        alone = run > _SORTED_RUN and float(run) * others >= _SURPRISE * (total - run)
-        history[ALONE] = guard and alone
-        facts[r, ABSORB] = 2 + run // 256 if history[ALONE] else UNBOUNDED
-        # Multiples of the golden ratio spread evenly over any cycle in the data.
-        tried = (total * 0.6180339887498949) % 1 < trial_share
-        n_trials += tried
-        facts[r, TRIAL] = n_trials * tried
-        facts[r, LABEL], facts[r, COUNT], facts[r, STAMP] = label, 1, clock + r
-    return facts, history, n_trials
+def with_settings(grove: Grove, settings: Settings) -> Grove:
+    """With the `min_split` and the merge threshold that the user has set, which may have changed."""
+    experts = grove.experts
+    min_split = settings.min_split or experts.voting.min_split
+    threshold = settings.merge_threshold or experts.merge_threshold
+    if min_split == experts.voting.min_split and threshold == experts.merge_threshold:
+        return grove
+    forest = (
+        merged(experts.forest, threshold, len(grove.class_numbers))
+        if threshold < experts.merge_threshold
+        else experts.forest
+    )
+    voting = experts.voting._replace(min_split=min_split)
+    return grove.replace(
+        experts=experts._replace(forest=forest, voting=voting, merge_threshold=threshold)
+    )
 
 
-def trial_share(n_seen: int, n_new: int) -> float:
-    """The share of a batch to predict before it is learned."""
-    return max(_TRIALS / (n_seen + n_new), min(_STEADY_TRIALS, _TRIALS / n_new))
+def _tallied(tally: Tally, labels: Array, weights: Array) -> Tally:
+    n_classes = len(tally.counts)
+    totals = tally.totals + np.bincount(labels, weights, n_classes)
+    return Tally(
+        tally.counts + np.bincount(labels, minlength=n_classes), totals, frequencies(totals)
+    )
 
 
-def add_losses(losses: Array, trials: Array) -> Array:
-    """Each of SPLITS' running loss, with the [wrong, right] votes of these trials added."""
-    voted = trials[trials[:, 0].any(axis=1)]
-    new = -np.log(voted[..., 1] / voted.sum(axis=2) + 0.02).sum(axis=0)
-    return np.asarray(losses * np.exp(-len(voted) / _TRIAL_HORIZON) + new)
+def _inserted(grove: Grove, batch: Batch, settings: Settings) -> Experts:
+    """The experts with a batch in their trees. The grove has counted its rows already."""
+    experts = grove.experts
+    n_new = len(batch.rows)
+    n_rows = grove.n_rows
+    if n_new > _MOST_WAITING:
+        order = np.random.default_rng([grove.seed, n_rows]).permutation(n_new)
+        batch = Batch(batch.points[order], batch.rows[order])
+    forest = grow(experts.forest, batch, settings.max_children, settings.n_jobs)
+    forest = within_budget(forest, settings.budget(experts.metric.width), grove.runs.counts)
+    interval = min(2 ** int(n_rows - n_new).bit_length(), _MERGE_EVERY)
+    if experts.merge_threshold < 1 and n_rows // interval > (n_rows - n_new) // interval:
+        forest = merged(forest, experts.merge_threshold, len(grove.class_numbers))
+    return experts._replace(forest=forest)
 
 
-def best_split(losses: Array, n_seen: int) -> int:
-    """The value with the least loss, of those that leave the trees several votes to tell apart."""
-    return SPLITS[losses[: np.searchsorted(SPLITS[1:], n_seen / 8) + 1].argmin()]
+def update_as_published(
+    grove: Grove, values: Any, labels: Array, weights: Array, settings: Settings
+) -> Grove:
+    """Learn a batch by the paper's method: every tree takes every row, and that is all."""
+    _, points = encode(values, grove.experts.bins, grove.experts.metric)
+    runs, stamps, _ = grove.runs.extended(labels)
+    tally = _tallied(grove.tally, labels, weights)
+    grove = grove.replace(runs=runs, tally=tally, basis=grove.basis._replace(counts=tally.counts))
+    return grove.replace(
+        experts=_inserted(grove, Batch.of(points, labels, weights, stamps), settings)
+    )
+
+
+def _try_waiting_rows(grove: Grove, unit: float) -> Grove:
+    """Predict some of the waiting rows as the user could have, and weigh the sources by that."""
+    memory = grove.memory
+    log = memory.log
+    stride = -(-(memory.size - memory.n_learned) // _MOST_TRIALS)
+    tried = np.arange(memory.n_learned, memory.size, stride)
+    points = log.points[tried]
+    prior = grove.tally.prior
+    evidence = grove.experts.evidence(
+        log.cells[tried], points, prior, len(grove.watch.blend.weights)
+    )
+    memory.window.evidence(
+        points, np.maximum(tried - log.ranks[tried], 0), prior, evidence[RECENT:]
+    )
+    trials = evidence, np.log(prior), log.labels[tried], log.weights[tried] / unit
+    blend = grove.experts.blend.loosened(np.exp(-len(tried) / _STEADY_MEMORY))
+    blend, losses = blend.updated(*trials, 1)
+    log.losses[tried] = losses
+    return grove.replace(
+        experts=grove.experts._replace(blend=blend), watch=grove.watch.tried(*trials, losses)
+    )
+
+
+def _learn_waiting_rows(grove: Grove, settings: Settings) -> Grove:
+    memory = grove.memory
+    log = memory.log
+    waiting = slice(memory.n_learned, memory.size)
+    labels = log.labels[waiting]
+    weights = log.weights[waiting]
+    runs, stamps, absorb_below = grove.runs.extended(labels)
+    tally = _tallied(grove.tally, labels, weights)
+    unit = tally.totals.sum() / tally.counts.sum()
+    is_mixed = not runs.is_sorted
+    log.losses[waiting] = np.nan
+    if is_mixed:
+        grove = _try_waiting_rows(grove, unit)
+    basis = grove.basis
+    is_unlike = (log.values[waiting] < basis.low) | (log.values[waiting] > basis.high)
+    basis = basis._replace(n_unlike=basis.n_unlike + int(np.count_nonzero(is_unlike.any(axis=1))))
+    grove = grove.replace(
+        runs=runs, tally=tally, basis=basis, memory=memory._replace(n_learned=memory.size)
+    )
+
+    needs_review = is_due(grove)
+    if not (needs_review and memory.is_complete):  # such a review starts from nothing
+        batch = Batch.of(log.points[waiting], labels, weights, stamps)
+        batch.rows["absorb_below"] = absorb_below
+        batch.rows["phase"] = (np.sqrt(2) * stamps + GOLDEN * labels) % 1
+        batch.rows["high"] = grove.experts.voting.rates[labels]
+        grove = grove.replace(experts=_inserted(grove, batch, settings))
+    if needs_review:
+        grove = review(grove, settings)
+    elif is_mixed:
+        cells = log.cells[waiting]
+        stride = cells.size * len(tally.prior) // _MOST_FILTERED + 1
+        some = (np.ascontiguousarray(field[::stride]) for field in (cells, labels, weights / unit))
+        grove.experts.additive.follow(*some, np.log(tally.prior))
+    if not settings.may_forget:
+        grove = grove.replace(watch=grove.watch._replace(lead=0.0))
+    elif is_mixed:
+        grove = follow_drift(grove, settings)
+    return grove.replace(memory=grove.memory.within_bounds(grove.tally.counts, grove.n_rows))
+
+
+def update(grove: Grove, values: Any, labels: Array, weights: Array, settings: Settings) -> Grove:
+    """Learn a batch by the default method."""
+    start = 0
+    for chunk in in_chunks(values):
+        own = slice(start, start + len(chunk))
+        start = own.stop
+        experts = grove.experts
+        cells = experts.bins.locate(chunk)
+        points = experts.metric.embed(chunk, experts.bins, cells)
+        memory = grove.memory.appended(chunk, labels[own], weights[own], cells, points)
+        grove = grove.replace(memory=memory)
+        # A row waits only behind many of its own class, so that it could hardly change an answer.
+        n_waiting = memory.size - memory.n_learned
+        n_alike = grove.tally.counts[labels[own.start]]
+        if (
+            len(chunk) > 1
+            or n_waiting >= _MOST_WAITING
+            or n_alike < _ROWS_FOR_ONE_WAITING * n_waiting
+        ):
+            grove = _learn_waiting_rows(grove, settings)
+    return grove

@@ -1,151 +1,153 @@
-"""Descending the trees to a prediction.
+"""Descending the trees to a vote.
 
 Many descents go abreast, a level at a time, so that their arithmetic and their reads from memory
-overlap. Each is a row of a `front`, whose node numbers count on through all the trees.
-
-A descent ends at a leaf, or at a node with fewer than `min_split` rows, whose leaves then vote
-together.
+overlap. A descent ends at a leaf, or at a node with fewer than `min_split` rows, whose leaves then
+vote together.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
-from .._core import Array, kernel
-from ._simd import LANES, REACH, nearest_of_eight, prefetch, stretch
-from ._tree import CHILDREN, COUNT, FIRST, INNER, LABEL, Forest
+from .._core import Array, kernel, saved_as
+from ._nodes import INNER, Forest
+from ._simd import REACH, nearest, prefetch, stretch
 
-SPLITS = (2, 5, 12, 30, 80)  # the values of `min_split` that are tried out
-QUERY, ROOT, START, RIVALS, WINNER = range(5)  # of a front; START is the first of the rivals
 _ABREAST = 64
+SMALLEST = 1e-300  # stands in for a share of 0 under a logarithm
 
 
-@kernel(inline=True, allocates=False)
-def nearest(
-    points: Array, first: int, count: int, queries: Array, q: int, norm: float
-) -> tuple[int, float]:
-    """The nearest of `count` points from `first`, and its squared distance."""
-    best, least = nearest_of_eight(points, first, 0, count, queries, q, norm)
-    for rank in range(LANES, count, LANES):
-        other, distance = nearest_of_eight(points, first, rank, count, queries, q, norm)
-        best, least = other if distance < least else best, min(least, distance)
-    return best, least
+@saved_as("song.voting")
+class Voting(NamedTuple):
+    """How the trees vote.
 
-
-@kernel(inline=True, allocates=False)
-def enter(points: Array, nodes: Array, front: Array, w: int, q: int, root: int, node: int) -> None:
-    """Make front[w] the contest among a node's children, and start to load them."""
-    start, count = root + nodes[node, FIRST], nodes[node, CHILDREN]
-    front[w, QUERY], front[w, ROOT], front[w, START], front[w, RIVALS] = q, root, start, count
-    prefetch(nodes, start, count)
-    prefetch(points, start, count)
-
-
-@kernel(allocates=False)
-def contest(points: Array, front: Array, queries: Array, norms: Array, distances: Array) -> None:
-    """Find the winners. Nothing here waits for an earlier one, as a loop that did more would."""
-    for w in range(len(front)):
-        q = front[w, QUERY]
-        winner, distance = nearest(points, front[w, START], front[w, RIVALS], queries, q, norms[q])
-        front[w, WINNER], distances[w] = winner, distance
-
-
-@kernel(inline=True, allocates=False)
-def _goes_on(nodes: Array, node: int, min_split: int) -> bool:
-    return bool((nodes[node, LABEL] == INNER) & (nodes[node, COUNT] >= min_split))
-
-
-@kernel(allocates=False)
-def _advance(points: Array, nodes: Array, front: Array, min_split: int, ends: Array) -> int:
-    """Move on to the winners, and return how many descents go further."""
-    kept = 0
-    for w in range(len(front)):
-        q, root, node = front[w, QUERY], front[w, ROOT], front[w, WINNER]
-        ends[q] = node - root
-        enter(points, nodes, front, kept, q, root, node)
-        kept += _goes_on(nodes, node, min_split)
-    return kept
-
-
-@kernel(allocates=False)
-def _begin(
-    forest: Forest, rows: Array, start: int, front: Array, queries: Array, norms: Array
-) -> None:
-    """Put the pairs of a tree and a row, from the `start`-th on, at their roots."""
-    t, r = divmod(start, len(rows))
-    for q in range(len(front)):
-        plain, stretched = stretch(queries, q, rows, r, forest.stretch, t)
-        norms[q], front[q, QUERY] = REACH * plain - stretched, q
-        front[q, ROOT] = front[q, WINNER] = t * forest.nodes.shape[1]
-        t, r = (t, r + 1) if r + 1 < len(rows) else (t + 1, 0)
-
-
-@kernel
-def find_leaves(forest: Forest, rows: Array, min_split: int) -> Array:
-    """Where each row's descent ends in each tree, as (trees, rows)."""
-    (n, width), n_trees = rows.shape, len(forest.nodes)
-    points, nodes = forest.points.reshape(-1, width), forest.nodes.reshape(-1, 5)
-    ends, front = np.empty(n_trees * n, np.int64), np.empty((_ABREAST, 5), np.uint32)
-    queries, norms, distances = np.empty((_ABREAST, width)), np.empty(_ABREAST), np.empty(_ABREAST)
-    for start in range(0, len(ends), _ABREAST):
-        active = min(_ABREAST, len(ends) - start)
-        _begin(forest, rows, start, front[:active], queries, norms)
-        while active:
-            active = _advance(points, nodes, front[:active], min_split, ends[start:])
-            contest(points, front[:active], queries, norms, distances)
-    return ends.reshape(n_trees, n)
-
-
-@kernel(inline=True, allocates=False)
-def _cast(nodes: Array, node: int, weighted: bool, only: int, votes: Array, stack: Array) -> None:
-    """Add a node's vote to each class; or, given the class `only`, to [the others, that one]."""
-    rows = np.float64(nodes[node, COUNT])
-    each = (np.sqrt(np.sqrt(rows)) if weighted else 1.0) / rows
-    first, count, pending = node, 1, 0
-    while True:
-        for child in range(first, first + count):
-            label, stack[pending] = nodes[child, LABEL], child
-            pending += label < 0
-            place = max(label, 0) if only < 0 else np.int64(label == only)
-            votes[place] += each * nodes[child, COUNT] * (label >= 0)
-        if not pending:
-            return
-        pending -= 1
-        first, count = nodes[stack[pending], FIRST], nodes[stack[pending], CHILDREN]
-
-
-@kernel(allocates=False)
-def _cast_all(nodes: Array, ends: Array, weighted: bool, votes: Array, stack: Array) -> None:
-    for t in range(len(ends)):
-        for r in range(len(votes)):
-            _cast(nodes[t], ends[t, r], weighted, -1, votes[r], stack)
-
-
-@kernel
-def probabilities(
-    forest: Forest, rows: Array, min_split: int, n_classes: int, weighted: bool, doubt: float
-) -> Array:
-    """The shares of the trees' votes, with `doubt` spread evenly over the classes.
-
-    A `weighted` vote counts as the fourth root of the rows behind it.
+    Attributes
+    ----------
+    min_split : int
+    is_weighted : bool
+        Whether a vote counts as the fourth root of the weight behind it, or else as 1.
+    doubt : float
+        The share of the vote that follows the class frequencies.
+    rates : ndarray of shape (classes,)
+        The share of each class's rows that a tree takes.
     """
-    votes = np.zeros((len(rows), n_classes))
-    stack = np.empty(min(min_split, forest.nodes.shape[1]) + 1, np.int64)
-    _cast_all(forest.nodes, find_leaves(forest, rows, min_split), weighted, votes, stack)
-    for r in range(len(votes)):
-        total = 0.0
-        for k in range(n_classes):
-            total += votes[r, k]
-        for k in range(n_classes):
-            votes[r, k] = votes[r, k] * ((1 - doubt) / total) + doubt / n_classes
-    return votes
+
+    min_split: int
+    is_weighted: bool
+    doubt: float
+    rates: Array
+
+    def expected(self, prior: Array) -> Array:
+        """The class frequencies among a tree's rows."""
+        taken = prior * self.rates
+        return np.asarray(taken / taken.sum())
+
+    def evidence(self, forest: Forest, points: Array, prior: Array, into: Array) -> None:
+        """Write the log of each class's share of the vote over its expected share."""
+        ends = find_ends(forest, points, self.min_split)
+        stack = np.empty(min(self.min_split, len(forest.nodes)) + 1, np.int64)
+        _count_votes(forest.nodes, ends, self, prior, stack, into)
+
+
+def find_ends(forest: Forest, points: Array, min_split: int) -> Array:
+    """The slot where each row's descent ends in each tree, as (trees, rows)."""
+    ends = np.empty(len(forest.roots) * len(points), np.int64)
+    queries = np.empty((_ABREAST, points.shape[1]))
+    _descend(forest, points, min_split, queries, np.empty(_ABREAST, _FRONT), ends)
+    return ends.reshape(-1, len(points))
+
+
+_FRONT = np.dtype(  # a descent that is under way
+    [
+        ("query", np.int32),
+        ("first", np.int32),
+        ("n_children", np.int32),
+        ("node", np.int32),
+        ("reach", np.float64),
+    ]
+)
 
 
 @kernel(allocates=False)
-def try_out(
-    points: Array, nodes: Array, queries: Array, q: int, label: int, votes: Array, stack: Array
+def _descend(
+    forest: Forest, points: Array, min_split: int, queries: Array, front: Array, ends: Array
 ) -> None:
-    """Add a tree's [wrong, right] votes on a row that it has not learned, for each of SPLITS."""
-    node = 0
-    for k in range(len(SPLITS) - 1, -1, -1):
-        while _goes_on(nodes, node, SPLITS[k]):
-            node = nearest(points, nodes[node, FIRST], nodes[node, CHILDREN], queries, q, 0.0)[0]
-        _cast(nodes, node, True, label, votes[k], stack)
+    nodes = forest.nodes
+    t = 0
+    r = 0
+    for start in range(0, len(ends), _ABREAST):
+        n_active = min(_ABREAST, len(ends) - start)
+        for q in range(n_active):
+            plain, stretched = stretch(queries, q, points, r, forest.stretch, t)
+            front[q]["query"] = q
+            front[q]["node"] = forest.roots[t]
+            front[q]["reach"] = REACH * plain - stretched
+            r += 1
+            if r == len(points):
+                r = 0
+                t += 1
+        while n_active:
+            n_going_on = 0
+            for k in range(n_active):
+                descent = front[k]
+                node = nodes[descent["node"]]
+                ends[start + descent["query"]] = descent["node"]
+                kept = front[n_going_on]
+                kept["query"] = descent["query"]
+                kept["reach"] = descent["reach"]
+                kept["first"] = node["first"]
+                kept["n_children"] = node["n_children"]
+                prefetch(nodes, node["first"], node["n_children"])
+                prefetch(forest.points, node["first"], node["n_children"])
+                n_going_on += int((node["label"] == INNER) & (node["count"] >= min_split))
+            n_active = n_going_on
+            for k in range(n_active):  # nothing here waits for an earlier descent
+                descent = front[k]
+                descent["node"] = nearest(
+                    forest.points,
+                    descent["first"],
+                    descent["n_children"],
+                    queries,
+                    descent["query"],
+                    descent["reach"],
+                )[0]
+
+
+@kernel(allocates=False)
+def _count_votes(
+    nodes: Array, ends: Array, voting: Voting, prior: Array, stack: Array, into: Array
+) -> None:
+    """`into` is (rows, classes) and starts at 0."""
+    for t in range(len(ends)):
+        for r in range(len(into)):
+            first = ends[t, r]
+            weight = np.float64(nodes[first]["weight"])
+            strength = np.sqrt(np.sqrt(weight)) if voting.is_weighted else 1.0
+            scale = strength / max(weight, SMALLEST)
+            n_children = 1
+            n_pending = 0
+            while True:
+                for slot in range(first, first + n_children):
+                    label = nodes[slot]["label"]
+                    stack[n_pending] = slot
+                    n_pending += int(label < 0)
+                    into[r, max(label, 0)] += scale * nodes[slot]["weight"] * (label >= 0)
+                if not n_pending:
+                    break
+                n_pending -= 1
+                first = nodes[stack[n_pending]]["first"]
+                n_children = nodes[stack[n_pending]]["n_children"]
+    taken = 0.0
+    for k in range(len(prior)):
+        taken += prior[k] * voting.rates[k]
+    without_votes = np.log(max(voting.doubt, SMALLEST))
+    for r in range(len(into)):
+        total = 0.0
+        for k in range(len(prior)):
+            total += into[r, k]
+        for k in range(len(prior)):
+            if into[r, k]:
+                ratio = into[r, k] * taken / (total * prior[k] * voting.rates[k])
+                into[r, k] = np.log((1 - voting.doubt) * ratio + voting.doubt)
+            else:
+                into[r, k] = without_votes

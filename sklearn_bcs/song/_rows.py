@@ -1,0 +1,159 @@
+"""Labelled rows: their canonical order, and samples of them."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from .._core import Array, kernel, saved_as
+
+_CELLS_AT_ONCE = 2**20
+# A table whose columns' values combine in under so many ways for each distinct row has equal rows
+# by chance. In any other, equal rows are copies of one observation.
+_COMBINATIONS_FOR_CHANCE = 1000
+_MOST_REPEATS = 2**16  # rows that integer weights are spelled out to
+
+
+@saved_as("song.rows")
+class Rows(NamedTuple):
+    """Rows as the schema encodes them.
+
+    Attributes
+    ----------
+    values : float64 of shape (rows, columns), dense or CSR
+    labels : int32 of shape (rows,)
+        Classes, numbered in the order in which the model met them.
+    weights : float64 of shape (rows,)
+    keys : float64 of shape (rows,)
+        A number from 0 up to 1 for each row, as good as random, which decides every draw.
+    """
+
+    values: Any
+    labels: Array
+    weights: Array
+    keys: Array
+
+    def take(self, index: Any) -> "Rows":
+        """Some of the rows."""
+        return Rows(*(field[index] for field in self))
+
+    def dense(self) -> "Rows":
+        """With dense values."""
+        return self._replace(values=dense(self.values))
+
+    def class_weights(self, n_classes: int) -> Array:
+        """Each class's total weight."""
+        return np.bincount(self.labels, self.weights, n_classes).astype(np.float64)
+
+    def draws(self, purpose: int) -> Array:
+        """Another number for each row, independent of its key and of other purposes."""
+        turns = self.keys * (4099.0, 1048583.0, 134217757.0)[purpose]
+        return np.asarray(turns - np.floor(turns))
+
+
+HOLDING_OUT, TREES, STAMPS = range(3)  # the purposes of draws
+
+
+def concatenate(parts: Sequence[Rows]) -> Rows:
+    """Rows one after another."""
+    values, *others = zip(*parts, strict=True)
+    is_sparse = any(map(sparse.issparse, values))
+    stacked = sparse.vstack(values, format="csr") if is_sparse else np.concatenate(values)
+    return Rows(stacked, *map(np.concatenate, others))
+
+
+def dense(values: Any) -> Array:
+    """Values in the one layout that the kernels are compiled for."""
+    if type(values) is np.ndarray and values.flags.carray:
+        return values
+    return values.toarray() if sparse.issparse(values) else np.array(values, order="C")  # type: ignore[no-any-return]
+
+
+def in_chunks(values: Any) -> Iterable[Array]:
+    """Dense values, a few rows at a time."""
+    n_rows, n_columns = values.shape
+    step = _CELLS_AT_ONCE // n_columns + 1
+    if n_rows <= step:
+        return [dense(values)]
+    return (dense(values[start : start + step]) for start in range(0, n_rows, step))
+
+
+@kernel(allocates=False)
+def _hash_rows(words: Array, seed: int, hashes: Array) -> None:
+    for r in range(len(words)):
+        state = np.uint64(seed)
+        for j in range(words.shape[1] + 1):  # the rounds of SplitMix64, and one to finish
+            state += np.uint64(0x9E3779B97F4A7C15) + (
+                words[r, j] if j < words.shape[1] else np.uint64(0)
+            )
+            state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+            state ^= state >> np.uint64(27)
+        hashes[r] = (state >> np.uint64(11)) * 2.0**-53
+
+
+def hash_keys(values: Any, seed: int) -> Array:
+    """A key for each row that depends on its values alone."""
+    keys = np.empty(values.shape[0])
+    start = 0
+    for chunk in in_chunks(values):
+        with np.errstate(over="ignore"):
+            _hash_rows(chunk.view(np.uint64), seed, keys[start : start + len(chunk)])
+        start += len(chunk)
+    return keys
+
+
+def _has_chance_repeats(values: Any) -> bool:
+    combinations = 1
+    for j in range(values.shape[1]):
+        combinations *= len(np.unique(dense(values[:, [j]])))
+        if combinations > _COMBINATIONS_FOR_CHANCE * values.shape[0]:
+            return False
+    return True
+
+
+def canonical(rows: Rows, seed: int) -> Rows:
+    """The rows in the order of their values' hashes, with equal ones merged.
+
+    So a fit depends neither on their order nor on whether a row is repeated or weighted. Where
+    equal rows are separate observations they are spelled out again, so that some can be held out.
+    """
+    keys = hash_keys(rows.values, seed)
+    order = np.argsort(keys)
+    if (np.diff(keys[order]) == 0).any():
+        order = _by_key_and_label(order, keys, rows.labels)
+    is_new = (np.diff(keys[order], prepend=-1) != 0) | (
+        np.diff(rows.labels[order], prepend=-1) != 0
+    )
+    starts = np.flatnonzero(is_new)
+    weights = np.add.reduceat(rows.weights[order], starts)
+    merged = rows._replace(keys=keys).take(order[starts])._replace(weights=weights)
+    are_counts = weights.max() > 1 and (weights == np.rint(weights)).all()
+    if not are_counts or not _has_chance_repeats(merged.values):
+        return merged
+    repeats = np.ceil(weights * min(_MOST_REPEATS / weights.sum(), 1)).astype(np.int64)
+    rng = np.random.default_rng(seed)
+    copies = rng.permutation(np.repeat(np.arange(len(repeats)), repeats))
+    spelled = merged._replace(weights=weights / repeats).take(copies)
+    return spelled._replace(keys=np.sort(rng.random(len(copies))))
+
+
+def _by_key_and_label(order: Array, keys: Array, labels: Array) -> Array:
+    ranks = np.cumsum(np.diff(keys[order], prepend=-1) != 0)
+    return np.asarray(order[np.argsort(ranks * (labels.max() + 1) + labels[order], kind="stable")])
+
+
+def boosts(counts: Array) -> Array:
+    """How much likelier each class's rows are to be drawn: halfway to even classes."""
+    return np.asarray(np.sqrt(counts.max() / np.maximum(counts, 1)))
+
+
+def draw(labels: Array, keys: Array, size: int, counts: Array | None = None) -> Any:
+    """The index of `size` rows, in order, with rare classes favoured.
+
+    If the rows are themselves such a sample, `counts` gives the classes' rows before it was drawn.
+    """
+    if len(labels) <= size:
+        return slice(None)
+    ranks = keys / boosts(np.bincount(labels) if counts is None else counts)[labels]
+    return np.sort(np.argpartition(ranks, size)[:size])

@@ -58,7 +58,10 @@ def streams(data):
     yield "moving squares", *_moving_squares(rng)
     yield "turning clusters", *_turning(rng)
     yield "other features matter", *_other_features(rng)
-    yield "SEA, recurring", *_from_river(*(synth.SEA(v, 0.1, seed=k) for k, v in enumerate([2, 3] * 2)))
+    yield (
+        "SEA, recurring",
+        *_from_river(*(synth.SEA(v, 0.1, seed=k) for k, v in enumerate([2, 3] * 2))),
+    )
     yield "Agrawal, abrupt", *_from_river(*(synth.Agrawal(f, seed=f) for f in (0, 2, 4)))
     yield "Sine, reversed", *_from_river(*(synth.Sine(f, seed=f) for f in range(4)))
     plane = synth.Hyperplane(seed=0, n_drift_features=5, mag_change=0.003)

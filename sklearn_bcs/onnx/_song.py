@@ -1,185 +1,141 @@
-"""SONGClassifier as a graph.
+"""SONGClassifier as a graph: the twin of `Grove.probabilities`."""
 
-A child's score is |w|² - 2 w·q, the squared distance less |q|², with the handicap that breaks
-ties. It is a dot product with (x, 1, |x|²), in float64, so it picks the child that Python picks.
-The file holds the nodes that a descent can reach; the runtime works out the tables when it loads
-them.
-"""
-
-from functools import reduce
-from typing import Any, NamedTuple
+from math import isqrt
 
 import numpy as np
-from sklearn.utils import gen_batches
 
-from .._core import Array, check_limit
-from ..song import SONGClassifier
-from ..song._forest import packed
+from .._core import Array
+from ..song import SONGClassifier, _window
+from ..song._bins import SENTINEL_TOLERANCE, Bins
+from ..song._blend import ADDITIVE, MOST_RARITY, RARITY, RECENT, VOTE
+from ..song._grove import Grove
 from ..song._metric import LIMIT, Metric
-from ..song._predictor import smoothing
-from ..song._simd import HANDICAP, REACH
-from ..song._tree import CHILDREN, COUNT, FIRST, INNER, LABEL, SIZE, Forest
+from ..song._votes import SMALLEST
+from . import _song_trees
 from ._graph import DOUBLE, FLOAT, INT64, GraphBuilder, Tensor
 from ._labels import portable
+from ._tables import encode
 
-# onnxruntime works out a table at load time only up to 1 GiB, so trees go in groups.
-MAX_TREE_BYTES = 1_000_000_000
-_GROUP_BYTES = 2**27
 _CHUNK_CELLS = 2**18
-_ALL_PAIRS = 0.25  # while this share of the descents goes on, the finished ones ride along
+_MOST_EDGES_AT_ONCE = 16  # of a column; among more, a value is found in two rounds
 
 
-class _Nodes(NamedTuple):
-    """The nodes of some trees that a descent can reach, breadth first, a tree after another."""
-
-    points: Array
-    tree: Array
-    rank: Array  # among its siblings
-    roots: Array
-    first: Array  # child; the node itself where a descent ends
-    n_children: Array  # 0 there
-    going_on: Array  # for each level, the share of the training rows whose descent passes it
-    # The classes of the rows under each end, and their numbers: `n_voices` entries a node.
-    n_voices: Array
-    labels: Array
-    counts: Array
+def _columns(g: GraphBuilder, X: str, chosen: Array, n_columns: int) -> str:
+    return X if np.array_equal(chosen, np.arange(n_columns)) else g.Gather(X, chosen, axis=1)
 
 
-def _reachable(forest: Forest, min_split: int, n_classes: int) -> _Nodes:
-    sizes = forest.totals[:, SIZE]
-    tree, place = (np.arange(forest.nodes.shape[1]) < sizes[:, None]).nonzero()
-    nodes, index = forest.nodes[tree, place], np.arange(len(tree))
-    first, goes_on = index - place + nodes[:, FIRST], (nodes[:, LABEL] == INNER)
-    goes_on &= nodes[:, COUNT] >= min_split
-    # In breadth-first order, the nodes other than roots are their parents' children in turn.
-    parent = index.copy()
-    parent[place > 0] = np.repeat(index, nodes[:, CHILDREN])
-    kept = goes_on[parent] | (place == 0)
-    end, number, leaves = np.where(kept, index, parent), np.cumsum(kept) - 1, nodes[:, LABEL] >= 0
-    while not kept[end].all():
-        end = end[end]
-    keys = number[end[leaves]] * n_classes + nodes[leaves, LABEL]
-    voices, voice = np.unique(keys, return_inverse=True)
-    going_on, level = [], goes_on & (place == 0)
-    while level.any():
-        going_on.append(nodes[level, COUNT].sum() / nodes[place == 0, COUNT].sum())
-        level = goes_on & level[parent] & (place > 0)
-    return _Nodes(
-        forest.points[tree[kept], place[kept]],
-        tree[kept],
-        ((index - first[parent]) * (place > 0))[kept],
-        number[place == 0],
-        number[np.where(goes_on, first, index)[kept]],
-        (nodes[:, CHILDREN] * goes_on)[kept],
-        np.array(going_on),
-        np.bincount(voices // n_classes, minlength=kept.sum()),
-        voices % n_classes,
-        np.bincount(voice, nodes[leaves, COUNT]).astype(np.int64),
+def _folded(g: GraphBuilder, X: str, n_columns: int, width: int) -> str:
+    n_layers = -(-n_columns // width)
+    filled = g.Pad(g.Where(g.IsNaN(X), 0.0, X), [0, 0, 0, n_layers * width - n_columns])
+    return g.sum(g.Reshape(filled, [-1, n_layers, width]), 1)
+
+
+def _is_absent(g: GraphBuilder, X: str, sentinels: Array) -> str:
+    if np.isnan(sentinels).all():
+        return g.IsNaN(X)
+    is_code = g.LessOrEqual(g.Abs(g.Sub(X, sentinels)), SENTINEL_TOLERANCE * np.abs(sentinels))
+    return g.Or(g.IsNaN(X), is_code)
+
+
+def _count_below(g: GraphBuilder, edges: str | Array, values: str) -> str:
+    return g.sum(g.cast(g.Less(edges, values), FLOAT), 2)
+
+
+def _numeric_bins(g: GraphBuilder, bins: Bins, values: str) -> str:
+    """How many of each column's edges lie below its value; 0 for a categorical column."""
+    n_edges = (np.diff(bins.starts) - 2) * ~bins.is_categorical
+    most = int(n_edges.max()) + 1
+    fan = most if most <= _MOST_EDGES_AT_ONCE else isqrt(most) + 1
+    edges = np.full((len(n_edges), -(-most // fan) * fan), np.inf)
+    for row, start, n in zip(edges, bins.starts + 2, n_edges, strict=False):
+        row[:n] = bins.floors[start : start + n]
+    values = g.Unsqueeze(values, [2])
+    if fan == most:
+        return g.cast(_count_below(g, edges, values), INT64)
+    blocks = edges.reshape(len(edges), -1, fan)
+    coarse = g.cast(_count_below(g, blocks[:, :, -1], values), INT64)
+    fine = g.Gather(blocks.reshape(-1, fan), g.Add(coarse, blocks.shape[1] * np.arange(len(edges))))
+    return g.Add(g.Mul(coarse, fan), g.cast(_count_below(g, fine, values), INT64))
+
+
+def _locate(g: GraphBuilder, bins: Bins, X: str, is_absent: str) -> str:
+    n_columns = len(bins.sentinels)
+    values = _columns(g, X, bins.columns, n_columns)
+    found = _numeric_bins(g, bins, values)
+    if bins.is_categorical.any():
+        limits = np.where(bins.is_categorical, np.diff(bins.starts) - 1, -np.inf)
+        found = g.Add(found, g.cast(g.Where(g.Less(values, limits), values, 0.0), INT64))
+    starts = bins.starts[:-1]
+    return g.Where(
+        _columns(g, is_absent, bins.columns, n_columns), starts, g.Add(found, starts + 1)
     )
 
 
-class _Tables(NamedTuple):
-    coefficients: str  # (nodes, features + 2)
-    children: str  # (nodes, most children); short lists repeat their last, and a leaf is its own
-    inner: str
-    n_children: int
-    going_on: Array
-
-
-def _embed(g: GraphBuilder, metric: Metric, X: str) -> str:
-    z = g.Clip(g.Div(g.Sub(X, metric.centre), metric.width), -LIMIT, LIMIT)
-    if metric.warped:  # onnxruntime has no float64 Asinh
-        z = g.Mul(g.Sign(z), g.Log(g.Add(g.Abs(z), g.Sqrt(g.Add(g.Mul(z, z), 1.0)))))
+def _embed(
+    g: GraphBuilder, metric: Metric, X: str, is_absent: str, cells: str, n_columns: int
+) -> str:
+    features = metric.features
+    parts = []
+    if len(features.numeric):
+        numbers = _columns(g, X, features.numeric, n_columns)
+        z = g.Clip(g.Div(g.Sub(numbers, features.centre), features.width), -LIMIT, LIMIT)
+        z = g.Where(_columns(g, is_absent, features.numeric, n_columns), 0.0, z)
+        if features.tames_tails:  # onnxruntime has no float64 Asinh
+            z = g.Mul(g.Sign(z), g.Log(g.Add(g.Abs(z), g.Sqrt(g.Add(g.Mul(z, z), 1.0)))))
+        parts.append(z)
+    if len(features.coded):
+        places = g.Add(g.Gather(cells, features.coded, axis=1), features.shifts)
+        parts.append(g.Gather(features.codes, places))
+    z = parts[0] if len(parts) == 1 else g.Concat(*parts, axis=1)
     z = g.MatMul(z, metric.mixing) if metric.mixing.ndim == 2 else g.Mul(z, metric.mixing)
     return g.cast(g.cast(z, FLOAT), DOUBLE)
 
 
-def _compact(g: GraphBuilder, values: Array, dtype: Any) -> str:
-    """Whole numbers from 0 as `dtype`, stored in as few bytes as they need."""
-    return g.cast(g.constant(values.astype(np.min_scalar_type(values.max()))), dtype)
+def _log_ratio(g: GraphBuilder, votes: str, expected: Array, doubt: float) -> str:
+    """The evidence in some votes, along their last axis."""
+    shares = g.Div(votes, g.Add(g.sum(votes, -1, keep=True), SMALLEST))
+    return g.Log(g.Add(g.Mul(shares, (1 - doubt) / expected), max(doubt, SMALLEST)))
 
 
-def _runs(g: GraphBuilder, first: Array, counts: Array) -> str:
-    """first, first + 1, ... for each entry, with the last repeated to fill the row."""
-    last = _compact(g, np.maximum(counts[:, None], 1) - 1, np.int32)
-    steps = g.Min(np.arange(counts.max(), dtype=np.int32), last)
-    return g.Add(first.astype(np.int32)[:, None], steps)
-
-
-def _coefficients(g: GraphBuilder, nodes: _Nodes, stretch: Array) -> str:
-    """In few steps, because the runtime holds every step's result while it loads the graph."""
-    d, n_ranks = stretch.shape[1], nodes.rank.max() + 1
-    handicaps = HANDICAP * np.arange(n_ranks)[:, None]
-    factors = g.Reshape(g.Mul(-2.0 * stretch[:, None].astype(DOUBLE), 1 + handicaps), [-1, d])
-    w, rank = g.cast(g.constant(nodes.points[:, :d]), DOUBLE), _compact(g, nodes.rank, INT64)
-    kind = g.Add(g.Mul(_compact(g, nodes.tree, INT64), n_ranks), rank)
-    squares = g.Mul(g.reduce("ReduceSumSquare", w), g.Gather(1 + handicaps, rank))
-    linear = g.Mul(w, g.Gather(factors, kind))
-    return g.Concat(linear, squares, g.Gather(REACH * handicaps, rank), axis=1)
-
-
-def _step(g: GraphBuilder, tables: _Tables, queries: str, nodes: str, n_trees: int) -> str:
-    """One level down, for `n_trees` nodes a query."""
-    children = g.Gather(tables.children, nodes)
-    if n_trees == 1:
-        scores = g.MatMul(g.Gather(tables.coefficients, children), queries)
-    else:
-        rivals = g.Reshape(children, [-1, n_trees * tables.n_children])
-        scores = g.MatMul(g.Gather(tables.coefficients, rivals), queries)
-        scores = g.Reshape(scores, [-1, tables.n_children])
-    best = g.ArgMin(scores, axis=1, keepdims=int(n_trees > 1))
-    return g.Reshape(g.GatherElements(children, best, axis=1), [-1])
-
-
-def _first_step(g: GraphBuilder, tables: _Tables, queries: str, roots: Array) -> str:
-    """The same from the roots, where all queries meet the same children in one product."""
-    children = g.Reshape(g.Gather(tables.children, roots), [-1])
-    rivals = g.Transpose(g.Gather(tables.coefficients, children))
-    scores = g.Reshape(g.MatMul(queries, rivals), [-1, len(roots), tables.n_children])
-    places = g.Add(g.ArgMin(scores, axis=2, keepdims=0), tables.n_children * np.arange(len(roots)))
-    return g.GatherElements(children, g.Reshape(places, [-1]))
-
-
-def _descend(
-    g: GraphBuilder, tables: _Tables, queries: str, nodes: str, n_trees: int, level: int
-) -> str:
-    """Go down from `level` until many descents have ended, then on with only the others."""
-    going_on, start = tables.going_on, level
-    while level < len(going_on) and (
-        level == start or going_on[level] > _ALL_PAIRS * going_on[start] or 8 < level < 1.3 * start
-    ):
-        nodes, level = _step(g, tables, queries, nodes, n_trees), level + 1
-    if level == len(going_on):
-        return nodes
-    active = g.Reshape(g.NonZero(g.GatherElements(tables.inner, nodes)), [-1])
-
-    def deeper(inner: GraphBuilder) -> list[str]:
-        owners = inner.Div(active, n_trees) if n_trees > 1 else active
-        rest = inner.Gather(queries, owners), inner.GatherElements(nodes, active)
-        return [inner.ScatterElements(nodes, active, _descend(inner, tables, *rest, 1, level))]
-
-    return g.If(
-        g.cast(g.Size(active), bool),
-        then_branch=g.subgraph([], [np.int32], deeper),
-        else_branch=g.subgraph([], [np.int32], lambda inner: [inner.Identity(nodes)]),
+def _window_logits(g: GraphBuilder, grove: Grove, points: str, width: int) -> str:
+    rows = slice(max(grove.memory.size - _window.LENGTH, 0), grove.memory.size)
+    known, labels, weights = (field[rows] for field in grove.memory.window)
+    known = known[:, :width].astype(DOUBLE)
+    prior = grove.tally.prior
+    # What each row gives to each source and class, as (sources, rows, classes).
+    gifts = (_window.DECAY[:, -len(labels) :] * weights)[..., None] * (
+        labels[:, None] == np.arange(len(prior))
     )
+    differences = g.Sub(g.Unsqueeze(points, [1]), known)
+    distances = g.sum(g.Mul(differences, differences), 2)
+    floor = g.Add(g.Mul(g.reduce("ReduceMin", distances), _window.SOFTNESS), _window.LEAST_DISTANCE)
+    ratios = g.Div(floor, g.Add(distances, floor))
+    squares = g.Mul(ratios, ratios)
+    evidence = _log_ratio(g, g.MatMul(g.Mul(squares, squares), gifts[:-1]), prior, _window.DOUBT)
+    runs = gifts[-1].sum(axis=0)
+    of_runs = np.log((1 - _window.DOUBT) * runs / (runs.sum() * prior) + _window.DOUBT)
+    near = g.sum(g.Mul(evidence, grove.weights[RECENT:-1, None, None]), 0)
+    return g.Add(near, grove.weights[-1] * of_runs)
 
 
-def _vote(g: GraphBuilder, nodes: _Nodes, ends: str, n_classes: int, weighted: bool) -> str:
-    """The votes of the nodes where each row's descents have ended."""
-    n_voices, most = nodes.n_voices, nodes.n_voices.max()
-    voices = _runs(g, np.cumsum(n_voices) - n_voices, n_voices)
-    present = g.Less(np.arange(most), _compact(g, n_voices[:, None], INT64))
-    rows = g.Mul(g.Gather(_compact(g, nodes.counts, DOUBLE), voices), g.cast(present, DOUBLE))
-    total = g.Max(g.sum(rows, 1, keep=True), 1.0)
-    shares = g.Mul(rows, g.Div(g.Sqrt(g.Sqrt(total)) if weighted else 1.0, total))
-    labels = g.Gather(_compact(g, nodes.labels, np.int32), voices)
-    chosen, weights = (
-        g.Reshape(g.Gather(table, ends), [-1, len(nodes.roots) * most])
-        for table in (labels, shares)
-    )
-    none = g.Expand(0.0, g.Concat(g.rows(chosen), [n_classes], axis=0))
-    return g.ScatterElements(none, chosen, weights, axis=1, reduction="add")
+def _probabilities(g: GraphBuilder, grove: Grove, X: str) -> str:
+    bins, additive, metric, forest, voting, *_ = grove.experts
+    weights = grove.weights
+    prior = grove.tally.prior
+    width = metric.mixing.shape[-1]
+    is_absent = _is_absent(g, X, bins.sentinels)
+    cells = _locate(g, bins, X, is_absent) if len(bins.columns) else ""
+    points = _embed(g, metric, X, is_absent, cells, grove.n_columns)
+    votes = _song_trees.votes(g, forest, voting, points, width)
+    logits = g.Mul(_log_ratio(g, votes, voting.expected(prior), voting.doubt), weights[VOTE])
+    constant = grove.offsets + weights[RARITY] * np.minimum(-np.log(prior), MOST_RARITY)
+    logits = g.Add(logits, constant + weights[ADDITIVE] * additive.intercepts)
+    if cells and weights[ADDITIVE]:
+        effects = g.Mul(g.cast(g.constant(additive.effects), DOUBLE), weights[ADDITIVE])
+        logits = g.Add(logits, g.sum(g.Gather(effects, cells), 1))
+    if len(weights) > RECENT:
+        logits = g.Add(logits, _window_logits(g, grove, points, width))
+    return g.Softmax(_columns(g, logits, grove.class_numbers, len(prior)), axis=1)
 
 
 def outputs(model: SONGClassifier) -> list[Tensor]:
@@ -190,45 +146,32 @@ def outputs(model: SONGClassifier) -> list[Tensor]:
     ]
 
 
-def _votes(g: GraphBuilder, x: Tensor, forest: Forest, model: SONGClassifier) -> str:
-    """The votes of some packed trees."""
-    metric, n_classes, d = model._metric, len(model.classes_), model.n_features_in_
-    nodes = _reachable(forest, model.min_samples_split_, n_classes)
-    n_trees, most = len(nodes.roots), int(nodes.n_children.max())
-
-    def chunk(body: GraphBuilder, X: str) -> str:
-        if not most:
-            ends = body.Tile(nodes.roots, body.rows(X))
-        else:
-            z = _embed(body, metric, X)
-            squares = body.reduce("ReduceSumSquare", z)
-            queries = body.Concat(body.Pad(z, [0, 0, 0, 1], 1.0), squares, axis=1)
-            tables = _Tables(
-                _coefficients(body, nodes, forest.stretch[:, :d]),
-                _runs(body, nodes.first, nodes.n_children),
-                body.constant(nodes.n_children > 0),
-                most,
-                nodes.going_on,
-            )
-            ends = _first_step(body, tables, queries, nodes.roots)
-            ends = _descend(body, tables, body.Unsqueeze(queries, [2]), ends, n_trees, 1)
-        return _vote(body, nodes, ends, n_classes, metric.warped)
-
-    cells = n_trees * (most * (d + 2) + int(nodes.n_voices.max())) + n_classes
-    return g.in_chunks(x, _CHUNK_CELLS // cells + 1, n_classes, chunk)
-
-
 def convert(g: GraphBuilder, model: SONGClassifier, inputs: list[Tensor]) -> list[str]:
     """Add the model's nodes."""
-    forest, metric, n_classes = packed(model._forest), model._metric, len(model.classes_)
-    x = Tensor(g.matrix(inputs), DOUBLE, model.n_features_in_)
-    widest = max(model.n_features_in_ + 2, int(forest.nodes[..., CHILDREN].max()))
-    tree_bytes = 8 * widest * forest.nodes.shape[1]
-    check_limit("bytes for one tree in ONNX", tree_bytes, MAX_TREE_BYTES, "Set max_nodes.")
-    groups = gen_batches(len(forest.nodes), max(_GROUP_BYTES // tree_bytes, 1))
-    votes = reduce(g.Add, (_votes(g, x, Forest(*(a[t] for a in forest)), model) for t in groups))
-    doubt = smoothing(forest, metric)
-    probabilities = g.Add(
-        g.Mul(votes, g.Div(1 - doubt, g.sum(votes, 1, keep=True))), doubt / n_classes
+    grove = model._fitted
+    experts = grove.experts
+    n_classes = len(model.classes_)
+    X = encode(g, grove.schema, inputs)
+    if grove.n_columns < model.n_features_in_:
+        X = _folded(g, X, model.n_features_in_, grove.n_columns)
+    cells = _song_trees.cells_for_a_row(experts.forest, experts.metric.mixing.shape[-1])
+    cells += grove.n_columns + n_classes * (len(experts.bins.columns) + 1)
+    probabilities = g.in_chunks(
+        Tensor(X, DOUBLE, grove.n_columns),
+        _CHUNK_CELLS // cells + 1,
+        n_classes,
+        lambda body, chunk: _probabilities(body, grove, chunk),
     )
     return [g.Gather(portable(model.classes_), g.first_best(probabilities)), probabilities]
+
+
+def thresholds(model: SONGClassifier) -> dict[int, Array]:
+    """The values of each numeric column at which the answer jumps, for the export's check."""
+    grove = model._fitted
+    bins = grove.experts.bins
+    found = {}
+    for c in np.flatnonzero(~bins.is_categorical):
+        j = int(bins.columns[c])
+        values = np.append(bins.floors[bins.starts[c] : bins.starts[c + 1]], bins.sentinels[j])
+        found[j] = values[np.isfinite(values)]
+    return found

@@ -115,7 +115,7 @@ def _walk_forward(
     means: Array,
     variances: Array,
 ) -> float:
-    """Filter a walk whose bins are seen at pull / mass; return twice the log marginal likelihood."""
+    """Filter a walk that is seen at pull / mass; return twice the log marginal likelihood."""
     mean = 0.0
     variance = first
     fit = 0.0

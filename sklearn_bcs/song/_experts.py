@@ -56,7 +56,7 @@ class Settings(NamedTuple):
 
 def frequencies(totals: Array) -> Array:
     """The classes' shares of the weight, none of them 0."""
-    return np.asarray(np.maximum(totals / totals.sum(), _NO_ROWS))
+    return np.asarray(np.maximum(totals / (totals.sum() or 1), _NO_ROWS))
 
 
 def encode(values: Any, bins: Bins, metric: Metric) -> tuple[Array, Array]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache, partial
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -166,7 +167,7 @@ def grow(forest: Forest, batch: Batch, max_children: int, n_jobs: int | None) ->
     bounds = [n_trees * k // n_workers for k in range(n_workers + 1)]
     tasks = [
         (forest.trees(slice(start, stop)).packed(), batch, max_children, start)
-        for start, stop in zip(bounds, bounds[1:], strict=False)
+        for start, stop in pairwise(bounds)
     ]
     return joined(list(run_tasks(_grow_some, tasks, n_jobs)))
 

@@ -23,10 +23,10 @@ from ._votes import Voting
 _NODE_COLUMNS = "first", "n_children", "label", "count", "stamp"
 _FIRST_CLASS_COUNT = 3  # in the saved history
 _DOUBT = 0.4
-_REPLACED = frozenset(
-    "_buffer _clock _credit _forest _history _losses _metric _n_waiting _seed _usual "
-    "_usual_classes _waiting merge_threshold_ min_samples_split_".split()
-)
+_REPLACED = {
+    *("_buffer", "_clock", "_credit", "_forest", "_history", "_losses", "_metric", "_n_waiting"),
+    *("_seed", "_usual", "_usual_classes", "_waiting", "merge_threshold_", "min_samples_split_"),
+}
 
 
 def _forest(saved: tuple[Array, ...], counts: Array, clock: int) -> Forest:

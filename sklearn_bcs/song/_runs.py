@@ -56,7 +56,7 @@ class Runs(NamedTuple):
         )
 
     def extended(self, labels: Array) -> tuple["Runs", Array, Array]:
-        """After more labels; and for each, its stamp and the largest leaf that may not absorb it."""
+        """After more labels; and each one's `stamp` and `absorb_below` for the trees."""
         runs = Runs(self.counts.copy(), self.last_seen.copy(), self.length, self.n_returns)
         stamps = np.empty(len(labels), np.int64)
         absorb_below = np.empty(len(labels), np.int64)

@@ -254,12 +254,12 @@ class SONGClassifier(ClassifierMixin, Estimator):
 
     def _start(self, X: Any, y: Any, classes: Any, sample_weight: Any) -> Self:
         table = read_features(self, X, reset=True, takes_sparse=True)
+        schema = declare(table, self.categorical_features)
+        schema, values = learn_values(schema, table, width_for(table, schema))
         if classes is not None:
             classes, _ = encode_labels(column_or_1d(classes), None, "classes")
         classes, labels = encode_labels(read_labels(self, y, table), classes)
         weights = read_weights(sample_weight, table)
-        schema = declare(table, self.categorical_features)
-        schema, values = learn_values(schema, table, width_for(table, schema))
         values, labels, weights = with_weight(values, labels, weights)
         rows = Rows(values, labels, weights, np.zeros(len(labels)))
         grove = self._grow(schema, rows, tally_of(rows, len(classes)), draw_seed(self.random_state))

@@ -80,7 +80,7 @@ def with_classes(grove: Grove, places: Array, n_classes: int) -> Grove:
 
 
 def with_settings(grove: Grove, settings: Settings) -> Grove:
-    """With the `min_split` and the merge threshold that the user has set, which may have changed."""
+    """With the user's `min_split` and merge threshold, which may have changed."""
     experts = grove.experts
     min_split = settings.min_split or experts.voting.min_split
     threshold = settings.merge_threshold or experts.merge_threshold

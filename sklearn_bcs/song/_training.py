@@ -19,7 +19,9 @@ from ._votes import Voting
 
 SPLITS = 2, 5, 12, 30, 80  # the values of `min_split` that are tried
 _THRESHOLDS = 0.5, 0.6, 0.7, 0.8, 0.9, 1.0
-_STRETCH = 0.45  # deviation of the logarithms of a tree's own weights for the coordinates
+# A tree's own weights for the coordinates are drawn from these. Powers of two keep products exact
+# in float32, which halves an ONNX file.
+_STRETCHES = 0.5, 1.0, 1.0, 2.0
 _DOUBT = 0.4  # of one tree's vote, which follows the class frequencies
 _FEWEST_TO_HOLD_OUT = 48
 _SMALLEST_HELD_CLASS = 4
@@ -97,8 +99,8 @@ def learn_columns(task: Task, learned: Array) -> tuple[Bins, Additive, Metric]:
 
 def random_stretch(task: Task, width: int) -> Array:
     """Each tree's own weights for the coordinates, which make the trees differ."""
-    logs = np.random.default_rng([*task.seed, width]).normal(size=(task.settings.n_trees, width))
-    return np.exp(_STRETCH * logs.clip(-3, 3)).astype(np.float32)
+    rng = np.random.default_rng([*task.seed, width])
+    return rng.choice(np.array(_STRETCHES, np.float32), (task.settings.n_trees, width))
 
 
 def hold_out(rows: Rows) -> Array:

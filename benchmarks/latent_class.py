@@ -3,18 +3,24 @@
 import time
 from functools import partial
 
-import jamica
-import lingam
 import numpy as np
 from scipy.optimize import linear_sum_assignment
-from sklearn.datasets import load_iris, load_wine
+from sklearn.datasets import load_wine
 from sklearn.metrics import adjusted_rand_score
 from sklearn.mixture import GaussianMixture
 
 from sklearn_bcs import LatentClassLiNGAM, LiNGAM
 from sklearn_bcs.datasets import make_latent_class_lingam, make_latent_class_paper
 
-from ._measure import beside, graph_errors, read, warm
+from ._class_data import (
+    classic_tables,
+    flawed_populations,
+    further_tables,
+    tunnel_pairs,
+    tunnel_runs,
+    with_covariates,
+)
+from ._measure import beside, graph_errors, seconds, shown, warm
 
 SEEDS = range(1000, 1040)
 ours = partial(LatentClassLiNGAM, random_state=0)
@@ -69,6 +75,8 @@ def paper(_):
 
 
 def overlapping(_):
+    import lingam
+
     yield (
         "Classes × rows × variables",
         "K right",
@@ -93,66 +101,91 @@ def overlapping(_):
         yield f"{k} × {n:,} × {p}", f"{right:.0%}", *means
 
 
-def robustness(_):
-    yield "Data, 5 variables", "K right", "Errors when it is"
-    cases = {
-        f"One class of 1,000, {noise}": {"class_sizes": [1000], "noise": noise}
-        for noise in ("student", "lognormal", "uniform")
-    }
-    cases |= {
-        "Classes of 1,800 and 200": {"class_sizes": [1800, 200]},
-        "Two classes of 700, 1% outliers": {"class_sizes": [700, 700]},
-    }
-    for name, case in cases.items():
-        counts = []
-        for seed in SEEDS:
-            drawn = make_latent_class_lingam(n_features=5, random_state=seed, **case)
-            if "outliers" in name:
-                drawn.data[:14] = np.random.default_rng(seed).normal(0, 20, (14, 5))
-            model = ours().fit(drawn.data)
-            counts += [errors(model.adjacency_matrices_, drawn.adjacencies)] * (
-                model.n_components_ == len(drawn.means)
-            )
-        yield name, f"{len(counts) / len(SEEDS):.0%}", np.mean(counts)
+def rand_indices(tables, n_seeds):
+    yield "Adjusted Rand index, K given", "ours", "GaussianMixture"
+    rows = []
+    for name, table, labels in tables:
+        X = np.asarray(table, float)
+        row = []
+        for make in (ours, GaussianMixture):
+            models = [make(len(set(labels)), random_state=seed) for seed in range(n_seeds)]
+            row.append(np.mean([adjusted_rand_score(labels, m.fit_predict(X)) for m in models]))
+        rows.append(row)
+        yield name, *(f"{score:.2f}" for score in row)
+    yield "Mean", *(f"{score:.2f}" for score in np.mean(rows, axis=0))
 
 
 def real(data):
-    yield "Adjusted Rand index, K given, 5 seeds", "ours", "GaussianMixture"
-    sets, scores = {"iris": load_iris(return_X_y=True), "wine": load_wine(return_X_y=True)}, []
-    for name, label in (
-        ("wine_quality", "type"),
-        ("sachs", "condition"),
-        ("abalone", "Sex"),
-        ("galton", "Gender"),
+    yield from rand_indices([*classic_tables(data), *tunnel_pairs(data)], n_seeds=3)
+
+
+def more_real(data):
+    yield from rand_indices(further_tables(data), n_seeds=2)
+
+
+def by_bic(X):
+    """GaussianMixture with the number of classes that its BIC picks."""
+    models = [GaussianMixture(k, random_state=0).fit(X) for k in range(1, 7)]
+    return min(models, key=lambda model: model.bic(X))
+
+
+def one_population(data):
+    yield "One class is found", "ours", "GaussianMixture by BIC"
+    cases = {"the light tunnel's runs, each alone": [*map(np.asarray, tunnel_runs(data).values())]}
+    for seed in SEEDS[:20]:
+        for name, X in flawed_populations(seed).items():
+            cases.setdefault(name, []).append(X)
+    for name, tables in cases.items():
+        right = np.mean([ours().fit(X).n_components_ == 1 for X in tables])
+        if np.isnan(tables[0]).any():
+            yield name, f"{right:.0%}", "refuses"
+        else:
+            yield name, f"{right:.0%}", f"{np.mean([by_bic(X).n_components == 1 for X in tables]):.0%}"
+
+
+def robustness(_):
+    yield "Two classes, 5 variables", "K right", "Errors when it is"
+    for name, sizes in (
+        ("1,800 and 200 rows", [1800, 200]),
+        ("700 rows each, 1% wild rows", [700, 700]),
+        ("700 rows each, 15% missing cells", [700, 700]),
     ):
-        table = read(data, f"causal/{name}")
-        X = table.drop(columns=[label, "family"], errors="ignore").to_numpy(float)
-        sets[name] = np.log(X) if name == "sachs" else X, table[label]
-    for name, (X, y) in sets.items():
-        scores.append(
-            [
-                np.mean(
-                    [
-                        adjusted_rand_score(y, make(len(set(y)), random_state=s).fit_predict(X))
-                        for s in range(5)
-                    ]
-                )
-                for make in (ours, GaussianMixture)
-            ]
-        )
-        yield name, *(f"{score:.3f}" for score in scores[-1])
-    yield "Mean", *np.mean(scores, axis=0)
-    X = np.random.default_rng(0).permutation(sets["sachs"][0])
-    yield (
-        "log Sachs, held-out log-likelihood a row",
-        *(
-            f"{make(9, random_state=0).fit(X[:5000]).score(X[5000:]):.2f}"
-            for make in (ours, GaussianMixture)
-        ),
-    )
+        counts = []
+        for seed in SEEDS[:20]:
+            rng = np.random.default_rng(seed)
+            drawn = make_latent_class_lingam(sizes, 5, random_state=seed)
+            if "wild" in name:
+                drawn.data[:14] = rng.normal(0, 20, (14, 5))
+            if "missing" in name:
+                drawn.data[rng.random(drawn.data.shape) < 0.15] = np.nan
+            model = ours().fit(drawn.data)
+            if model.n_components_ == 2:
+                counts.append(errors(model.adjacency_matrices_, drawn.adjacencies))
+        yield name, f"{len(counts) / 20:.0%}", np.mean(counts)
+
+
+def covariates(_):
+    yield "3 × 300 × 4, 20 draws", "K right", "Rand index, K given", "Errors, K given"
+    for name, strength, columns in (
+        ("No membership columns", 0, []),
+        ("Two that say nothing", 0, ["age", "site"]),
+        ("Two informative ones", 1, ["age", "site"]),
+    ):
+        rows = []
+        for seed in SEEDS[:20]:
+            frame, drawn = with_covariates(seed, strength)
+            X = frame if columns else frame.drop(columns=["age", "site"])
+            found = ours(membership_columns=columns).fit(X).n_components_
+            model = ours(3, membership_columns=columns).fit(X)
+            rand_index = adjusted_rand_score(drawn.target, model.predict(X))
+            rows.append([found == 3, rand_index, errors(model.adjacency_matrices_, drawn.adjacencies)])
+        right, *means = np.mean(rows, axis=0)
+        yield name, f"{right:.0%}", *means
 
 
 def speed(_):
+    import jamica
+
     yield (
         "K given, 5 variables × 2,000 rows",
         "ours",
@@ -162,7 +195,7 @@ def speed(_):
         "jamica",
     )
     rows = []
-    for seed in SEEDS[:8]:
+    for seed in SEEDS[:5]:
         drawn = make_latent_class_lingam([1000, 1000], 5, random_state=seed)
         start = time.perf_counter()
         rival = jamica.Amica(jamica.AmicaConfig(num_models=2), random_state=0).fit(drawn.data.T)
@@ -176,7 +209,24 @@ def speed(_):
             ]
         )
     means = np.mean(rows, axis=0)
-    yield "Mean of 8 draws", *beside(*means[:2]), *means[2:]
+    yield "Mean of 5 draws", *beside(*means[:2]), *means[2:]
 
 
-TABLES = [paper, overlapping, robustness, real, speed]
+def fit_times(data):
+    yield "Seconds to fit", "K given", "K found", "GaussianMixture, K = 1 to 6"
+    pairs = {name: X for name, X, _ in tunnel_pairs(data)}
+    gaps = make_latent_class_lingam([1000] * 2, 5, random_state=0).data
+    gaps[np.random.default_rng(0).random(gaps.shape) < 0.15] = np.nan
+    for name, k, X in (
+        ("light tunnel, 2,000 × 20", 2, np.asarray(pairs["light tunnel, red_strong"])),
+        ("wine, 178 × 13", 3, load_wine().data),
+        ("2 × 1,000 × 5", 2, make_latent_class_lingam([1000] * 2, 5, random_state=0).data),
+        ("the same, 15% missing", 2, gaps),
+        ("4 × 500 × 4", 4, make_latent_class_lingam([500] * 4, 4, random_state=0).data),
+        ("3 × 30,000 × 10", 3, make_latent_class_lingam([30_000] * 3, 10, random_state=0).data),
+    ):
+        peer = "refuses" if X is gaps else shown(seconds(by_bic, X, budget=0.3))
+        yield name, *(shown(warm(model.fit, X, budget=0.3)) for model in (ours(k), ours())), peer
+
+
+TABLES = [real, more_real, one_population, paper, overlapping, robustness, covariates, speed, fit_times]

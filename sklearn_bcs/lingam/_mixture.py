@@ -11,116 +11,34 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags, check_random_state, check_scalar
 
-from .._core import (
-    Array,
-    Constraints,
-    Estimator,
-    Header,
-    draw_seed,
-    first_best,
-    fit_method,
-    resolve_constraints,
-)
+from .._core import Array, Estimator, draw_seed, first_best, fit_method
 from .._core.sklearn_private import Interval, StrOptions
-from .._tables import Schema
-from .._validation import check_numeric
-from ._columns import as_columns, describe_columns, rounding_noise
+from .._tables import Schema, read_features
 from ._lingam import build_lingam
-from ._model import StructuralModel, estimate_model
-from ._sample import Sample, standardize
-from .mixture._beta import choose_beta, extract_classes
-from .mixture._em import Mixture, bic, complexity, maximize, top_up, transfer
-from .mixture._problem import Problem, make_problem, min_class_size, ordinary_rows
-from .mixture._restarts import fit_classes, grow_classes, most_classes, rank
-from .search._discover import Graph, free_columns, search
+from ._table import Table
+from .mixture._beta import DEFAULT_BETA, Extraction, choose_beta
+from .mixture._em import Mixture, complexity
+from .mixture._fitted import FittedMixture
+from .mixture._format1 import migrate
+from .mixture._problem import Problem, min_class_size
+from .mixture._reports import difference_table, effect_table
+from .mixture._selection import ClassSearch, bic_scores, most_classes
+from .mixture._training import Training
 
 _COUNT = Interval(Integral, 1, None, closed="left")
+_GRAPH_PARAMETERS = "penalty", "required_edges", "forbidden_edges", "tiers"
 
 
-def _search_from(order: Array, penalty: float, sample: Sample, known: Constraints) -> Graph:
-    """Polish a class's order, unless a column is constant or derived in this class alone."""
-    return search(
-        sample, known, start=order if len(order) == len(sample.z) else "direct", penalty=penalty
-    )
-
-
-class CausalEstimator(Estimator):
-    """What LiNGAM and its mixture have in common."""
-
-    required_edges: Any
-    forbidden_edges: Any
-    tiers: Any
-
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        "penalty": [Interval(Real, 0, None, closed="left")],
-        "required_edges": ["array-like", set, None],
-        "forbidden_edges": ["array-like", set, None],
-        "tiers": ["array-like", None],
-        "n_jobs": [Integral, None],
-        "random_state": ["random_state"],
-    }
-
-    def _read(self, X: Any) -> tuple[Array, Constraints]:
-        """Training data as one variable a row, and the constraints on its graph."""
-        X = check_numeric(self, X, reset=True)
-        names = self._column_names()
-        columns = as_columns(X, names)
-        return columns, resolve_constraints(
-            Header(names), self.required_edges, self.forbidden_edges, self.tiers
+def _check_enough_rows(n_classes: int, n_rows: int, n_free: int) -> None:
+    needed = n_classes * min_class_size(n_free)
+    if n_classes > 1 and (n_rows < needed or n_free == 0):
+        raise ValueError(
+            f"n_components={n_classes} needs at least {needed} rows for {n_free} varying columns, "
+            f"and at least one such column; X has {n_rows} rows."
         )
 
-    def _warn_of_derived(self, derived: Array, adjacency: Array) -> None:
-        names = np.array(self._column_names(), dtype=object)
-        for i in np.flatnonzero(derived & adjacency.any(axis=1)):
-            warnings.warn(
-                f"Column {names[i]!r} is an exact linear function of "
-                f"{names[adjacency[i] != 0].tolist()}, so the data cannot tell which of them is "
-                "the effect. Consider dropping it.",
-                stacklevel=5,
-            )
 
-    def score_samples(self, X: Any) -> Array:
-        """Compute each row's log-likelihood.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            Rows to score.
-
-        Returns
-        -------
-        ndarray of shape (n_samples,)
-            Log densities, in the data's units.
-        """
-        return self._log_likelihood(check_numeric(self, X, reset=False))
-
-    def score(self, X: Any, y: Any = None) -> float:
-        """Compute the mean log-likelihood.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            Rows to score.
-        y : None
-            Ignored.
-
-        Returns
-        -------
-        float
-            The mean of :meth:`score_samples`.
-        """
-        return float(self.score_samples(X).mean())
-
-    def _log_likelihood(self, X: Array) -> Array:
-        raise NotImplementedError
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.estimator_type = "density_estimator"
-        return tags
-
-
-class LatentClassLiNGAM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CausalEstimator):
+class LatentClassLiNGAM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     """Find hidden classes of rows, each with its own LiNGAM.
 
     It is used like :class:`~sklearn.mixture.GaussianMixture`. Classes are numbered from the
@@ -137,6 +55,9 @@ class LatentClassLiNGAM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Causa
         For "beta": how sharply far rows are discounted. "auto" cross-validates it.
     max_components : int, default=10
         The most classes that "auto" considers.
+    membership_columns : "auto", list of columns or None, default="auto"
+        Columns, numeric or categorical, that predict the class and are in no graph. "auto" takes
+        the text and categorical ones. The other columns are the variables.
     penalty : float, default=1.0
         Scales the cost of an edge, as in :class:`LiNGAM`.
     required_edges : list of (cause, effect), default=None
@@ -146,7 +67,7 @@ class LatentClassLiNGAM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Causa
     tiers : list of lists of columns, default=None
         In every class, no column causes one in an earlier tier.
     n_init : int, default=12
-        For "em": starts for each number of classes. The best two run to convergence.
+        For "em": random starts for each number of classes.
     max_iter : int, default=200
         The most iterations of one run.
     tol : float, default=2e-4
@@ -162,19 +83,19 @@ class LatentClassLiNGAM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Causa
     n_components_ : int
         Number of classes.
     components_ : list of LiNGAM
-        A fitted model for each class.
+        A fitted model of the variables for each class.
     weights_ : ndarray of shape (n_components,)
         The classes' shares.
-    means_ : ndarray of shape (n_components, n_features)
+    means_ : ndarray of shape (n_components, n_variables)
         The classes' means.
-    adjacency_matrices_ : ndarray of shape (n_components, n_features, n_features)
-        Entry [k, i, j] is the direct effect of column j on column i in class k.
-    causal_orders_ : ndarray of shape (n_components, n_features)
-        Each class's column indices, causes first.
+    adjacency_matrices_ : ndarray of shape (n_components, n_variables, n_variables)
+        Entry [k, i, j] is the direct effect of variable j on variable i in class k.
+    causal_orders_ : ndarray of shape (n_components, n_variables)
+        Each class's variables, causes first.
     bic_scores_ : dict
-        For "em": the search's BIC for each number of classes tried, infinite where a class
-        collapsed or rests on rounding. It sets gross outliers aside and standardises the columns,
-        so it differs from :meth:`bic`. Empty for "beta".
+        For "em": the search's BIC for each number of classes tried. It is infinite where it is
+        lower than the chosen one's, but the further classes are too small, too alike, or pieces of
+        a curve. The search standardises the columns, so it differs from :meth:`bic`.
     beta_ : float or None
         The β used; None for "em".
     converged_ : bool
@@ -186,6 +107,16 @@ class LatentClassLiNGAM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Causa
     feature_names_in_ : ndarray of shape (n_features,)
         Their names, if X was a data frame with string names.
 
+    See Also
+    --------
+    LiNGAM : The model of one class. Its `context_columns` suit groups that are recorded.
+    sklearn.mixture.GaussianMixture : Classes without graphs.
+
+    References
+    ----------
+    S. Shimizu and A. Hyvärinen, "Discovery of Linear Non-Gaussian Acyclic Models in the Presence
+    of Latent Classes", ICONIP 2007, LNCS 4984.
+
     Examples
     --------
     >>> from sklearn_bcs import LatentClassLiNGAM
@@ -196,14 +127,20 @@ class LatentClassLiNGAM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Causa
     """
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        **CausalEstimator._parameter_constraints,
         "n_components": [_COUNT, StrOptions({"auto"})],
         "method": [StrOptions({"em", "beta"})],
         "beta": [Interval(Real, 0, 10, closed="right"), StrOptions({"auto"})],
         "max_components": [_COUNT],
+        "membership_columns": [StrOptions({"auto"}), "array-like", None],
+        "penalty": [Interval(Real, 0, None, closed="left")],
+        "required_edges": ["array-like", set, None],
+        "forbidden_edges": ["array-like", set, None],
+        "tiers": ["array-like", None],
         "n_init": [_COUNT],
         "max_iter": [_COUNT],
         "tol": [Interval(Real, 0, None, closed="left")],
+        "n_jobs": [Integral, None],
+        "random_state": ["random_state"],
     }
 
     def __init__(
@@ -213,6 +150,7 @@ class LatentClassLiNGAM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Causa
         method: str = "em",
         beta: float | str = "auto",
         max_components: int = 10,
+        membership_columns: Any = "auto",
         penalty: float = 1.0,
         required_edges: Any = None,
         forbidden_edges: Any = None,
@@ -227,6 +165,7 @@ class LatentClassLiNGAM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Causa
         self.method = method
         self.beta = beta
         self.max_components = max_components
+        self.membership_columns = membership_columns
         self.penalty = penalty
         self.required_edges = required_edges
         self.forbidden_edges = forbidden_edges
@@ -244,7 +183,7 @@ class LatentClassLiNGAM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Causa
         Parameters
         ----------
         X : array-like of shape (n_samples, n_features)
-            Finite numbers, with more rows than columns.
+            A table with more rows than variables. Values may be missing.
         y : None
             Ignored.
 
@@ -253,128 +192,73 @@ class LatentClassLiNGAM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Causa
         self
             The fitted estimator.
         """
-        columns, known = self._read(X)
-        n, rounding = columns.shape[1], rounding_noise(columns)
-        free = free_columns(standardize(columns, np.ones(n, np.float32), rounding), known)
-        self._check_enough_rows(n, int(free.sum()))
+        table = read_features(self, X, reset=True)
+        knowledge = self.required_edges, self.forbidden_edges, self.tiers
+        training = Training.of(table, self.membership_columns, *knowledge)
+        least = 1 if self.n_components == "auto" else int(self.n_components)
+        _check_enough_rows(least, table.n_rows, int(training.free.sum()))
         self.beta_: float | None = None
         self.bic_scores_: dict[int, float] = {}
-        mixture = Mixture(np.ones((1, n), np.float32), n_iter=1, converged=True)
-        starts = [np.empty(0, int)]
-        if free.any():
-            among = known.subset(np.flatnonzero(free))
-            problem, order = make_problem(columns[free], rounding[free], among, float(self.penalty))
-            fit = self._fit_em if self.method == "em" else self._fit_beta
-            searched = problem.take(ordinary_rows(problem))
-            mixture = fit(searched, draw_seed(self.random_state))
-            if searched.columns.shape[1] < n:
-                mixture = mixture._replace(memberships=transfer(searched, mixture, problem)[0])
-            starts = [order[graph.order] for graph in mixture.graphs]
-        self._adopt(columns, rounding, known, free, mixture, starts)
-        self._warn_of_derived(~free, self.adjacency_matrices_[0])
+        find = self._find_by_likelihood if self.method == "em" else self._find_by_divergence
+        solution = training.solve(find, float(self.penalty), least)
+        self._adopt(training.fitted(solution, float(self.penalty)))
+        self.converged_ = bool(solution.converged)
+        self.n_iter_ = int(solution.n_iter)
+        warn_of_derived(self.components_[0]._fitted, ~training.free)
         if not self.converged_:
             message = f"The best run did not converge in max_iter={self.max_iter} iterations."
             warnings.warn(message, ConvergenceWarning, stacklevel=4)
         return self
 
-    def _check_enough_rows(self, n: int, n_free: int) -> None:
-        if self.n_components in ("auto", 1):
-            return
-        needed = int(self.n_components) * min_class_size(n_free)
-        if n < needed or n_free == 0:
-            raise ValueError(
-                f"n_components={self.n_components} needs at least {needed} rows for {n_free} "
-                f"varying columns, and at least one such column; X has {n} rows."
-            )
-
-    def _fit_em(self, problem: Problem, seed: int) -> Mixture:
-        fit = partial(
-            fit_classes,
-            problem,
-            n_init=self.n_init,
-            max_iter=self.max_iter,
-            tol=self.tol,
-            n_jobs=self.n_jobs,
-            seed=seed,
-        )
+    def _class_counts(self, problem: Problem) -> tuple[int, int]:
+        """The fewest and the most classes to consider."""
         if self.n_components == "auto":
-            mixtures = grow_classes(problem, fit, min(self.max_components, most_classes(problem)))
-        else:
-            mixtures = map(fit, [int(self.n_components)], [None])
-        tried = list(self._progress(mixtures, "class count", None))
-        for mixture in tried:
-            k, score = len(mixture.graphs), np.inf if mixture.collapsed else bic(mixture)
-            self.bic_scores_[k] = min(score, self.bic_scores_.get(k, np.inf))
-        return min(tried, key=rank)
+            return 1, min(self.max_components, most_classes(problem))
+        return int(self.n_components), int(self.n_components)
 
-    def _fit_beta(self, problem: Problem, seed: int) -> Mixture:
-        # At a large β the descent can turn on the last bits, which depend on the data's units.
-        problem = problem._replace(columns=np.round(problem.columns, 6))
-        least, most = 1, min(self.max_components, most_classes(problem))
-        if self.n_components != "auto":
-            least = most = int(self.n_components)
-        extract = partial(
-            extract_classes, least=least, most=most, max_iter=self.max_iter, tol=self.tol
-        )
+    def _find_by_likelihood(self, problem: Problem) -> Mixture:
+        seed = draw_seed(self.random_state)
+        search = ClassSearch(problem, self.n_init, self.max_iter, self.tol, self.n_jobs, seed)
+        steps = list(self._progress(search.run(*self._class_counts(problem)), "class count", None))
+        self.bic_scores_ = bic_scores(steps)
+        return steps[-1].best.mixture
+
+    def _find_by_divergence(self, problem: Problem) -> Mixture:
+        least, most = self._class_counts(problem)
+        extraction = Extraction(DEFAULT_BETA, least, most, self.max_iter, self.tol)
         if self.beta == "auto":
             progress = partial(self._progress, name="beta", total=None)
-            self.beta_ = choose_beta(problem, extract, least, seed, self.n_jobs, progress)
+            seed = draw_seed(self.random_state)
+            self.beta_ = choose_beta(problem, extraction, seed, self.n_jobs, progress)
         else:
             self.beta_ = float(self.beta)
-        found = extract(problem, self.beta_)
-        # The classes stay, but the rows at their borders settle, which the edges depend on.
-        settled = maximize(problem, found, 16, 0.0)
-        return found._replace(memberships=settled.memberships, graphs=settled.graphs)
+        return replace(extraction, beta=self.beta_).extract(problem)
 
-    def _adopt(
-        self,
-        columns: Array,
-        rounding: Array,
-        known: Constraints,
-        free: Array,
-        mixture: Mixture,
-        starts: list[Array],
-    ) -> None:
-        """Set every fitted attribute: a LiNGAM on all the columns for each class."""
-        memberships = top_up(mixture.memberships, int(free.sum()))
-        sizes = memberships.sum(axis=1, dtype=np.float64)
-        ranking = np.argsort(-sizes, kind="stable")
-        shared = {name: getattr(self, name) for name in CausalEstimator._parameter_constraints}
-        models: list[StructuralModel] = []
-        for k in ranking:
-            find = partial(_search_from, starts[k], self.penalty)
-            model = estimate_model(
-                columns,
-                memberships[k],
-                describe_columns(columns),
-                known,
-                find,
-                cautious=len(ranking) > 1,
-            )
-            if models:  # a derived column has no disturbance, so its density must favour no class
-                scales = np.where(free, model.scales, models[0].scales)
-                tables = np.where(free[:, None], model.tables, models[0].tables)
-                model = replace(model, scales=scales, tables=tables)
-            models.append(model)
-        schema = Schema.of_numbers(Header(self._column_names()))
-        self.components_ = [build_lingam(schema, model, **shared) for model in models]
-        self.n_components_ = self._n_features_out = len(ranking)
-        self.weights_ = sizes[ranking] / sizes.sum()
-        self.means_ = np.array([c.mean_ for c in self.components_])
-        self.adjacency_matrices_ = np.array([c.adjacency_matrix_ for c in self.components_])
-        self.causal_orders_ = np.array([c.causal_order_ for c in self.components_])
-        self.converged_, self.n_iter_ = bool(mixture.converged), int(mixture.n_iter)
+    def _adopt(self, fitted: FittedMixture) -> None:
+        """Keep the fitted form, and name its parts."""
+        self._fitted = fitted
+        schema = Schema.of_numbers(fitted.schema.header.subset(fitted.variables.tolist()))
+        names = (*_GRAPH_PARAMETERS, "n_jobs", "random_state")
+        shared = {name: getattr(self, name) for name in names}
+        self.components_ = [build_lingam(schema, model, **shared) for model in fitted.classes]
+        self.n_components_ = self._n_features_out = len(fitted.classes)
+        self.weights_ = fitted.shares
+        self.means_ = np.array([model.mean for model in fitted.classes])
+        self.adjacency_matrices_ = np.array([model.weights for model in fitted.classes])
+        self.causal_orders_ = np.array([model.order for model in fitted.classes])
 
-    def _posterior(self, X: Array) -> tuple[Array, Array]:
-        joint = np.array([c._fitted.model.log_likelihood(X) for c in self.components_])
-        joint += np.log(self.weights_)[:, None]
-        largest = joint.max(axis=0)
-        odds = np.exp(joint - largest)
-        total = odds.sum(axis=0)
-        return (odds / total).T, largest + np.log(total)
+    def _from_format_1(self, state: dict[str, Any]) -> dict[str, Any]:
+        return state | {"_fitted": migrate(state)}
 
-    def _log_likelihood(self, X: Array) -> Array:
-        return self._posterior(X)[1]
+    def _posterior(self, X: Any) -> tuple[Array, Array]:
+        table = read_features(self, X, reset=False)
+        return self._fitted.posterior(self._fitted.schema.encode(table))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.estimator_type = "density_estimator"
+        tags.input_tags.allow_nan = True
+        return tags
 
     def predict_proba(self, X: Any) -> Array:
         """Compute the probability of each class.
@@ -389,7 +273,7 @@ class LatentClassLiNGAM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Causa
         ndarray of shape (n_samples, n_components)
             Posterior probabilities.
         """
-        return self._posterior(check_numeric(self, X, reset=False))[0]
+        return self._posterior(X)[0]
 
     def transform(self, X: Any) -> Array:
         """Compute the class probabilities, as features for a later step.
@@ -427,7 +311,7 @@ class LatentClassLiNGAM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Causa
         Parameters
         ----------
         X : array-like of shape (n_samples, n_features)
-            Finite numbers, with more rows than columns.
+            A table with more rows than variables. Values may be missing.
         y : None
             Ignored.
 
@@ -437,6 +321,66 @@ class LatentClassLiNGAM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Causa
             Class numbers.
         """
         return self.fit(X).predict(X)
+
+    def score_samples(self, X: Any) -> Array:
+        """Compute each row's log-likelihood.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Rows to score.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            The log density of the observed variables, given the membership columns.
+        """
+        return self._posterior(X)[1]
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """Compute the mean log-likelihood.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Rows to score.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        float
+            The mean of :meth:`score_samples`.
+        """
+        return float(self.score_samples(X).mean())
+
+    def differences(self) -> Table:
+        """List the means and edges that set each two classes apart, the largest first.
+
+        Returns
+        -------
+        Table
+            `kind` is "mean" or "edge", which runs from `cause` to `column`. `first_class` has
+            `first_value`, `second_class` has `second_value`, and `standard_error` is of their
+            difference. `size` is how far that moves the column, in deviations of its disturbance.
+            A row has a size of at least 0.25, and differs by at least three standard errors. An
+            edge that a class lacks has the weight that it would have had, or 0 if it is reversed.
+        """
+        self._check_fitted()
+        return difference_table(self._fitted)
+
+    def membership_effects(self) -> Table:
+        """List how the membership columns change the odds of each class against class 0.
+
+        Returns
+        -------
+        Table
+            With `latent_class`, `column`, `category`, `log_odds` and `standard_error`. A number's
+            effect is for one unit. A category's is against those that are not listed: the
+            commonest, or else the rare ones together.
+        """
+        self._check_fitted()
+        return effect_table(self._fitted)
 
     def bic(self, X: Any) -> float:
         """Compute the Bayesian information criterion.
@@ -449,15 +393,15 @@ class LatentClassLiNGAM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Causa
         Returns
         -------
         float
-            Lower is better. A class counts for 5 parameters, a disturbance for 2 and an edge for
-            1, each times the logarithm of the rows of an average class. A class of m rows
-            and q parameters adds 2q(q + 1) / m.
+            Lower is better. A class and an edge count for one parameter and a disturbance for two,
+            each times the logarithm of the rows of an average class. A class of m rows and q
+            parameters adds 2q(q + 1) / m, and an effect of a membership column adds 2.
         """
         scores = self.score_samples(X)
-        n_edges = [len(component.edges_) for component in self.components_]
-        return complexity(self.n_features_in_, n_edges, len(scores) * self.weights_) - 2 * float(
-            scores.sum()
-        )
+        n_edges = [int(model.parents.sum()) for model in self._fitted.classes]
+        cost = complexity(len(self._fitted.variables), n_edges, len(scores) * self.weights_)
+        n_effects = self._fitted.membership.coefficients[1:, 1:].size
+        return cost + 2 * n_effects - 2 * float(scores.sum())
 
     def sample(
         self, n_samples: int = 1, *, do: Any = None, random_state: Any = None
@@ -475,8 +419,8 @@ class LatentClassLiNGAM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Causa
 
         Returns
         -------
-        X : ndarray of shape (n_samples, n_features)
-            Rows in the data's units.
+        X : ndarray of shape (n_samples, n_variables)
+            Rows in the data's units, without the membership columns.
         labels : ndarray of shape (n_samples,)
             Their classes.
         """
@@ -484,7 +428,7 @@ class LatentClassLiNGAM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Causa
         check_scalar(n_samples, "n_samples", Integral, min_val=1)
         rng = check_random_state(self.random_state if random_state is None else random_state)
         labels = rng.choice(self.n_components_, n_samples, p=self.weights_)
-        rows = np.empty((n_samples, self.n_features_in_))
+        rows = np.empty((n_samples, len(self._fitted.variables)))
         for k, count in zip(*np.unique(labels, return_counts=True), strict=True):
             rows[labels == k] = self.components_[k].sample(count, do=do, random_state=rng)
         return rows, labels

@@ -1,51 +1,59 @@
-"""The rows of a mixture, and guards that keep their flaws from becoming classes."""
+"""The rows that are split into classes, made continuous so that no class can sit on a tie."""
 
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import solve_triangular
+from scipy.special import log_ndtr, ndtri_exp
 
 from ..._core import Array, Constraints
-from .._sample import Sample, standardize
+from .._columns import ColumnModel, rounding_noise
 
-_MIN_BLUR = 1e-6
-_MOST_TIED = 0.7
-_OVERLAP = 0.05  # of the smaller side, in rows that the other side explains better
+_FINGERPRINT_ROWS = 1000
+_SPREAD_QUANTILE = 0.7  # of the distances from the centre; about one deviation if normal
+_LARGEST = 1e6  # spreads; keeps a class's sums of squares accurate
+_LEAST_DETAIL = 1e-6  # of a column's spread; no density is sharper
+_LEAST_BOX = 12.0  # the background is at least this many spreads wide in each column
+_COMPLETION_SWEEPS = 6
+_USUAL_SHARE = 0.97
+_USUAL_REACH = 4.0  # spreads
 
 
 class Problem(NamedTuple):
-    """Rows to be split into classes. Columns are of full rank, centred and robustly scaled."""
+    """Columns of full rank, centred and robustly scaled, one variable a row.
+
+    Attributes
+    ----------
+    columns : (p, n) with rounded values spread over their intervals, and with a draw from beyond
+        the limit in place of a value on a floor or a ceiling. NaN is missing. A two-valued column
+        stays one, with a negative and a positive value.
+    kinds : the column model in these units.
+    design : (1 + features, n) ones, then what predicts the class.
+    is_quantity : (1 + features,) a mask of the features that are no indicators.
+    known : the constraints on every class's graph.
+    penalty : scales the cost of an edge.
+    background : the log density of a row that belongs to no class.
+    """
 
     columns: Array
-    rounding: Array
+    kinds: ColumnModel
+    design: Array
+    is_quantity: Array
     known: Constraints
     penalty: float
-    background: float  # the background's log density
-    dither: Array | None = None
+    background: Array
+
+    @property
+    def n_rows(self) -> int:
+        """How many rows there are."""
+        return int(self.columns.shape[1])
 
     def take(self, rows: Array) -> "Problem":
         """The same problem on some of the rows."""
-        return self._replace(columns=self.columns.take(rows, axis=1))
-
-
-def make_problem(
-    columns: Array, rounding: Array, known: Constraints, penalty: float
-) -> tuple[Problem, Array]:
-    """The problem, and which of `columns` each of its own is.
-
-    Columns are scaled by spreads that outliers do not move. They also get a sign and an order
-    from their values alone, so that even rounding errors do not depend on how they were given.
-    """
-    centred = columns - np.median(columns, axis=1, keepdims=True)
-    spread = np.quantile(np.abs(centred), 0.7, axis=1)
-    spread = np.maximum(np.where(spread > 0, spread, centred.std(axis=1)), rounding)
-    centred /= spread[:, None]
-    fingerprint = np.tanh(centred[:, :1000]) @ np.cos(np.arange(columns.shape[1])[:1000])
-    order = np.argsort(np.abs(fingerprint))
-    centred[fingerprint < 0] *= -1
-    box = float(np.log(np.maximum(np.ptp(centred, axis=1), 12)).sum())
-    rounding = np.maximum(rounding / spread, _MIN_BLUR)
-    return Problem(centred[order], rounding[order], known.subset(order), penalty, -box), order
+        return self._replace(
+            columns=self.columns.take(rows, axis=1),
+            design=self.design.take(rows, axis=1),
+            background=self.background[rows],
+        )
 
 
 def min_class_size(n_variables: int) -> int:
@@ -53,73 +61,126 @@ def min_class_size(n_variables: int) -> int:
     return 2 * n_variables + 3
 
 
-def normal_log_density(sample: Sample) -> Array:
-    """The log density of every row under a Gaussian with the sample's moments."""
-    p = len(sample.z)
-    root = np.linalg.cholesky(sample.correlation + np.diag(sample.rounding**2 + 1e-6))
-    white = solve_triangular(root, np.eye(p), lower=True, check_finite=False).astype("f") @ sample.z
-    constant = np.log(np.diag(root) * sample.scale * np.sqrt(2 * np.pi)).sum()
-    return np.asarray(-0.5 * np.einsum("ir,ir->r", white, white) - constant)
+def _robust_units(columns: Array, two_valued: Array) -> tuple[Array, Array]:
+    """Each column's centre and spread, which outliers do not move."""
+    centres = np.empty(len(columns))
+    spreads = np.empty(len(columns))
+    for i, column in enumerate(columns):
+        present = column[~np.isnan(column)]
+        centres[i] = present.mean() if two_valued[i] else np.median(present)
+        distances = np.abs(present - centres[i])
+        spreads[i] = np.quantile(distances[distances > 0], _SPREAD_QUANTILE)
+    return centres, spreads
 
 
-def _stands_apart(problem: Problem, share: Array, tied: Array) -> bool:
-    """Whether the columns that are not `tied` in a group of rows tell it from the rest."""
-    sides = np.array([share, 1 - share], np.float32).clip(0)
-    if tied.all() or sides.sum(axis=1).min() < min_class_size(len(tied)):
-        return False
-    inside, outside = (
-        normal_log_density(standardize(problem.columns[~tied], side, problem.rounding[~tied]))
-        for side in sides
-    )
-    mistakes = sides[0] @ (inside < outside), sides[1] @ (inside > outside)
-    return bool(sum(mistakes) < _OVERLAP * sides.sum(axis=1).min())
+def _draw_unknown(columns: Array, lows: Array, highs: Array, rng: np.random.Generator) -> Array:
+    """Redraw each cell that has bounds, from its regression on the other columns.
 
-
-def _tied_columns(problem: Problem, groups: Array) -> Array:
-    """A mask (groups, columns): where a group of rows mostly has one value, and others do not."""
-    tied = np.zeros((len(groups), len(problem.columns)), bool)
-    for i in np.flatnonzero(problem.rounding > _MIN_BLUR):
-        _, values, counts = np.unique(problem.columns[i], return_inverse=True, return_counts=True)
-        most = np.maximum(_MOST_TIED, (1 + counts / len(values)) / 2)
-        tied[:, i] = [(np.bincount(values, share) > most * share.sum()).any() for share in groups]
-    return tied
-
-
-def _without_copies(columns: Array) -> Array:
-    """A mask without the repeats of a row, if the columns are too fine to repeat by chance."""
-    keys = sum(np.cos(k) * column for k, column in enumerate(columns))
-    kept = np.zeros(columns.shape[1], bool)
-    kept[np.unique(keys, return_index=True)[1]] = True
-    if kept.all():
-        return kept
-    shares = (np.unique(column[kept], return_counts=True)[1] / kept.sum() for column in columns)
-    by_chance = kept.sum() * np.prod([share @ share for share in shares])
-    return kept | (by_chance > 0.1) | (kept.sum() < min_class_size(len(columns)))
-
-
-def ordinary_rows(problem: Problem) -> Array:
-    """The rows to search: no copies, and none with a value far commoner than its neighbours.
-
-    A heap on a limit or a default would be worth a class of its own. It is left out unless it is
-    most of the rows, or the other columns show that it is a class.
+    This is stochastic EM for one normal population, so the draws add no classes. A cell that is
+    known has a NaN in `lows`; any other has at most one finite bound.
     """
-    heaped = np.zeros(problem.columns.shape[1], bool)
-    for column in problem.columns[problem.rounding > _MIN_BLUR]:
-        _, values, counts = np.unique(column, return_inverse=True, return_counts=True)
-        beside = np.maximum(np.append(counts[1:], 0), np.append(0, counts[:-1]))
-        for value in np.flatnonzero(counts > 10 * beside + 0.02 * len(column)):
-            heap = values == value
-            if (heaped | heap).mean() < 0.6 and not _stands_apart(
-                problem, heap, _tied_columns(problem, heap[None])[0]
-            ):
-                heaped |= heap
-    rows = np.flatnonzero(~heaped)
-    return rows[_without_copies(problem.columns[:, rows])]
+    columns = np.nan_to_num(columns)
+    unknown = ~np.isnan(lows)
+    for _ in range(_COMPLETION_SWEEPS):
+        mean = columns.mean(axis=1, keepdims=True)
+        centred = columns - mean
+        covariance = centred @ centred.T / centred.shape[1]
+        precision = np.linalg.inv(covariance + 1e-9 * np.diag(covariance.diagonal() + 1))
+        for i in np.flatnonzero(unknown.any(axis=1)):
+            rows = np.flatnonzero(unknown[i])
+            deviation = precision[i, i] ** -0.5
+            expected = columns[i, rows] - precision[i] @ (columns[:, rows] - mean) / precision[i, i]
+            side = np.where(np.isfinite(lows[i, rows]), -1, 1)
+            bound = np.where(side < 0, lows[i, rows], highs[i, rows])
+            log_share = log_ndtr(side * (bound - expected) / deviation)
+            z = ndtri_exp(log_share - rng.standard_exponential(len(rows)))
+            columns[i, rows] = expected + side * deviation * z
+    return columns
 
 
-def has_collapsed(problem: Problem, memberships: Array) -> bool:
-    """Whether a class has only a few rows, or nothing to set it apart but a shared value."""
-    if memberships.sum(axis=1).min() < min_class_size(len(problem.columns)):
-        return True
-    each = zip(memberships, _tied_columns(problem, memberships), strict=True)
-    return any(tied.any() and not _stands_apart(problem, share, tied) for share, tied in each)
+def _made_continuous(columns: Array, kinds: ColumnModel) -> Array:
+    """With a draw of what each rounded or censored value may have been."""
+    rng = np.random.default_rng(0)
+    on_limit = kinds.on_limit(columns)
+    half_steps = np.sqrt(3) * rounding_noise(np.where(on_limit, np.nan, columns))
+    drawn = columns.copy()
+    for i in np.flatnonzero((half_steps > 0) & ~kinds.two_valued):
+        drawn[i] += rng.uniform(-half_steps[i], half_steps[i], columns.shape[1])
+    if not on_limit.any():
+        return drawn
+    missing = np.isnan(columns)
+    on_floor = on_limit & (columns <= kinds.low[:, None])
+    lows = np.select([on_floor | missing, on_limit], [-np.inf, kinds.high[:, None]], np.nan)
+    highs = np.where(on_floor, kinds.low[:, None], np.inf)
+    return np.where(missing, np.nan, _draw_unknown(drawn, lows, highs, rng))
+
+
+def _background(columns: Array, two_valued: Array) -> Array:
+    """Each row's log density if its observed cells were spread evenly over their ranges."""
+    ranges = np.nanmax(columns, axis=1) - np.nanmin(columns, axis=1)
+    widths = np.where(two_valued, 2, np.maximum(ranges, _LEAST_BOX))
+    return np.asarray(-np.log(widths) @ ~np.isnan(columns))
+
+
+def make_problem(
+    columns: Array,
+    kinds: ColumnModel,
+    design: Array,
+    is_quantity: Array,
+    known: Constraints,
+    penalty: float,
+) -> tuple[Problem, Array]:
+    """The problem, and which of `columns` each of its own is.
+
+    Columns get a sign and an order from their values alone, so that not even the random draws
+    depend on how they were given.
+    """
+    centres, spreads = _robust_units(columns, kinds.two_valued)
+    first = np.nan_to_num(columns[:, :_FINGERPRINT_ROWS] - centres[:, None]) / spreads[:, None]
+    fingerprints = np.tanh(first) @ np.cos(np.arange(first.shape[1]))
+    units = np.copysign(spreads, fingerprints)[:, None]
+    order = np.argsort(np.abs(fingerprints))
+
+    def scaled(values: Array) -> Array:
+        return np.asarray(((values - centres[:, None]) / units)[order])
+
+    low, high = np.sort(scaled(np.column_stack([kinds.low, kinds.high])), axis=1).T
+    rounding = np.where(kinds.two_valued, kinds.rounding / spreads, _LEAST_DETAIL)
+    kinds = ColumnModel(rounding[order], kinds.two_valued[order], low, high)
+    continuous = _made_continuous(scaled(columns).clip(-_LARGEST, _LARGEST), kinds)
+    problem = Problem(
+        columns=continuous,
+        kinds=kinds,
+        design=design,
+        is_quantity=is_quantity,
+        known=known.subset(order),
+        penalty=penalty,
+        background=_background(continuous, kinds.two_valued),
+    )
+    return problem, order
+
+
+def filled_columns(problem: Problem) -> Array:
+    """The columns with a draw for each missing value, for methods that need whole rows."""
+    missing = np.isnan(problem.columns)
+    if not missing.any():
+        return problem.columns
+    lows = np.where(missing, -np.inf, np.nan)
+    return _draw_unknown(problem.columns, lows, -lows, np.random.default_rng(0))
+
+
+def continuous_columns(problem: Problem) -> Array:
+    """What the two-valued columns leave unexplained in the others, with no value missing."""
+    columns = filled_columns(problem)
+    two_valued = problem.kinds.two_valued
+    if not two_valued.any() or two_valued.all():
+        return columns
+    basis = np.vstack([np.ones(problem.n_rows), columns[two_valued]])
+    others = columns[~two_valued]
+    return np.asarray(others - np.linalg.lstsq(basis.T, others.T)[0].T @ basis)
+
+
+def usual_rows(columns: Array) -> Array:
+    """A mask without the few rows that are far enough out to draw a normal class to them."""
+    distances = np.abs(columns).max(axis=0)
+    return np.asarray(distances <= max(np.quantile(distances, _USUAL_SHARE), _USUAL_REACH))

@@ -1,14 +1,15 @@
+"""The estimator: its graphs, its invariances and its errors."""
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
 from scipy.special import logsumexp
-from sklearn.datasets import load_iris, load_wine
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.metrics import adjusted_rand_score
 
 from sklearn_bcs import LatentClassLiNGAM
-from sklearn_bcs.datasets import make_latent_class_lingam, make_latent_class_paper, make_lingam
+from sklearn_bcs.datasets import make_latent_class_lingam, make_latent_class_paper
 from support import graph_errors, is_acyclic, seeds
 
 methods = st.sampled_from(["em", "beta"])
@@ -42,61 +43,6 @@ def test_classes_that_differ_only_in_their_graphs():
     )
 
 
-@pytest.mark.parametrize("noise", ["student", "exponential", "uniform"])
-def test_one_class_is_not_split(noise):
-    assert (
-        LatentClassLiNGAM(random_state=0)
-        .fit(make_lingam(1500, 4, noise=noise, random_state=0)[0])
-        .n_components_
-        == 1
-    )
-
-
-@pytest.mark.parametrize("method", ["em", "beta"])
-@pytest.mark.parametrize("flaw", ["outliers", "rounded", "censored", "repeated row", "binary"])
-def test_flaws_do_not_become_classes(flaw, method):
-    rng, (X, _) = np.random.default_rng(0), make_lingam(1000, 3, noise="laplace", random_state=1)
-    if flaw == "outliers":
-        X[:8] = rng.normal(0, 100, (8, 3))
-    elif flaw == "rounded":
-        X = X.round()
-    elif flaw == "censored":
-        X[:, 0] = X[:, 0].clip(-0.5)
-    elif flaw == "repeated row":
-        X[:200] = X[0]
-    else:
-        X = np.column_stack([X, rng.random(1000) < 0.3])
-    model = LatentClassLiNGAM(method=method, random_state=0).fit(X)
-    assert model.n_components_ == 1
-    assert np.isfinite(model.score_samples(X)).all()
-
-
-@pytest.mark.parametrize("kind", ["copies", "ratings", "counts"])
-def test_discrete_or_copied_rows_are_one_class(kind):
-    rng = np.random.default_rng(0)
-    X = {
-        "copies": np.repeat(rng.laplace(size=(200, 3)), 2, axis=0),
-        "ratings": rng.integers(1, 6, (1000, 4)),
-        "counts": rng.poisson(2, (1000, 4)),
-    }[kind]
-    assert LatentClassLiNGAM(random_state=0).fit(X).n_components_ == 1
-
-
-@pytest.mark.parametrize("method", ["em", "beta"])
-@pytest.mark.parametrize("n_controls", [400, 1000])
-def test_a_column_may_be_constant_in_a_real_class(n_controls, method):
-    rng, treated = np.random.default_rng(0), np.arange(1400) >= n_controls
-    X = rng.laplace(size=(1400, 3)) + 10 * treated[:, None]
-    X = np.column_stack([X, treated * rng.exponential(size=1400)])
-    found = LatentClassLiNGAM(method=method, random_state=0).fit_predict(X)
-    assert adjusted_rand_score(treated, found) > 0.99
-
-
-def test_the_wines_are_found_from_few_rows():
-    X, y = load_wine(return_X_y=True)
-    assert adjusted_rand_score(y, LatentClassLiNGAM(random_state=0).fit_predict(X)) > 0.8
-
-
 def test_a_small_class_is_found_among_outliers():
     drawn = make_latent_class_lingam((2700, 300), 6, separation=1, random_state=0)
     drawn.data[:30] = np.random.default_rng(0).uniform(-50, 50, (30, 6))
@@ -105,17 +51,17 @@ def test_a_small_class_is_found_among_outliers():
     assert errors(model, drawn) == 0
 
 
-def test_iris():
-    X, y = load_iris(return_X_y=True)
-    assert adjusted_rand_score(y, LatentClassLiNGAM(3, random_state=0).fit_predict(X)) > 0.8
-
-
 @settings(max_examples=8)
-@given(seeds, methods)
-def test_units_and_column_order_do_not_matter(seed, method):
-    rng = np.random.default_rng(seed)
+@given(
+    seeds,
+    methods,
+    arrays(float, 4, elements=st.floats(-6, 6)),
+    arrays(bool, 4),
+    st.permutations(range(4)),
+)
+def test_units_and_column_order_do_not_matter(seed, method, exponents, negated, order):
     X = make_latent_class_lingam((300, 200), separation=4, random_state=seed).data
-    moved = (X * 10 ** rng.uniform(-6, 6, 4) * rng.choice([-1, 1], 4))[:, rng.permutation(4)]
+    moved = (X * 10**exponents * np.where(negated, -1, 1))[:, order]
     first, second = (
         LatentClassLiNGAM(2, method=method, random_state=0).fit(data) for data in (X, moved)
     )
@@ -174,3 +120,30 @@ def test_too_few_rows_and_too_few_iterations():
         LatentClassLiNGAM(3).fit(X)
     with pytest.warns(ConvergenceWarning):
         assert not LatentClassLiNGAM(max_iter=1).fit(X).converged_
+
+
+@settings(max_examples=20)
+@given(
+    arrays(
+        float,
+        st.tuples(st.integers(30, 60), st.integers(1, 4)),
+        elements=st.sampled_from([0, 1, -999, np.nan]) | st.floats(-5, 5, width=16),
+    ),
+    st.sampled_from(["auto", 2]),
+    methods,
+)
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_any_small_table_gets_probabilities(X, n_components, method):
+    X = np.column_stack([X, np.sin(np.arange(len(X)))])
+    model = LatentClassLiNGAM(n_components, method=method, n_init=2, random_state=0).fit(X)
+    np.testing.assert_allclose(model.predict_proba(X).sum(axis=1), 1)
+    assert np.isfinite(model.score_samples(X)).all()
+    assert np.isfinite(model.differences().standard_error).all()
+
+
+def test_a_code_says_nothing_about_the_class_and_marks_an_outlier():
+    X = make_latent_class_lingam(separation=1, random_state=0).data
+    model = LatentClassLiNGAM(2, random_state=0).fit(X)
+    coded, missing = (np.column_stack([np.full(len(X), v), X[:, 1:]]) for v in (-999, np.nan))
+    np.testing.assert_array_equal(model.predict_proba(coded), model.predict_proba(missing))
+    assert model.score_samples(coded).max() < model.score_samples(X).min()

@@ -1,0 +1,248 @@
+"""Which starts go on, which split wins, and how many classes there are."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._core import Array, run_tasks
+from .._equations import fit_equations
+from ._classes import class_samples
+from ._curves import curved_log_likelihood
+from ._differences import ClassSummary, all_differ, class_moments
+from ._em import SEARCH_EVERY, Mixture, maximize, transfer
+from ._parallel import parallel_classes
+from ._problem import Problem, continuous_columns, min_class_size, usual_rows
+from ._starts import make_starts, widened
+from ._stochastic import explore
+
+_TRIAL_ROWS_A_CLASS = 2000  # starts compete on a sample of the rows
+_TRIAL_ROWS_A_COLUMN = 20  # and a class has at least this many there
+_FINALISTS = 2
+_STARTS_A_CHAIN = 3  # n_init for each chain of stochastic EM
+_SLIGHT_GAIN = 1.0  # nats
+_CURVED_TRIALS = 4  # where equations bend, this many of the best trials are scored with curves
+_BENT = 0.1  # nats a row that curves gain, above which they decide between splits
+_DOUBT = 0.05  # the share of rows in doubt above which classes overlap enough to trap EM
+_MOST_EXPLORED_COLUMNS = 16  # wider classes are told apart by their covariances
+_LEAST_SURVIVING = 0.25  # of a further class's gain, the share that curves must not explain
+_NEAR_MISS = 0.5  # the share of its cost that a further class must gain for another to be tried
+_SHAPE_COST = 2.0  # times its optimism: what the BIC would add for a density's detail
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """A mixture, with what decides between it and another."""
+
+    problem: Problem
+    mixture: Mixture
+
+    @property
+    def n_classes(self) -> int:
+        """How many classes it has."""
+        return len(self.mixture.graphs)
+
+    @property
+    def has_enough_rows(self) -> bool:
+        """Whether no class has dwindled to a few rows."""
+        least = min_class_size(len(self.problem.columns))
+        return self.n_classes == 1 or bool(self.mixture.sizes.min() >= least)
+
+    @cached_property
+    def curved_worth(self) -> float:
+        """The penalised log-likelihood when each class may bend."""
+        return curved_log_likelihood(self.problem, self.mixture) - self.mixture.cost
+
+    @property
+    def plain_worth(self) -> float:
+        """The worth when detail in a density costs more.
+
+        Between two splits into as many classes, this favours the one with simpler noise, since a
+        wide flat density can hide two classes in one.
+        """
+        return self.mixture.worth - _SHAPE_COST * self.mixture.optimism
+
+    def classes_differ(self) -> bool:
+        """Whether each two classes differ materially in a mean or an edge."""
+        summaries = []
+        samples = class_samples(self.problem, self.mixture.memberships)
+        for sample, graph in zip(samples, self.mixture.graphs, strict=True):
+            weights = fit_equations(sample, graph.parents).weights
+            moments = class_moments(self.problem.columns, sample.weights)
+            units = sample.scale[:, None] / sample.scale
+            summaries.append(ClassSummary(moments, weights * units, graph.parents))
+        return all_differ(summaries)
+
+    def improves_on(self, fewer: "Split") -> bool:
+        """Whether its further classes are likely, material, and more than pieces of a curve."""
+        if not self.has_enough_rows or self.mixture.worth <= fewer.mixture.worth:
+            return False
+        gain = self.mixture.log_likelihood - fewer.mixture.log_likelihood
+        net = self.curved_worth - fewer.curved_worth
+        surviving = net + self.mixture.cost - fewer.mixture.cost
+        return net > 0 and surviving >= _LEAST_SURVIVING * gain and self.classes_differ()
+
+    def falls_short_of(self, fewer: "Split") -> bool:
+        """Whether its further classes gain so little that one more is not worth trying."""
+        gain = self.mixture.log_likelihood - fewer.mixture.log_likelihood
+        return gain < _NEAR_MISS * (self.mixture.cost - fewer.mixture.cost)
+
+
+class Step(NamedTuple):
+    """A split that was tried, and the best so far."""
+
+    tried: Split
+    best: Split
+
+
+def _straight_rank(split: Split) -> tuple[bool, float]:
+    """Sorts the best first. Rounding lets the earlier of two equal runs win in any units."""
+    return not split.has_enough_rows, -round(split.plain_worth, 1)
+
+
+def _curved_rank(split: Split) -> tuple[bool, float]:
+    return not split.has_enough_rows, -round(split.curved_worth, 1)
+
+
+def _run(problem: Problem, start: Mixture, max_iter: int, tol: float) -> Split:
+    return Split(problem, maximize(problem, start, max_iter, tol))
+
+
+def _without_each_class(more: Array) -> list[Array]:
+    """Starts from the memberships of one class more, with one's rows shared among the rest."""
+    rests = (np.delete(more, k, axis=0) + np.float32(1e-4) for k in range(len(more)))
+    return [rest * more.sum(axis=0) / rest.sum(axis=0) for rest in rests]
+
+
+def most_classes(problem: Problem) -> int:
+    """The most classes that an automatic choice considers for this many rows."""
+    return max(problem.n_rows // (3 * min_class_size(len(problem.columns)) // 2), 1)
+
+
+@dataclass(frozen=True)
+class ClassSearch:
+    """The search for classes by maximum likelihood, with the estimator's parameters."""
+
+    problem: Problem
+    n_init: int
+    max_iter: int
+    tol: float
+    n_jobs: int | None
+    seed: int
+
+    def _run_all(self, problem: Problem, starts: list[Mixture], max_iter: int) -> list[Split]:
+        tasks = [(problem, start, max_iter, self.tol) for start in starts]
+        return list(run_tasks(_run, tasks, self.n_jobs))
+
+    def _finish(self, trials: list[Split]) -> list[Split]:
+        return self._run_all(trials[0].problem, [trial.mixture for trial in trials], self.max_iter)
+
+    def _explored(self, leader: Split, fewer: Array | None) -> Split:
+        """Where the classes overlap, the optimum that stochastic EM drifts to, if it is better."""
+        problem = leader.problem
+        memberships = leader.mixture.memberships
+        doubt = (memberships.sum(axis=0) - memberships.max(axis=0)).mean()
+        if doubt < _DOUBT or len(problem.columns) > _MOST_EXPLORED_COLUMNS:
+            return leader
+        columns = continuous_columns(problem)
+        usual = usual_rows(columns)
+        known = [each[:, usual] for each in (memberships, fewer) if each is not None]
+        n_chains = max(self.n_init // _STARTS_A_CHAIN, 2)
+        found = explore(columns[:, usual], known, leader.n_classes, n_chains, self.seed)
+        rival = _run(problem, Mixture(widened(found, usual)), self.max_iter, self.tol)
+        is_better = rival.mixture.worth > leader.mixture.worth + _SLIGHT_GAIN
+        return rival if rival.has_enough_rows and is_better else leader
+
+    def _best_from(self, problem: Problem, starts: list[Array], fewer: Array | None) -> Split:
+        """Try each start for a few steps, and run the best to convergence."""
+        trials = self._run_all(problem, [Mixture(start) for start in starts], SEARCH_EVERY)
+        ranked = sorted(trials, key=_straight_rank)
+        finalists = self._finish(ranked[:_FINALISTS])
+        leader = min(finalists, key=_straight_rank)
+        if leader.curved_worth - leader.mixture.worth < _BENT * problem.n_rows:
+            return self._explored(leader, fewer)
+        # The likeliest straight classes may only tile a curve. The first starts seldom do.
+        rivals = dict.fromkeys(ranked[:_CURVED_TRIALS] + trials[:2])
+        rivals = [trial for trial in rivals if trial not in ranked[:_FINALISTS]]
+        if rivals:
+            finalists += self._finish([min(rivals, key=_curved_rank)])
+        return min(finalists, key=_curved_rank)
+
+    def _trial_rows(self, n_classes: int) -> Array:
+        enough = max(_TRIAL_ROWS_A_CLASS, _TRIAL_ROWS_A_COLUMN * len(self.problem.columns))
+        shuffled = np.random.default_rng(self.seed).permutation(self.problem.n_rows)
+        return np.sort(shuffled[: enough * n_classes])
+
+    def _on_all_rows(self, split: Split) -> Split:
+        if split.problem.n_rows == self.problem.n_rows:
+            return split
+        memberships, _ = transfer(split.problem, split.mixture, self.problem)
+        start = Mixture(memberships, split.mixture.graphs)
+        return _run(self.problem, start, self.max_iter, self.tol)
+
+    def _one_class(self) -> Split:
+        start = Mixture(np.ones((1, self.problem.n_rows), np.float32))
+        return _run(self.problem, start, self.max_iter, self.tol)
+
+    def _near(self, n_classes: int, neighbour: Split) -> Split:
+        """The best split into `n_classes`, given one with a class more or less."""
+        rows = self._trial_rows(n_classes)
+        problem = self.problem.take(rows)
+        known = neighbour.mixture.memberships[:, rows]
+        if neighbour.n_classes > n_classes:
+            return self._on_all_rows(self._best_from(problem, _without_each_class(known), None))
+        starts = make_starts(problem, n_classes, known, self.n_init, self.seed)
+        return self._on_all_rows(self._best_from(problem, starts, known))
+
+    def _split_into(self, n_classes: int) -> Split:
+        """The best split into a given number of classes."""
+        if n_classes == 1:
+            return self._one_class()
+        problem = self.problem.take(self._trial_rows(n_classes))
+        starts = make_starts(problem, n_classes, None, self.n_init, self.seed)
+        best = self._best_from(problem, starts, None)
+        parallel = parallel_classes(problem, starts[0], best.plain_worth, self.max_iter)
+        return self._on_all_rows(best if parallel is None else Split(problem, parallel))
+
+    def _grow(self, most: int) -> Iterator[Step]:
+        """Splits into 1, 2, ... classes, until one is clearly no better, or two in a row are none.
+
+        A spare class can help EM out of a poor optimum, so the best then sheds classes until one
+        is missed.
+        """
+        best = split = self._split_into(1)
+        yield Step(split, best)
+        for n_classes in range(2, most + 1):
+            split = self._near(n_classes, split)
+            if split.improves_on(best):
+                best = split
+            yield Step(split, best)
+            if n_classes == best.n_classes + 2 or split.falls_short_of(best):
+                break
+        while best.n_classes > 2:
+            split = self._near(best.n_classes - 1, best)
+            if split.has_enough_rows and not best.improves_on(split):
+                best = split
+            yield Step(split, best)
+            if split is not best:
+                break
+
+    def run(self, least: int, most: int) -> Iterator[Step]:
+        """Each split that is tried. `least` is 1, or else equal to `most`."""
+        if least < most:
+            yield from self._grow(most)
+        else:
+            split = self._split_into(least)
+            yield Step(split, split)
+
+
+def bic_scores(steps: list[Step]) -> dict[int, float]:
+    """The least BIC of each number of classes; infinite where the best has a greater one."""
+    best = steps[-1].best
+    scores = {best.n_classes: -2 * best.mixture.worth}
+    for split in (step.tried for step in steps if step.tried.n_classes != best.n_classes):
+        score = -2 * split.mixture.worth if split.mixture.worth < best.mixture.worth else np.inf
+        scores[split.n_classes] = min(score, scores.get(split.n_classes, np.inf))
+    return dict(sorted(scores.items()))

@@ -79,7 +79,9 @@ def flawed_populations(seed, n=1500, p=4):
     is_wild = rng.random(X.shape) < 0.005
     return {
         "no flaw": X,
-        "a code of -999 in 2% of a column": _with_column(X, j, np.where(rng.random(n) < 0.02, -999, x)),
+        "a code of -999 in 2% of a column": _with_column(
+            X, j, np.where(rng.random(n) < 0.02, -999, x)
+        ),
         "0.5% wild cells": np.where(is_wild, rng.normal(0, 30, X.shape), X),
         "a floor": _with_column(X, j, x.clip(np.quantile(x, rng.uniform(0.05, 0.5)))),
         "a floor and a ceiling": _with_column(X, j, x.clip(*np.quantile(x, [0.1, 0.8]))),

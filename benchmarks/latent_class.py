@@ -140,7 +140,11 @@ def one_population(data):
         if np.isnan(tables[0]).any():
             yield name, f"{right:.0%}", "refuses"
         else:
-            yield name, f"{right:.0%}", f"{np.mean([by_bic(X).n_components == 1 for X in tables]):.0%}"
+            yield (
+                name,
+                f"{right:.0%}",
+                f"{np.mean([by_bic(X).n_components == 1 for X in tables]):.0%}",
+            )
 
 
 def robustness(_):
@@ -178,7 +182,9 @@ def covariates(_):
             found = ours(membership_columns=columns).fit(X).n_components_
             model = ours(3, membership_columns=columns).fit(X)
             rand_index = adjusted_rand_score(drawn.target, model.predict(X))
-            rows.append([found == 3, rand_index, errors(model.adjacency_matrices_, drawn.adjacencies)])
+            rows.append(
+                [found == 3, rand_index, errors(model.adjacency_matrices_, drawn.adjacencies)]
+            )
         right, *means = np.mean(rows, axis=0)
         yield name, f"{right:.0%}", *means
 
@@ -229,4 +235,14 @@ def fit_times(data):
         yield name, *(shown(warm(model.fit, X, budget=0.3)) for model in (ours(k), ours())), peer
 
 
-TABLES = [real, more_real, one_population, paper, overlapping, robustness, covariates, speed, fit_times]
+TABLES = [
+    real,
+    more_real,
+    one_population,
+    paper,
+    overlapping,
+    robustness,
+    covariates,
+    speed,
+    fit_times,
+]

@@ -14,7 +14,7 @@ from sklearn.utils import Tags, check_random_state, check_scalar
 from .._core import Array, Estimator, draw_seed, first_best, fit_method
 from .._core.sklearn_private import Interval, StrOptions
 from .._tables import Schema, read_features
-from ._lingam import build_lingam
+from ._lingam import build_lingam, warn_of_derived
 from ._table import Table
 from .mixture._beta import DEFAULT_BETA, Extraction, choose_beta
 from .mixture._em import Mixture, complexity
@@ -204,7 +204,8 @@ class LatentClassLiNGAM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estim
         self._adopt(training.fitted(solution, float(self.penalty)))
         self.converged_ = bool(solution.converged)
         self.n_iter_ = int(solution.n_iter)
-        warn_of_derived(self.components_[0]._fitted, ~training.free)
+        names = [table.header.names[j] for j in training.variables]
+        warn_of_derived(names, ~training.free, self.adjacency_matrices_[0])
         if not self.converged_:
             message = f"The best run did not converge in max_iter={self.max_iter} iterations."
             warnings.warn(message, ConvergenceWarning, stacklevel=4)

@@ -17,7 +17,7 @@ from sklearn_bcs.lingam.mixture._softmax import fit_softmax
 
 
 def patients(n=2000, shift=3.0, seed=0):
-    """Class 1 is likelier with age and in the north. It has a higher dose, and a reversed effect."""
+    """Class 1 is likelier with age and in the north. It has a higher dose and another effect."""
     rng = np.random.default_rng(seed)
     age = rng.normal(50, 10, n)
     site = rng.choice(["south", "north", "west"], n, p=[0.5, 0.3, 0.2])

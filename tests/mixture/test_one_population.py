@@ -63,7 +63,9 @@ def test_a_flaw_is_no_class(flaw):
     assert np.isfinite(model.score_samples(FLAWS[flaw])).all()
 
 
-@pytest.mark.parametrize("flaw", ["five codes", "floor", "0/1 cause", "rounded", "one row repeated"])
+@pytest.mark.parametrize(
+    "flaw", ["five codes", "floor", "0/1 cause", "rounded", "one row repeated"]
+)
 def test_nor_is_it_for_the_papers_method(flaw):
     assert LatentClassLiNGAM(method="beta", random_state=0).fit(FLAWS[flaw]).n_components_ == 1
 

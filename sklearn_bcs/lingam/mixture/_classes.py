@@ -48,7 +48,12 @@ def class_samples(
 
 
 def _bare_model(
-    problem: Problem, sample: Sample, graph: Graph, equations: Equations, scales: Array, tables: Array
+    problem: Problem,
+    sample: Sample,
+    graph: Graph,
+    equations: Equations,
+    scales: Array,
+    tables: Array,
 ) -> StructuralModel:
     """A model that can score rows, without the costly evidence for its edges."""
     spread = sample.scale

@@ -110,7 +110,9 @@ def _compare(classes: list[ClassSummary], a: int, b: int) -> Iterator[Difference
         yield Difference(MEAN, i, a, b, first, second, errors[i], abs(first - second) / noise[i])
     edges = np.argwhere((pair[0].weights != 0) | (pair[1].weights != 0))
     estimates, spreads = np.swapaxes([_edge_estimates(each, edges) for each in pair], 0, 1)
-    for (i, j), (first, second), spread in zip(edges, estimates.T, spreads.sum(axis=0), strict=True):
+    for (i, j), (first, second), spread in zip(
+        edges, estimates.T, spreads.sum(axis=0), strict=True
+    ):
         size = abs(first - second) * np.sqrt(variances[:, j].mean()) / noise[i]
         yield Difference(j, i, a, b, first, second, np.sqrt(spread), size)
 

@@ -104,7 +104,9 @@ def log_priors(problem: Problem, memberships: Array, start: Array | None) -> tup
     return log_softmax(coefficients @ problem.design), coefficients
 
 
-def _searched(problem: Problem, samples: list[Sample], graphs: tuple[Graph, ...]) -> tuple[Graph, ...]:
+def _searched(
+    problem: Problem, samples: list[Sample], graphs: tuple[Graph, ...]
+) -> tuple[Graph, ...]:
     """Each class's graph, from its order so far if it has one."""
     starts: list[Any] = [graph.order for graph in graphs] or ["direct"] * len(samples)
     return tuple(

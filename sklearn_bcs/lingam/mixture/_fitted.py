@@ -74,7 +74,7 @@ class FittedMixture:
     def posterior(self, values: Array) -> tuple[Array, Array]:
         """The class probabilities (rows, classes) and log-likelihoods of an encoded table."""
         X = values if len(self.variables) == values.shape[1] else values[:, self.variables]
-        is_bad = (X < self.lowest) | (X > self.highest)
+        is_bad = (self.lowest > X) | (self.highest < X)
         has_bad = is_bad.any()
         if has_bad:
             X = np.where(is_bad, np.nan, X)

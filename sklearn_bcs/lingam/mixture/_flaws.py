@@ -8,9 +8,9 @@ from .._columns import ColumnModel
 from ._problem import min_class_size
 
 _TIGHT = 0.25  # far values are a group if their quartiles are this share of their distance apart
-# A value is a default if it holds this share of the rows, and this many times its neighbours'.
+# A value is a default if it holds this share of the rows, and this many times any other's.
 _HEAP_SHARE = 0.02
-_HEAP_RATIO = 10
+_HEAP_RATIO = 4
 _COPIES_BY_CHANCE = 0.1  # the expected copies of a row, above which copies are taken to be real
 _FEW_INCOMPLETE = 0.05  # a share of rows that is not worth the slower steps of EM that they need
 
@@ -35,16 +35,17 @@ def without_bad_cells(columns: Array) -> Array:
 
 
 def without_defaults(columns: Array, kinds: ColumnModel) -> Array:
-    """With NaN for a value inside a column's range that is far commoner than its neighbours.
+    """With NaN for a value inside a column's range that is far commoner than any other.
 
     It is mostly a stand-in for "unknown", such as 0 or the mean, and its rows would be a class.
     """
     columns = columns.copy()
     for i in np.flatnonzero((kinds.rounding > 0) & ~kinds.two_valued):
         values, counts = np.unique(columns[i, ~np.isnan(columns[i])], return_counts=True)
-        beside = np.maximum(counts[2:], counts[:-2])
-        is_heap = counts[1:-1] > _HEAP_RATIO * beside + _HEAP_SHARE * counts.sum()
-        columns[i, np.isin(columns[i], values[1:-1][is_heap])] = np.nan
+        second, first = np.argsort(counts)[-2:]
+        is_heap = counts[first] > _HEAP_RATIO * counts[second] + _HEAP_SHARE * counts.sum()
+        if is_heap and 0 < first < len(values) - 1:
+            columns[i, columns[i] == values[first]] = np.nan
     return columns
 
 
@@ -54,7 +55,7 @@ def _first_copies(columns: Array) -> Array:
     if len(np.unique(columns[0])) == n:
         return np.arange(n)
     codes = [np.unique(column, return_inverse=True)[1] for column in columns]
-    keys = np.random.default_rng(0).integers(2**62, size=p) @ codes
+    keys = np.dot(np.random.default_rng(0).integers(2**62, size=p), codes)
     first = np.sort(np.unique(keys, return_index=True)[1])
     shares = (np.bincount(column[first]) / len(first) for column in codes)
     by_chance = len(first) * np.prod([share @ share for share in shares])

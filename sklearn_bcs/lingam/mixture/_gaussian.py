@@ -40,7 +40,9 @@ def products(columns: Array) -> Products:
     return Products(terms, len(white))
 
 
-def _estimate_classes(rows: Products, memberships: Array, tied: Array) -> tuple[Array, Array, Array]:
+def _estimate_classes(
+    rows: Products, memberships: Array, tied: Array
+) -> tuple[Array, Array, Array]:
     """Sizes, means and covariances, each indexed [start, class]."""
     n_starts, n_classes, n = memberships.shape
     p = rows.n_components

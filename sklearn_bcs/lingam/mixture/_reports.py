@@ -17,7 +17,9 @@ def difference_table(fitted: FittedMixture) -> Table:
         for model, moments in zip(fitted.classes, fitted.moments, strict=True)
     ]
     found = material_differences(summaries)
-    fields = {name: np.array([getattr(each, name) for each in found]) for name in Difference._fields}
+    fields = {
+        name: np.array([getattr(each, name) for each in found]) for name in Difference._fields
+    }
     names = np.array(fitted.schema.header.names)[fitted.variables]
     causes = fields["cause"].astype(int)
     return Table(

@@ -10,12 +10,13 @@ import numpy as np
 from ..._core import Array, run_tasks
 from .._equations import fit_equations
 from ._classes import class_samples
-from ._curves import curved_log_likelihood
+from ._curved_classes import curved_log_likelihood
 from ._differences import ClassSummary, all_differ, class_moments
 from ._em import SEARCH_EVERY, Mixture, maximize, transfer
+from ._gaps import count_islands
 from ._parallel import parallel_classes
 from ._problem import Problem, continuous_columns, min_class_size, usual_rows
-from ._starts import make_starts, widened
+from ._starts import LEADING_STARTS, make_starts, widened
 from ._stochastic import explore
 
 _TRIAL_ROWS_A_CLASS = 2000  # starts compete on a sample of the rows
@@ -55,6 +56,11 @@ class Split:
         """The penalised log-likelihood when each class may bend."""
         return curved_log_likelihood(self.problem, self.mixture) - self.mixture.cost
 
+    @cached_property
+    def n_islands(self) -> int:
+        """How many groups of its classes have gaps between them."""
+        return count_islands(continuous_columns(self.problem), self.mixture.memberships)
+
     @property
     def plain_worth(self) -> float:
         """The worth when detail in a density costs more.
@@ -79,6 +85,8 @@ class Split:
         """Whether its further classes are likely, material, and more than pieces of a curve."""
         if not self.has_enough_rows or self.mixture.worth <= fewer.mixture.worth:
             return False
+        if self.n_islands > fewer.n_islands:
+            return True
         gain = self.mixture.log_likelihood - fewer.mixture.log_likelihood
         net = self.curved_worth - fewer.curved_worth
         surviving = net + self.mixture.cost - fewer.mixture.cost
@@ -164,8 +172,11 @@ class ClassSearch:
         if leader.curved_worth - leader.mixture.worth < _BENT * problem.n_rows:
             return self._explored(leader, fewer)
         # The likeliest straight classes may only tile a curve. The first starts seldom do.
-        rivals = dict.fromkeys(ranked[:_CURVED_TRIALS] + trials[:2])
-        rivals = [trial for trial in rivals if trial not in ranked[:_FINALISTS]]
+        rivals = [
+            trial
+            for trial in ranked[_FINALISTS:]
+            if trial in ranked[:_CURVED_TRIALS] or trial in trials[:LEADING_STARTS]
+        ]
         if rivals:
             finalists += self._finish([min(rivals, key=_curved_rank)])
         return min(finalists, key=_curved_rank)

@@ -8,6 +8,8 @@ from ..._core import Array
 from ._gaussian import Products, gaussian_em, products, whiten
 from ._problem import Problem, continuous_columns, min_class_size, usual_rows
 
+LEADING_STARTS = 2  # those from parallel classes and from the widest gap
+
 _GAUSSIAN_STEPS = 15
 _ROUGH_STEPS = 3  # enough to compare two cuts
 _K_MEANS_STEPS = 8
@@ -53,7 +55,7 @@ def _by_direction(points: Array, n_classes: int, rng: np.random.Generator) -> Ar
 
 
 def _by_lot(points: Array, n_classes: int, rng: np.random.Generator) -> Array:
-    return rng.integers(n_classes, size=points.shape[1])
+    return np.asarray(rng.integers(n_classes, size=points.shape[1]))
 
 
 _LABELLERS = (_k_means, _by_direction, _by_lot)

@@ -62,7 +62,9 @@ def _shapes() -> Shapes:
     densities = []
     for power in _POWERS:
         for skew in _SKEWS:
-            heights = np.exp(-np.abs(fine * np.where(fine < 0, max(skew, 1), max(1 / skew, 1))) ** power)
+            heights = np.exp(
+                -(np.abs(fine * np.where(fine < 0, max(skew, 1), max(1 / skew, 1))) ** power)
+            )
             mean = np.average(fine, weights=heights)
             deviation = np.sqrt(np.average((fine - mean) ** 2, weights=heights))
             density = np.interp(mean + deviation * centres, fine, heights)
@@ -165,7 +167,9 @@ def _improve(model: Sources, sums: _Sums) -> Sources:
     scores = shapes.scores[model.shapes]
     weighted = counts * scores
     information = np.maximum((weighted * scores).sum(axis=-1) / sizes, 1)[..., None]
-    gradient = (sums.pulls - weighted.sum(axis=-1)[..., None] * means[..., None, :]) / sizes[..., None]
+    gradient = (sums.pulls - weighted.sum(axis=-1)[..., None] * means[..., None, :]) / sizes[
+        ..., None
+    ]
     own = information + _LEAST_CURVATURE
     other = own.swapaxes(-1, -2)
     step = (gradient.swapaxes(-1, -2) - other * gradient) / (own * other - 1)
@@ -243,13 +247,17 @@ def _drift(sweep: _Sweep, model: Sources) -> tuple[Sources, Array, Array]:
     return model, memberships, np.mean([each.likelihoods for each in sums], axis=0)
 
 
-def _fresh_sources(points: Array, n_starts: int, n_classes: int, rng: np.random.Generator) -> Sources:
+def _fresh_sources(
+    points: Array, n_starts: int, n_classes: int, rng: np.random.Generator
+) -> Sources:
     """Classes that each cover all the rows, with sources in random directions."""
     p = len(points)
     whole = _first_sources(points, np.ones((1, 1, points.shape[1]), np.float32))
     rotations = np.linalg.qr(rng.normal(size=(n_starts, n_classes, p, p)))[0]
     shapes = np.tile(whole.shapes, (n_starts, n_classes, 1))
-    return Sources(rotations @ whole.unmixing, shapes, np.full((n_starts, n_classes), 1 / n_classes))
+    return Sources(
+        rotations @ whole.unmixing, shapes, np.full((n_starts, n_classes), 1 / n_classes)
+    )
 
 
 def _joined(first: Sources, second: Sources) -> Sources:
@@ -260,7 +268,9 @@ def _mutated(points: Array, model: Sources, rng: np.random.Generator) -> Sources
     """With one class of each start begun afresh."""
     n_starts, n_classes = model.shares.shape
     fresh = _fresh_sources(points, n_starts, n_classes, rng)
-    replaced = (rng.integers(n_classes) + np.arange(n_starts))[:, None] % n_classes == np.arange(n_classes)
+    replaced = (rng.integers(n_classes) + np.arange(n_starts))[:, None] % n_classes == np.arange(
+        n_classes
+    )
     return Sources(
         unmixing=np.where(replaced[..., None, None], fresh.unmixing, model.unmixing),
         shapes=np.where(replaced[..., None], fresh.shapes, model.shapes),

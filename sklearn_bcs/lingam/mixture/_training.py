@@ -116,7 +116,9 @@ class Training:
             return Solution(np.ones((1, n), np.float32), [free], n_iter=1, converged=True)
         kinds = self.kinds.subset(free)
         columns = without_defaults(self.columns[free], kinds)
-        is_quantity = np.array([len(np.unique(feature)) > _INDICATOR_VALUES for feature in self.design])
+        is_quantity = np.array(
+            [len(np.unique(feature)) > _INDICATOR_VALUES for feature in self.design]
+        )
         known = self.known.subset(free)
         problem, order = make_problem(columns, kinds, self.design, is_quantity, known, penalty)
         rows = searched_rows(columns, least * min_class_size(len(free)))
@@ -131,7 +133,9 @@ class Training:
         orders = [order[graph.order] for graph in mixture.graphs]
         return Solution(memberships, orders, mixture.n_iter, mixture.converged)
 
-    def _class_models(self, memberships: Array, orders: list[Array], penalty: float) -> list[StructuralModel]:
+    def _class_models(
+        self, memberships: Array, orders: list[Array], penalty: float
+    ) -> list[StructuralModel]:
         models: list[StructuralModel] = []
         for weights, order in zip(memberships, orders, strict=True):
             find = partial(search, start=order, penalty=penalty)

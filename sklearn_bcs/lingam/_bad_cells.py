@@ -22,7 +22,7 @@ _FAR = 8.0
 _SUSPECT = 4.0
 _INFESTED = 0.004  # the share of a column's cells that is "many"
 _MOST_BAD = 0.08  # a larger share of far cells is part of what the column is
-_EXPLAINED = 0.2  # a cell is predicted well if this share of its distance is left
+_EXPLAINED = 0.1  # a cell is predicted well if this share of its distance is left
 _RESPONSE = 3.0  # deviations by which a prediction must move for the rest of a row to respond
 _LEAST_RESPONSE = 0.05  # and the share of the cell's own distance
 _IN_STEP = 0.9  # the squared cosine of two columns' far cells, if one event moves both
@@ -127,7 +127,7 @@ class Screen:
         distance = np.abs(rows - ordinary) * np.sqrt(self.precision.diagonal())
         surprise = self._surprise(self._filled(rows))
         is_witness = far & (surprise < np.maximum(_SUSPECT / 2, _EXPLAINED * distance))
-        far &= ~is_witness
+        far &= ~(is_witness & (self.threshold == _FAR))
         response = self._filled(rows, far) * np.sign(rows)
         far &= response < np.maximum(_RESPONSE, _LEAST_RESPONSE * np.abs(rows))
         if self.moves_with.any():

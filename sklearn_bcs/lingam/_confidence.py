@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import chdtrc, expit
 
 from .._core import Array
 from ._columns import some_rows
@@ -16,10 +16,11 @@ from .search._likelihood import equation_cost, evidence_of
 from .search._prune import EXACT
 
 DECIDED = 0.9  # the least confidence of an edge that is shown without a doubt
-DOUBTS = ("", "weak evidence", "nearly normal noise", "no noise", *KINDS)
-_NO_DOUBT, WEAK_EVIDENCE, _NORMAL, _NO_NOISE, _FIRST_MISFIT = range(5)
+DOUBTS = ("", "weak evidence", "nearly normal noise", "no noise", "misfit next to it", *KINDS)
+_NO_DOUBT, WEAK_EVIDENCE, _NORMAL, _NO_NOISE, _MISFIT_NEARBY, _FIRST_MISFIT = range(6)
 
-MISFIT_LEVEL = 0.015  # of each kind's test: about one sound edge in thirty fails one
+_MISFIT_LEVEL = 0.01  # of each kind's test: about one sound edge in twenty fails one
+_GROSS_MISFIT_LEVEL = 5e-4  # a misfit this clear spoils the disturbance for the other edges too
 _MOST_ROWS = 20_000  # with more, the tests would reject every model of real measurements
 _LEAST_ROWS = 10
 
@@ -112,26 +113,29 @@ class _Judge:
 
 def edge_p_values(sample: Sample, equations: Equations, parents: Array, edges: Array) -> Array:
     """For each (effect, cause) in `edges`, the p-value of each kind of misfit."""
-    cause_bins = quantile_bins(sample.z, sample.weights)
-    disturbance_bins = quantile_bins(equations.disturbances, sample.weights)
+    causes = quantile_bins(sample.z, sample.weights)
+    disturbances = quantile_bins(equations.disturbances, sample.weights)
     weights = {i: sample.weights_with(family(parents, i)) for i in set(edges[:, 0].tolist())}
     tables = [
-        cross_table(cause_bins[j], disturbance_bins[i], weights[i]) for i, j in edges.tolist()
+        cross_table(causes.bins[j], disturbances.bins[i], weights[i]) for i, j in edges.tolist()
     ]
-    p_values = misfit_p_values(np.array(tables))
+    p_values = misfit_p_values(np.array(tables), causes, disturbances, edges)
     if (outcomes := sample.outcomes) is not None:
         slopes, constants = logistic_equations(sample, parents)
         rates = expit(slopes @ sample.z + constants[:, None] + outcomes.offsets)
         for k, (i, j) in enumerate(edges.tolist()):
             if (row := outcomes.row[i]) >= 0:
                 residuals = outcomes.is_high[row] - rates[row]
-                p_values[k] = two_valued_p_values(cause_bins[j], residuals, weights[i])
+                p_values[k] = two_valued_p_values(causes.bins[j], residuals, weights[i])
     return p_values
 
 
-def misfits(p_values: Array, level: float) -> Array:
-    """For each edge, the position in `KINDS` of what looks most wrong, or -1."""
-    return np.where(p_values.min(axis=1) < level, p_values.argmin(axis=1), -1)
+def misfits(p_values: Array) -> Array:
+    """For each edge, the position in `KINDS` of what looks most wrong, or -1 if nothing does."""
+    with np.errstate(divide="ignore"):  # Fisher's combination finds a little of every kind
+        combined = chdtrc(2 * len(KINDS), -2 * np.log(p_values).sum(axis=1))
+    is_misfit = (p_values.min(axis=1) < _MISFIT_LEVEL) | (combined < 2 * _MISFIT_LEVEL)
+    return np.where(is_misfit, p_values.argmin(axis=1), -1)
 
 
 def judge_edges(
@@ -151,10 +155,12 @@ def judge_edges(
         disturbances=np.ascontiguousarray(equations.disturbances[:, rows])
     )
     judge = _Judge(sample, equations, parents)
-    kinds = misfits(edge_p_values(sample, equations, parents, edges), MISFIT_LEVEL)
+    p_values = edge_p_values(sample, equations, parents, edges)
+    kinds = misfits(p_values)
+    is_spoilt = np.isin(np.arange(p), edges[p_values.min(axis=1) < _GROSS_MISFIT_LEVEL, 0])
     for (effect, cause), kind in zip(edges.tolist(), kinds.tolist(), strict=True):
-        if kind >= 0:
-            verdicts.doubts[effect, cause] = _FIRST_MISFIT + kind
+        if kind >= 0 or is_spoilt[effect] or is_spoilt[cause]:
+            verdicts.doubts[effect, cause] = _FIRST_MISFIT + kind if kind >= 0 else _MISFIT_NEARBY
             continue
         confidence, doubt = judge.judge(effect, cause, serial_inflation[effect, cause])
         verdicts.confidence[effect, cause] = confidence

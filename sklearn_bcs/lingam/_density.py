@@ -90,10 +90,11 @@ def entropy(e: Array, weights: Array, size: float, rounding: float) -> float:
     scale = _spread(e, weights, size, rounding)
     counts = _histogram(e, weights, scale)
     smooth, _ = _smooth(counts, _width(size, rounding, scale, 0.8))
-    total = 0.0
+    total = _log_likelihood(counts, smooth, 0.0)
+    smooth, own = _smooth(counts, _width(size, rounding, scale, 0.25))
+    total = max(total, _log_likelihood(counts, smooth, own))
     for k in range(KNOTS):
-        if counts[k] > 0:
-            total += counts[k] * (np.log(smooth[k]) + _LOG_SLOPE[k])
+        total += counts[k] * _LOG_SLOPE[k]
     return float(np.log(scale * size * STEP) - total / size)
 
 

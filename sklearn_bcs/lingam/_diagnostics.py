@@ -10,7 +10,7 @@ from .._core import Array
 from .._core.sklearn_private import Interval, validate_params
 from .._tables import read_features
 from ._columns import has_two_values
-from ._confidence import MISFIT_LEVEL, edge_p_values, misfits
+from ._confidence import edge_p_values, misfits
 from ._equations import Equations
 from ._fitted import FittedLiNGAM, series_codes
 from ._lingam import LiNGAM
@@ -84,7 +84,7 @@ def _edge_problems(fitted: FittedLiNGAM, windows: Array, means: Array, testable:
         sample = with_outcomes(sample, columns, model.kinds, means.T)
         disturbances = (model.unmixing * sample.scale / model.noise[:, None]) @ sample.z
         equations = Equations(model.weights, np.ones(p), disturbances)
-        kinds = misfits(edge_p_values(sample, equations, model.parents, edges), MISFIT_LEVEL)
+        kinds = misfits(edge_p_values(sample, equations, model.parents, edges))
         for (effect, cause), kind in zip(edges[kinds >= 0], kinds[kinds >= 0], strict=True):
             lag = f"[t-{cause // p}]" if cause >= p else ""
             problems[effect].append(f"{fitted.names[cause % p]}{lag}: {KINDS[kind]}")

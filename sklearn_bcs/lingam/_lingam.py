@@ -176,7 +176,7 @@ class LiNGAM(OneToOneFeatureMixin, TransformerMixin, Estimator):
         knowledge = resolve_knowledge(
             table.header, roles.variables, self.required_edges, self.forbidden_edges, self.tiers
         )
-        return prepare(table, roles, encoded, knowledge, self.lags, screens=self.refine)
+        return prepare(table, roles, encoded, knowledge, self.lags, self.refine)
 
     def _finder(self, **options: Any) -> Finder:
         penalty = float(self.penalty)

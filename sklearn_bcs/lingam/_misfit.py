@@ -4,6 +4,8 @@ Both are cut into bins by their quantiles. Dependence shows as a correlation bet
 the two bins' normal scores, and the degrees of those say what kind it is.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy.special import chdtrc, ndtri
 
@@ -19,19 +21,52 @@ _DEGREE = 3
 # bends with the cause; or its spread moves; or they depend in a way that neither explains.
 _KIND_OF_DEGREES = np.array([[2, 1, 2], [0, 1, 2], [0, 2, 2]])
 _LEAST_TAIL_ROWS = 12  # scores of rarer bins are pulled in, or their products are far from normal
+_USUAL_ERROR = 1.5  # standard errors by which a fitted disturbance is off
+_LEAST_VARIANCE = 0.3  # of a statistic from which the regression has removed nearly all
 
 
-def quantile_bins(values: Array, weights: Array) -> Array:
-    """The bin of each entry of `values` (variables, rows). Equal values share a bin."""
+class Binned(NamedTuple):
+    """Variables cut into bins by their quantiles. Equal values share a bin.
+
+    Attributes
+    ----------
+    bins : (variables, rows)
+    moments : (variables, bins) each bin's part of the standardised variable's mean.
+    flows : (variables, bins) how fast each bin's share grows as the variable is shifted.
+    """
+
+    bins: Array
+    moments: Array
+    flows: Array
+
+
+def quantile_bins(values: Array, weights: Array) -> Binned:
+    """Bin each row of `values`."""
     counted = weights > weights.max() / 2
     ordered = np.sort(values if counted.all() else values[:, counted], axis=1)
-    below = (_CUTS[: _BINS // 2] * ordered.shape[1]).astype(int)
+    n = ordered.shape[1]
+    below = (_CUTS[: _BINS // 2] * n).astype(int)
+    cuts = ordered[:, np.concatenate([below, n - 1 - below[-2::-1]])]
+    cuts[:, len(below) :] = np.maximum(
+        np.nextafter(cuts[:, len(below) :], -np.inf), cuts[:, len(below) - 1, None]
+    )
     bins = np.zeros(values.shape, np.uint8)
-    for position in below:
-        bins += values > ordered[:, position, None]
-    for position in below[:-1]:
-        bins += values >= ordered[:, -1 - position, None]
-    return bins
+    for cut in cuts.T:
+        bins += (values > cut[:, None]).view(np.uint8)
+    deviations = np.maximum(ordered.std(axis=1), 1e-20)
+    shift = np.float32(_USUAL_ERROR / np.sqrt(n))
+    # For each variable: the values up to each cut, as they are, shifted up and shifted down.
+    moved = (
+        cuts[:, None]
+        + np.array([0, -shift, shift], np.float32)[:, None] * deviations[:, None, None]
+    )
+    up_to = np.array(
+        [row.searchsorted(at, "right") for row, at in zip(ordered, moved, strict=True)]
+    )
+    flows = np.diff(up_to[:, 1] - up_to[:, 2], prepend=0, append=0) / (2 * shift * n)
+    totals = np.cumsum(ordered - ordered.mean(axis=1, keepdims=True), axis=1)
+    sums = np.diff(np.take_along_axis(totals, up_to[:, 0] - 1, axis=1), prepend=0, append=0)
+    return Binned(bins, sums / (n * deviations[:, None]), flows)
 
 
 def _polynomials(counts: Array) -> Array:
@@ -56,12 +91,18 @@ def cross_table(cause_bins: Array, disturbance_bins: Array, weights: Array) -> A
     return np.bincount(cells, weights, _BINS**2).reshape(_BINS, _BINS)
 
 
-def misfit_p_values(tables: Array) -> Array:
-    """For each of some cross tables, the p-value of each of the `KINDS` of misfit."""
+def misfit_p_values(tables: Array, causes: Binned, disturbances: Binned, edges: Array) -> Array:
+    """For the cross table of each (effect, cause), the p-value of each of the `KINDS` of misfit."""
     cause = _polynomials(tables.sum(axis=2))
     disturbance = _polynomials(tables.sum(axis=1))
     sizes = np.maximum(tables.sum(axis=(1, 2)), 1)[:, None, None]
     squares = (cause @ tables @ disturbance.transpose(0, 2, 1)) ** 2 / sizes
+    # The error in the edge's weight leaves a trace of the cause in the disturbance. Where that has
+    # a sharp edge, the trace moves many rows between bins, and the statistics vary more.
+    linear = cause @ causes.moments[edges[:, 1], :, None]
+    moment = disturbances.moments[edges[:, 0], None] @ disturbance.transpose(0, 2, 1)
+    flow = disturbances.flows[edges[:, 0], None] @ disturbance.transpose(0, 2, 1)
+    squares /= np.maximum(1 + linear**2 * flow * (flow - 2 * moment), _LEAST_VARIANCE)
     exists = cause.any(axis=2)[:, :, None] & disturbance.any(axis=2)[:, None]
     counts_for = np.arange(len(KINDS))[:, None, None] == _KIND_OF_DEGREES
     statistics = np.tensordot(squares, counts_for, ((1, 2), (1, 2)))

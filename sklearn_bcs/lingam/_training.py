@@ -11,6 +11,7 @@ from .._tables import Schema, Table
 from ._bad_cells import Screen, learn_screen
 from ._columns import MAX_VARIABLES, ColumnModel, as_columns, describe_columns
 from ._context import Context
+from ._curves import without_curve_edges
 from ._fitted import FittedLiNGAM, series_codes
 from ._model import model_of
 from ._sample import Sample, standardize, with_outcomes
@@ -107,11 +108,11 @@ class _Cleaned(NamedTuple):
     rough_context: Context
 
 
-def _clean(columns: Array, context: Context, levels: Array, screens: bool) -> _Cleaned:
+def _clean(columns: Array, context: Context, levels: Array, refines: bool) -> _Cleaned:
     screen = Screen.passing_all(len(columns))
     rough = context
     tails = None
-    if screens:
+    if refines:
         judged = columns
         if context.columns:
             rough = context.with_median_shifts(columns, levels, _ROWS_FOR_A_MEDIAN)
@@ -148,12 +149,14 @@ class Training:
     cleaned : its variables and then their lags, (q, n), for the rows that have a whole past.
     known : the constraints among those q columns.
     weights : (n,) under 1 by the share of the rows that the context's shifts have used up.
+    refines : False keeps to the published algorithms, which know no bad cells or curves.
     """
 
     roles: Roles
     cleaned: _Cleaned
     known: Constraints
     weights: Array
+    refines: bool
 
     @property
     def n_variables(self) -> int:
@@ -177,6 +180,8 @@ class Training:
     def graph(self, sample: Sample, find: Finder, penalty: float, serial: bool) -> Graph:
         """The graph of a sample of these rows."""
         graph = discover(sample, self.known, find)
+        if self.refines and penalty:
+            graph = without_curve_edges(sample, graph, self.known.required, penalty)
         return without_drift_edges(sample, graph, self.known.required, penalty) if serial else graph
 
     def fit(self, find: Finder, penalty: float) -> FittedLiNGAM:
@@ -221,9 +226,9 @@ class Training:
 
 
 def prepare(
-    table: Table, roles: Roles, encoded: Array, knowledge: Knowledge, lags: int | str, screens: bool
+    table: Table, roles: Roles, encoded: Array, knowledge: Knowledge, lags: int | str, refines: bool
 ) -> Training:
-    """Clean a table, and lay out its lags. `screens` is whether bad cells are looked for."""
+    """Clean a table, and lay out its lags."""
     names = [roles.schema.header.names[j] for j in roles.variables]
     series = series_codes(roles.schema, table, roles.series)
     if series is not None:  # each series in one piece, so that neighbouring rows are so in time
@@ -232,7 +237,7 @@ def prepare(
         series = series[by_series]
     values = encoded if len(names) == table.n_columns else encoded[:, roles.variables]
     context = Context.unfitted(roles.schema, roles.context, len(names))
-    cleaned = _clean(as_columns(values, names), context, context.levels(encoded), screens)
+    cleaned = _clean(as_columns(values, names), context, context.levels(encoded), refines)
     previous = previous_rows(series, table.n_rows)
     if isinstance(lags, str):
         lags = choose_lags(cleaned.columns, previous, knowledge.lag_allowed)
@@ -247,7 +252,7 @@ def prepare(
             f"{table.n_rows} rows, {len(names)} columns and {n_shifts + len(roles.context)} values."
         )
     weights = np.full(cleaned.columns.shape[1], 1 - n_shifts / table.n_rows, np.float32)
-    return Training(roles, cleaned, known, weights)
+    return Training(roles, cleaned, known, weights, refines)
 
 
 def _with_past(cleaned: _Cleaned, previous: Array, lags: int) -> _Cleaned:

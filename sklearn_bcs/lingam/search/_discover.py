@@ -8,9 +8,12 @@ import numpy as np
 from ..._core import Array, Constraints, sort_within
 from .._sample import Sample
 from ._direct import direct_order, negentropy
-from ._ica import ica_order, unmix
+from ._ica import ica_order, peeled_order, unmix
 from ._prune import EXACT, edge_cost, prune
 from ._refine import refine_order
+from ._revise import revise_parents
+
+_FEW_ROWS = 300  # on up to about so many, most errors are missed edges
 
 
 class Graph(NamedTuple):
@@ -36,6 +39,23 @@ def free_columns(sample: Sample, known: Constraints) -> Array:
     return free
 
 
+def _first_order(sample: Sample, known: Constraints, method: str, published: bool) -> Iterable[int]:
+    if method == "direct":
+        return direct_order(sample, known.after, exact=published)
+    return ica_order(unmix(sample)) if published else peeled_order(unmix(sample))
+
+
+def _n_candidates(sample: Sample, known: Constraints, parents: Array) -> float:
+    """Among how many candidates an edge is taken to have been picked, for its cost.
+
+    In a dense graph an edge is no surprise. That counts where rows are few; with many, true edges
+    pass any bar, and a lower one would only let in false ones.
+    """
+    n_pairs = (known.allowed | known.allowed.T).sum() / 2
+    odds_against = n_pairs / (parents.sum() + 1)
+    return float(np.clip(odds_against * max(sample.size / _FEW_ROWS, 1), 1, len(parents)))
+
+
 def search(
     sample: Sample,
     known: Constraints,
@@ -48,11 +68,8 @@ def search(
     """The graph of columns of full rank, from a method's order or from a given one."""
     p = len(sample.z)
     if isinstance(start, str) or len(start) != p:
-        if isinstance(start, str) and start == "ica":
-            found: Iterable[int] = ica_order(unmix(sample))
-        else:
-            found = direct_order(sample, known.after, exact=not refine)
-        start = np.fromiter(progress(found), dtype=np.int64)
+        method = start if isinstance(start, str) else "direct"
+        start = np.fromiter(progress(_first_order(sample, known, method, not refine)), np.int64)
     order = sort_within(start.copy(), known.after)
     scarcity = sample.scarcity()
     costs = edge_cost(sample.size, p) * scarcity
@@ -63,9 +80,15 @@ def search(
     if not refine:
         return Graph(order, pruned(penalty * costs))
     # Sparsity is evidence about the order, so the search keeps at least the usual edge cost.
-    search_costs = max(penalty, 1.0) * costs
-    parents = pruned(search_costs)
-    refine_order(sample, known, order, parents, search_costs, scarcity)
+    strictness = max(penalty, 1.0)
+    parents = pruned(strictness * costs)
+    refine_order(sample, known, order, parents, strictness * costs, scarcity)
+    costs = edge_cost(sample.size, _n_candidates(sample, known, parents)) * scarcity
+    before = parents.copy()
+    revise_parents(sample, known, order, parents, strictness * costs, scarcity)
+    if (parents != before).any():
+        refine_order(sample, known, order, parents, strictness * costs, scarcity, parents != before)
+        revise_parents(sample, known, order, parents, strictness * costs, scarcity)
     return Graph(order, parents if penalty >= 1 else pruned(penalty * costs))
 
 

@@ -7,7 +7,10 @@ from ..._core import Array
 from .._sample import Sample
 
 _MAX_ITER = 100
-_MIN_CURVATURE = 0.02
+_MIN_CURVATURE = 0.02  # two nearly normal sources have none, and would turn without bound
+_LARGEST_TURN = 0.5  # radians in one step
+_DAMPING = 0.7  # of Newton's step
+_SETTLED = 0.2  # a turn of this many standard errors is lost in the sampling error
 
 
 def _inverse_root(covariance: Array) -> Array:
@@ -22,7 +25,8 @@ def unmix(sample: Sample) -> Array:
     These are FastICA's fixed points. Its undamped steps wander chaotically when some sources
     are near normal, and the graph would then change with the last bit of the data.
     """
-    unmixing, identity = _inverse_root(sample.correlation), np.eye(len(sample.z))
+    unmixing = _inverse_root(sample.correlation)
+    identity = np.eye(len(sample.z))
     share = sample.weights / np.float32(sample.size)
     for _ in range(_MAX_ITER):
         sources = unmixing.astype(np.float32) @ sample.z
@@ -34,9 +38,9 @@ def unmix(sample: Sample) -> Array:
         pairs = np.maximum(np.abs(curvature)[:, None] + np.abs(curvature), _MIN_CURVATURE)
         turn = (signed.T - signed) / pairs
         largest = np.abs(turn).max()
-        turn *= 0.35 * min(1, 0.5 / max(largest, 1e-12))
-        unmixing = np.linalg.solve(identity - turn, identity + turn) @ unmixing
-        if largest < 0.2 / np.sqrt(sample.size):  # far inside the sampling error
+        half = turn * _DAMPING * min(1, _LARGEST_TURN / max(largest, 1e-12)) / 2
+        unmixing = np.linalg.solve(identity - half, identity + half) @ unmixing  # Cayley's rotation
+        if largest < _SETTLED / np.sqrt(sample.size):
             break
     return unmixing
 
@@ -54,7 +58,8 @@ def triangular_order(strengths: Array) -> Array:
     The paper zeroes the smallest entries until the rest can be made triangular. Taking in turn
     the variable whose strongest remaining cause is weakest reaches the same threshold.
     """
-    strengths, order = np.abs(strengths), np.empty(len(strengths), dtype=np.int64)
+    strengths = np.abs(strengths)
+    order = np.empty(len(strengths), dtype=np.int64)
     for position in range(len(order)):
         order[position] = first = strengths.max(axis=1).argmin()
         strengths[:, first] = 0
@@ -65,3 +70,23 @@ def triangular_order(strengths: Array) -> Array:
 def ica_order(unmixing: Array) -> Array:
     """The causal order that an unmixing matrix implies."""
     return triangular_order(connection_strengths(unmixing))
+
+
+def peeled_order(unmixing: Array) -> Array:
+    """Take in turn the variable that is nearest to a single source, and regress it out.
+
+    Where strong effects make columns nearly collinear, the unmixing matrix has huge entries whose
+    errors swamp the others, and the published order fails. The mixing matrix has none.
+    """
+    loadings = np.linalg.inv(unmixing)
+    remaining = np.arange(len(loadings))
+    order = np.empty_like(remaining)
+    for position in range(len(order)):
+        loadings /= np.maximum(np.linalg.norm(loadings, axis=1, keepdims=True), 1e-300)
+        purest = np.abs(loadings).max(axis=1).argmax()
+        order[position] = remaining[purest]
+        cause = loadings[purest]
+        remaining = np.delete(remaining, purest)
+        loadings = np.delete(loadings, purest, axis=0)
+        loadings -= np.outer(loadings @ cause, cause)
+    return order

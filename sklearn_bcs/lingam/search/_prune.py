@@ -58,7 +58,7 @@ def regress(correlation: Array, target: int, parents: Array) -> Array:
 
 
 @kernel(reorder=True)
-def _best_addition(
+def best_addition(
     correlation: Array, target: int, parents: Array, candidates: Array, ratios: Array
 ) -> int:
     """The candidate that divides the residual variance by the most beyond its ratio; or -1."""
@@ -121,7 +121,7 @@ def select_parents(
                 break
             chosen[parents[weakest]] = False
             sweep(matrix, weakest, -1.0)
-        addition = _best_addition(correlation, target, members(chosen), candidates, ratios)
+        addition = best_addition(correlation, target, members(chosen), candidates, ratios)
         if addition < 0:
             break
         chosen[addition] = True

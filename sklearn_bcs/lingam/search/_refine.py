@@ -162,21 +162,32 @@ def _bring_together(
     return low, high
 
 
-def _challenge_edges(search: _Search, causes: Array, effect: int) -> bool:
-    """Try to reverse each of these edges, from either end; whether anything moved."""
-    moved = False
+def _challenge_edges(search: _Search, causes: Array, effect: int) -> None:
+    """Try to reverse each of these edges, from either end."""
+    graph = search.order, search.parents, search.known.after
     for cause in causes.tolist():
         if search.parents[effect, cause]:
-            graph = search.order, search.parents, search.known.after
             low, high = _bring_together(*graph, cause, effect, search.masks)
-            moved |= _walk(search, high, -1) or _walk(search, low, 1)
-    return moved
+            if not _walk(search, high, -1):
+                _walk(search, low, 1)
+
+
+def _around(changed: Array, parents: Array) -> Array:
+    """A mask of the variables at the ends of changed edges, and of their neighbours."""
+    ends = changed.any(axis=0) | changed.any(axis=1)
+    return np.asarray(ends | parents[ends].any(axis=0) | parents[:, ends].any(axis=1))
 
 
 def refine_order(
-    sample: Sample, known: Constraints, order: Array, parents: Array, costs: Array, scarcity: Array
+    sample: Sample,
+    known: Constraints,
+    order: Array,
+    parents: Array,
+    costs: Array,
+    scarcity: Array,
+    changed: Array | None = None,
 ) -> None:
-    """Improve `order` and `parents` in place."""
+    """Improve `order` and `parents` in place. `changed` edges are all that is new to them."""
     p = len(order)
     search = _Search(
         evidence=evidence_of(sample),
@@ -192,10 +203,12 @@ def refine_order(
         saved=np.empty((p, 2, p), bool),
         masks=np.empty((3, p), bool),
     )
+    unsettled = np.ones(p, bool) if changed is None else _around(changed, parents)
     for _ in range(_MAX_SWEEPS):
-        moved = False
-        for effect in order.tolist():
+        before = parents.copy()
+        for effect in order[unsettled[order]].tolist():
             reversible = parents[effect] & ~known.after[effect]
-            moved |= _challenge_edges(search, order[reversible[order]], effect)
-        if not moved:
+            _challenge_edges(search, order[reversible[order]], effect)
+        unsettled = _around(parents != before, parents)
+        if not unsettled.any():
             break

@@ -1,0 +1,59 @@
+"""A second look at the edges near the margin, by the true shape of each disturbance.
+
+Least squares sees only variances. Skewed or bounded noise says more: a missing parent blurs its
+sharp side, and so does a false one.
+"""
+
+import numpy as np
+
+from ..._core import Array, Constraints
+from .._sample import Sample
+from ._likelihood import Evidence, equation_cost, evidence_of
+from ._prune import best_addition, regress, variance_ratios
+
+# An edge is marginal if by least squares it adds between these multiples of its cost.
+_LEAST_GAIN = 0.3
+_MOST_GAIN = 2.0
+
+
+def _gain(evidence: Evidence, i: int, chosen: Array, j: int, scarcity: float) -> float:
+    """The log-likelihood that j adds to the other `chosen` parents of i."""
+    involved = chosen.copy()
+    involved[[i, j]] = True
+    parents = chosen.copy()
+    costs = []
+    for is_parent in (False, True):
+        parents[j] = is_parent
+        normal, shape = equation_cost(evidence, i, parents, involved)
+        costs.append(normal + scarcity * shape)
+    return float(costs[0] - costs[1])
+
+
+def _weak_parents(sample: Sample, i: int, chosen: Array, costs: Array) -> Array:
+    parents = np.flatnonzero(chosen)
+    matrix = regress(sample.correlation, i, parents)
+    variances = np.abs(matrix.diagonal())
+    gains = sample.size * matrix[-1, :-1] ** 2 / 2
+    return np.asarray(parents[gains < _MOST_GAIN * costs[parents] * variances[:-1] * variances[-1]])
+
+
+def revise_parents(
+    sample: Sample, known: Constraints, order: Array, parents: Array, costs: Array, scarcity: Array
+) -> None:
+    """Add and drop marginal edges in place, keeping the order."""
+    evidence = evidence_of(sample)
+    position = np.argsort(order)
+    candidates = known.allowed & (position[:, None] > position)
+    ratios = variance_ratios(_LEAST_GAIN * costs, sample.size)
+    for i in np.flatnonzero(candidates.any(axis=1)).tolist():
+        chosen = parents[i]
+        untried = candidates[i] & ~chosen
+        while True:
+            j = best_addition(sample.correlation, i, chosen.nonzero()[0], untried, ratios[i])
+            if j < 0:
+                break
+            untried[j] = False
+            chosen[j] = _gain(evidence, i, chosen, j, scarcity[i, j]) > costs[i, j]
+        for j in _weak_parents(sample, i, chosen, costs[i]):
+            if not known.required[i, j]:
+                chosen[j] = _gain(evidence, i, chosen, j, scarcity[i, j]) > costs[i, j]

@@ -7,7 +7,7 @@ import numpy as np
 from .._core import Array
 from ..song import SONGClassifier, _window
 from ..song._bins import SENTINEL_TOLERANCE, Bins
-from ..song._blend import ADDITIVE, MOST_RARITY, RARITY, RECENT, VOTE
+from ..song._blend import ADDITIVE, RECENT, VOTE
 from ..song._grove import Grove
 from ..song._metric import LIMIT, Metric
 from ..song._votes import SMALLEST
@@ -87,7 +87,7 @@ def _embed(
         places = g.Add(g.Gather(cells, features.coded, axis=1), features.shifts)
         parts.append(g.Gather(features.codes, places))
     z = parts[0] if len(parts) == 1 else g.Concat(*parts, axis=1)
-    z = g.MatMul(z, metric.mixing) if metric.mixing.ndim == 2 else g.Mul(z, metric.mixing)
+    z = g.MatMul(z, metric.mixing) if len(metric.mixing) > 1 else g.Mul(z, metric.mixing)
     return g.cast(g.cast(z, FLOAT), DOUBLE)
 
 
@@ -128,12 +128,11 @@ def _probabilities(g: GraphBuilder, grove: Grove, X: str) -> str:
     points = _embed(g, metric, X, is_absent, cells, grove.n_columns)
     votes = _song_trees.votes(g, forest, voting, points, width)
     logits = g.Mul(_log_ratio(g, votes, voting.expected(prior), voting.doubt), weights[VOTE])
-    constant = grove.offsets + weights[RARITY] * np.minimum(-np.log(prior), MOST_RARITY)
-    logits = g.Add(logits, constant + weights[ADDITIVE] * additive.intercepts)
+    logits = g.Add(logits, grove.offsets + weights[ADDITIVE] * additive.intercepts)
     if cells and weights[ADDITIVE]:
         effects = g.Mul(g.cast(g.constant(additive.effects), DOUBLE), weights[ADDITIVE])
         logits = g.Add(logits, g.sum(g.Gather(effects, cells), 1))
-    if len(weights) > RECENT:
+    if grove.uses_window:
         logits = g.Add(logits, _window_logits(g, grove, points, width))
     return g.Softmax(_columns(g, logits, grove.class_numbers, len(prior)), axis=1)
 

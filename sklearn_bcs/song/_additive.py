@@ -66,10 +66,11 @@ def add_effects(model: Additive, cells: Array, into: Array) -> None:
     """Write each row's sum of effects."""
     for r in range(len(cells)):
         for k in range(into.shape[1]):
-            total = model.intercepts[k]
-            for c in range(cells.shape[1]):
-                total += model.effects[np.uint32(cells[r, c]), k]
-            into[r, k] = total
+            into[r, k] = model.intercepts[k]
+        for c in range(cells.shape[1]):
+            effects = model.effects[np.uint32(cells[r, c])]
+            for k in range(len(effects)):
+                into[r, k] += effects[k]
 
 
 @kernel(allocates=False)
@@ -212,9 +213,9 @@ def _sweep(
         masses = np.zeros((n_classes, n_bins))
         for k in range(n_classes):
             for r in range(n_rows):
-                b = np.uint32(by_column[c, r] - start)
-                pulls[k, b] += residuals[k, r]
-                masses[k, b] += curvatures[k, r]
+                own = np.uint32(by_column[c, r] - start)
+                pulls[k, own] += residuals[k, r]
+                masses[k, own] += curvatures[k, r]
             for b in range(n_bins):
                 pulls[k, b] += masses[k, b] * effects[k, start + b]
         moves = np.zeros((n_classes, n_bins))

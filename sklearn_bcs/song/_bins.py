@@ -94,9 +94,11 @@ def find_bins(values: Array, bins: Bins, cells: Array) -> None:
                 found += int(value) if value < n_bins else 0
             else:
                 n_left = n_bins
-                while n_left > 1:  # bisection without a branch
+                while n_left > 1:
                     half = n_left >> 1
-                    found += half * (bins.floors[np.uint64(found + half)] < value)
+                    # Bisection by the sign bit, since a comparison would compile to a branch.
+                    gap = np.float64(bins.floors[np.uint64(found + half)] - value)
+                    found += half & (gap.view(np.int64) >> 63)
                     n_left -= half
             cells[r, c] = found
 
@@ -124,7 +126,7 @@ def _edges(ordered: Array) -> Array:
         ranks = steps / len(ordered) + np.arange(len(steps)) / len(steps)
         groups = (ranks * (most / 2)).astype(np.int64)
         steps = steps[1:][groups[1:] != groups[:-1]]
-    return np.asarray(ordered[steps] / 2 + ordered[steps + 1] / 2)
+    return np.asarray(ordered[steps] / 2 + ordered[steps + 1] / 2 + 0.0)  # never -0
 
 
 def class_separation(z: Array, labels: Array) -> Array:

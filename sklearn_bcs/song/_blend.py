@@ -4,6 +4,7 @@ log p(class) = log prior + Σ weight × evidence, up to a constant: a logarithmi
 weights have a Gaussian posterior, which rows that were predicted before they were learned update.
 """
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -13,11 +14,17 @@ from .._core import Array, kernel, saved_as
 # The sources. RARITY is minus the log prior, whose weight corrects the classes' mean probability.
 VOTE, ADDITIVE, RARITY, RECENT = range(4)  # from RECENT on, those of the window
 _USUAL_WEIGHTS = 0.6, 0.5, 0.0
+VOTE_ALONE = 1.0, 0.0, 0.0
 _PRECISIONS = 8.0, 8.0, 20.0  # of the prior
 _RECENT_PRECISION = 8.0
-MOST_RARITY = 10.0  # so that a class without rows stays out of the question
+_MOST_RARITY = 10.0  # so that a class without rows stays out of the question
 _LONGEST_STEP = 0.4  # of one weight in one Newton step
 _SOLVER_SWEEPS = 20
+
+
+@cache
+def _prior_precision(n_sources: int) -> Array:
+    return np.diag(_PRECISIONS + (_RECENT_PRECISION,) * (n_sources - RECENT))
 
 
 @saved_as("song.blend")
@@ -36,12 +43,11 @@ class Blend(NamedTuple):
     @classmethod
     def before_any_row(cls, weights: tuple[float, ...] = _USUAL_WEIGHTS) -> "Blend":
         """The prior around some weights."""
-        precisions = _PRECISIONS + (_RECENT_PRECISION,) * (len(weights) - RECENT)
-        return cls(np.array(weights, np.float64), np.diag(precisions))
+        return cls(np.array(weights, np.float64), _prior_precision(len(weights)).copy())
 
     def loosened(self, kept: float) -> "Blend":
         """With only a share of what rows have added to the precision."""
-        prior = Blend.before_any_row(tuple(self.weights)).precision
+        prior = _prior_precision(len(self.weights))
         return Blend(self.weights, prior + kept * (self.precision - prior))
 
     def updated(
@@ -57,7 +63,9 @@ class Blend(NamedTuple):
         return after, losses
 
 
-VOTE_ALONE = 1.0, 0.0, 0.0
+def rarity(prior: Array) -> Array:
+    """The source RARITY, which is the same for every row."""
+    return np.asarray(np.minimum(-np.log(prior), _MOST_RARITY))
 
 
 @kernel(allocates=False)
@@ -78,13 +86,6 @@ def pool(
         total += into[k]
     for k in range(len(order)):
         into[k] /= total
-
-
-@kernel(allocates=False)
-def pool_rows(evidence: Array, weights: Array, offsets: Array, order: Array, into: Array) -> None:
-    """`pool` for every row."""
-    for r in range(len(into)):
-        pool(evidence, weights, offsets, order, r, into[r])
 
 
 @kernel

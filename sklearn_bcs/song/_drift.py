@@ -13,7 +13,9 @@ _CLEAR_LEAD = 2.0  # nats
 _ADAPTIVE_MEMORY = 400  # trials
 FEWEST_ROWS = 48  # since a change, to learn from and to test on
 CHECK_EVERY = 32  # rows
-_MOST_PATIENCE = 2048  # rows
+# Rows between challengers, which each cost a small fit.
+_LEAST_PATIENCE = 32
+_MOST_PATIENCE = 2048
 _ALARM = 3.5  # standard errors; a false alarm costs only the test of a challenger
 _CLEAR_WIN = 1.0  # standard errors
 _BLEND_OPTIMISM = 1.5  # nats that a challenger gains from fitting its blend to the test rows
@@ -43,7 +45,9 @@ class Watch(NamedTuple):
     @classmethod
     def beside(cls, steady: Blend) -> "Watch":
         """Before any sign."""
-        return cls(Blend.before_any_row((*steady.weights, *[0.0] * N_SOURCES)), 0.0, 0, CHECK_EVERY)
+        return cls(
+            Blend.before_any_row((*steady.weights, *[0.0] * N_SOURCES)), 0.0, 0, _LEAST_PATIENCE
+        )
 
     @property
     def window_helps(self) -> bool:
@@ -61,7 +65,7 @@ class Watch(NamedTuple):
 
     def after_challenge(self, n_rows: int, has_won: bool) -> "Watch":
         """With the next check put off."""
-        patience = CHECK_EVERY if has_won else min(2 * self.patience, _MOST_PATIENCE)
+        patience = _LEAST_PATIENCE if has_won else min(2 * self.patience, _MOST_PATIENCE)
         return self._replace(next_check=n_rows + patience, patience=patience)
 
 

@@ -7,12 +7,12 @@ import numpy as np
 from .._core import Array, saved_as
 from ._additive import Additive, add_effects
 from ._bins import Bins
-from ._blend import ADDITIVE, MOST_RARITY, RARITY, VOTE, Blend
+from ._blend import ADDITIVE, RARITY, VOTE, Blend, rarity
 from ._growth import UNBOUNDED
-from ._metric import Metric
+from ._metric import Metric, read_rows
 from ._nodes import Forest
 from ._rows import in_chunks
-from ._votes import Voting
+from ._votes import Voting, vote
 
 # The automatic budget: nodes of a tree, fewer for wide points, within these bounds.
 _BUDGET_CELLS = 2**19
@@ -61,12 +61,9 @@ def frequencies(totals: Array) -> Array:
 
 def encode(values: Any, bins: Bins, metric: Metric) -> tuple[Array, Array]:
     """The bins and the points of any number of rows, dense or sparse."""
-    parts = []
-    for chunk in in_chunks(values):
-        cells = bins.locate(chunk)
-        parts.append((cells, metric.embed(chunk, bins, cells)))
+    parts = [read_rows(chunk, bins, metric) for chunk in in_chunks(values)]
     if len(parts) == 1:
-        return parts[0]
+        return parts[0]  # type: ignore[no-any-return]
     cells, points = map(np.concatenate, zip(*parts, strict=True))
     return cells, points
 
@@ -97,9 +94,9 @@ class Experts(NamedTuple):
     def evidence(self, cells: Array, points: Array, prior: Array, n_sources: int) -> Array:
         """What each source says, as (sources, rows, classes). The window's are left at 0."""
         evidence = np.zeros((n_sources, len(points), len(prior)))
-        self.voting.evidence(self.forest, points, prior, evidence[VOTE])
+        vote(self.forest, self.voting, points, prior, evidence[VOTE])
         add_effects(self.additive, cells, evidence[ADDITIVE])
-        evidence[RARITY] = np.minimum(-np.log(prior), MOST_RARITY)
+        evidence[RARITY] = rarity(prior)
         return evidence
 
     def with_classes(self, n_classes: int) -> "Experts":

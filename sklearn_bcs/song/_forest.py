@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache, partial
-from itertools import pairwise
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -27,9 +27,11 @@ from ._nodes import MAX_COUNT, NODE, Forest, drop_stale_leaves, merge_leaves
 MAX_CELLS = 2_000_000_000
 GOLDEN = 0.6180339887498949  # its multiples spread evenly around a circle
 _KEPT_AT_THE_BUDGET = 0.75  # so that dropping leaves costs a few copies for each new node
-_ROWS_FOR_WORKERS = 2000  # fewer take less time than handing them out
+# A larger batch goes to a few trees at a time, which fit in the cache and make a worker's task.
+_ROWS_FOR_GROUPS = 2000
+_TREES_IN_A_GROUP = 4
 _USUAL_DEPTH = 12  # journal entries that a row is first given in each tree
-_SLOTS_FOR_A_ROW = 1  # in each tree, at the start of a batch; more are added when they run out
+_SLOTS_FOR_A_ROW = 2  # in each tree, at the start of a batch; more are added when they run out
 _NO_JOURNAL = Journal(
     np.empty(0, np.int64), np.empty(0, NODE), np.empty((0, 0), np.float32), np.zeros(1, np.int64)
 )
@@ -97,11 +99,17 @@ def _undo(forest: Forest, journal: Journal, sizes: Array, usage: Array) -> None:
     forest.usage[:] = usage
 
 
+def _check_size(forest: Forest, n_trees: int) -> None:
+    """Refuse a forest of so many trees like these."""
+    cells = n_trees * forest.sizes.sum() // len(forest.sizes) * forest.points.shape[1]
+    check_limit("nodes × columns", cells, MAX_CELLS, "Set max_nodes, or use fewer trees.")
+
+
 def _with_room(forest: Forest, n_rows: int) -> Forest:
     """A packed copy with room to double, or for a good part of `n_rows` more rows."""
     n_trees, width = forest.stretch.shape
     n_nodes = int(forest.sizes.sum())
-    check_limit("nodes × columns", n_nodes * width, MAX_CELLS, "Set max_nodes, or use fewer trees.")
+    _check_size(forest, n_trees)
     for_one_round = 4 * n_trees * (int(forest.usage[0]["most_children"]) + 8)
     for_the_rows = min(_SLOTS_FOR_A_ROW * n_rows * n_trees, 2**25 // width)
     return forest.packed(max(n_nodes // 2, for_the_rows) + for_one_round)
@@ -117,7 +125,7 @@ def _insert(
         walks=_start_walks(first_tree, n_trees, n_rows),
         queries=np.empty((n_trees, width), np.float32),
         paths=np.empty((n_trees, MAX_DEPTH + 1), np.int64),
-        active=np.empty(n_trees, np.int64),
+        active=np.empty(n_trees, np.uint32),
     )
     if not in_place:
         forest = _with_room(forest, n_rows)
@@ -134,7 +142,7 @@ def _insert(
             forest = _with_room(forest, int(down.walks["n_left"].max()))
             in_place = False
         elif event == TOO_DEEP:
-            for t in np.flatnonzero(down.walks["depth"] >= MAX_DEPTH):
+            for t in np.flatnonzero(down.walks["depth"] >= MAX_DEPTH).tolist():
                 forest = _rebalance(forest, t, down.paths[t, :MAX_DEPTH], max_children)
         elif event == JOURNAL_FULL:
             undo()
@@ -148,28 +156,44 @@ def _grow_some(forest: Forest, batch: Batch, max_children: int, first_tree: int)
 
 def joined(parts: Sequence[Forest]) -> Forest:
     """Packed forests as one."""
-    fields = [part.to_fields() for part in parts]
-    for part, its_fields in zip(parts, fields, strict=True):
-        its_fields["points"] = part.points[: part.sizes.sum()]
-    return Forest.from_fields(
-        **{name: np.concatenate([part[name] for part in fields]) for name in fields[0]}
-    )
+    lengths = [int(part.sizes.sum()) for part in parts]
+    stretch = np.concatenate([part.stretch for part in parts])
+    forest = Forest.allocate(stretch, sum(lengths) - len(stretch))
+    forest.sizes[:] = np.concatenate([part.sizes for part in parts])
+    forest.roots[:] = np.cumsum(forest.sizes) - forest.sizes
+    for part, length, stop in zip(parts, lengths, accumulate(lengths), strict=True):
+        own = slice(stop - length, stop)
+        forest.points[own] = part.points[:length]
+        _copy_nodes(part.nodes[:length], forest.nodes[own], own.start)
+    forest.usage[0] = sum(lengths), max(part.usage[0]["most_children"] for part in parts)
+    return forest
+
+
+def _copy_nodes(nodes: Array, into: Array, shift: int) -> None:
+    """Copy packed nodes to slots that are `shift` further on."""
+    into.view(np.uint8)[:] = nodes.view(np.uint8)  # far quicker than field by field
+    into["first"] += shift * (nodes["n_children"] > 0)
 
 
 def grow(forest: Forest, batch: Batch, max_children: int, n_jobs: int | None) -> Forest:
     """The forest with a batch inserted. A small batch changes it in place, with an undo log."""
     n_trees = len(forest.roots)
     n_rows = len(batch.rows)
-    n_workers = min(effective_n_jobs(n_jobs), n_trees) if n_rows > _ROWS_FOR_WORKERS else 1
-    if n_workers == 1:
+    if n_rows <= _ROWS_FOR_GROUPS:
         journal_is_cheaper = n_rows * n_trees * _USUAL_DEPTH < 2 * forest.usage[0]["n_slots"]
         return _insert(forest, batch, max_children, 0, in_place=n_rows == 1 or journal_is_cheaper)
-    bounds = [n_trees * k // n_workers for k in range(n_workers + 1)]
+    starts = range(0, n_trees, _TREES_IN_A_GROUP)
+    groups = [forest.trees(slice(start, start + _TREES_IN_A_GROUP)) for start in starts]
+    if effective_n_jobs(n_jobs) > 1:  # a remote worker is sent only its own trees
+        groups = [group.packed() for group in groups]
     tasks = [
-        (forest.trees(slice(start, stop)).packed(), batch, max_children, start)
-        for start, stop in pairwise(bounds)
+        (group, batch, max_children, start) for group, start in zip(groups, starts, strict=True)
     ]
-    return joined(list(run_tasks(_grow_some, tasks, n_jobs)))
+    grown = []
+    for group in run_tasks(_grow_some, tasks, n_jobs):
+        _check_size(group, n_trees)
+        grown.append(group)
+    return joined(grown)
 
 
 def leaves_under(forest: Forest, t: int, slot: int) -> tuple[Batch, int]:
@@ -195,7 +219,7 @@ def plant(leaves: Batch, stretch: Array, max_children: int) -> Forest:
         walks=_start_walks(0, 1, len(leaves.rows)),
         queries=np.empty_like(tree.stretch),
         paths=np.empty((1, MAX_DEPTH + 1), np.int64),
-        active=np.empty(1, np.int64),
+        active=np.empty(1, np.uint32),
     )
     event = NO_ROOM if len(leaves.rows) else DONE
     while event != DONE:
@@ -225,11 +249,10 @@ def _rebalance(forest: Forest, t: int, path: Array, max_children: int) -> Forest
             points=np.concatenate([forest.points, tree.points]),
             nodes=np.concatenate([forest.nodes, tree.nodes]),
         )
-    tree.nodes["first"] += start * (tree.nodes["n_children"] > 0)
     forest.points[start:stop] = tree.points
-    forest.nodes[start:stop] = tree.nodes
+    _copy_nodes(tree.nodes, forest.nodes[start:stop], start)
     overwrite(forest.points, slot, tree.points[0])
-    overwrite(forest.nodes, slice(slot, slot + 1), tree.nodes[:1])
+    overwrite(forest.nodes, slice(slot, slot + 1), forest.nodes[start : start + 1])
     overwrite(forest.sizes, t, forest.sizes[t] + len(tree.nodes) - n_replaced)
     most_children = max(forest.usage[0]["most_children"], tree.usage[0]["most_children"])
     overwrite(forest.usage, slice(None), (stop, most_children))

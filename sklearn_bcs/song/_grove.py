@@ -6,13 +6,18 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from .._core import Array, saved_as
+from .._core import Array, kernel, saved_as
 from .._tables import Schema
-from ._blend import RECENT, VOTE_ALONE, pool_rows
+from ._additive import Additive, add_effects
+from ._blend import ADDITIVE, RARITY, RECENT, VOTE, VOTE_ALONE, pool, rarity
 from ._drift import Watch
 from ._experts import Experts
 from ._memory import Memory
+from ._metric import read_rows
+from ._nodes import Forest
 from ._runs import Runs
+from ._votes import Voting, vote
+from ._window import ask_window
 
 _FEWEST_NEW_ROWS = 8  # of a class, for it to count as changed
 _WELL_KNOWN = 2048  # rows of a class, after which more would not change the metric
@@ -140,20 +145,58 @@ class Grove:
 
     @cached_property
     def offsets(self) -> Array:
-        """Each class's log-odds before any evidence."""
-        return np.asarray(np.log(self.tally.prior) + self.log_class_weights)
+        """Each class's log-odds, apart from the evidence that depends on the row."""
+        prior = self.tally.prior
+        return np.asarray(
+            np.log(prior) + self.weights[RARITY] * rarity(prior) + self.log_class_weights
+        )
+
+    @property
+    def uses_window(self) -> bool:
+        """Whether predictions read the latest rows."""
+        return len(self.weights) > RECENT
 
     def probabilities(self, values: Array) -> Array:
         """Of dense encoded rows, in the order of `classes_`."""
-        experts = self.experts
+        bins, additive, metric, forest, voting, *_ = self.experts
         weights = self.weights
         prior = self.tally.prior
-        cells = experts.bins.locate(values)
-        points = experts.metric.embed(values, experts.bins, cells)
-        evidence = experts.evidence(cells, points, prior, len(weights))
-        if len(weights) > RECENT:
-            stops = np.full(len(points), self.memory.size)
-            self.memory.window.evidence(points, stops, prior, evidence[RECENT:])
-        probabilities = np.empty(evidence.shape[1:])
-        pool_rows(evidence, weights, self.offsets, self.class_numbers, probabilities)
-        return probabilities
+        cells, points = read_rows(values, bins, metric)
+        evidence = np.zeros((len(weights), len(values), len(prior)))
+        if self.uses_window:
+            stops = np.array([self.memory.size] * len(values))
+            ask_window(self.memory.window, points, stops, prior, evidence)
+        return _conclude(  # type: ignore[no-any-return]
+            cells,
+            points,
+            additive,
+            forest,
+            voting,
+            prior,
+            evidence,
+            weights,
+            self.offsets,
+            self.class_numbers,
+        )
+
+
+@kernel
+def _conclude(
+    cells: Array,
+    points: Array,
+    additive: Additive,
+    forest: Forest,
+    voting: Voting,
+    prior: Array,
+    evidence: Array,
+    weights: Array,
+    offsets: Array,
+    order: Array,
+) -> Array:
+    """Add the experts' evidence and pool it, in one call, since calls are most of one row's time."""
+    vote(forest, voting, points, prior, evidence[VOTE])
+    add_effects(additive, cells, evidence[ADDITIVE])
+    probabilities = np.empty((len(points), len(prior)))
+    for r in range(len(points)):
+        pool(evidence, weights, offsets, order, r, probabilities[r])
+    return probabilities

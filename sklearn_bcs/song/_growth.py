@@ -28,12 +28,12 @@ ARRIVAL = np.dtype(  # a row to insert, or a leaf to insert again
 WALK = np.dtype(  # one tree's way through a batch
     [
         ("phase", np.float64),
-        ("row", np.int64),  # the row in hand
+        ("row", np.uint32),  # the row in hand
         ("stride", np.int64),  # has no factor in common with the number of rows
         ("n_left", np.int64),
-        ("node", np.int64),  # where the row is
-        ("depth", np.int64),
-        ("winner", np.int64),  # the nearest child
+        ("node", np.uint32),  # where the row is
+        ("depth", np.uint32),
+        ("winner", np.uint32),  # the nearest child
         ("distance", np.float32),  # squared, to the node
         ("least", np.float32),  # to the winner
         ("resolution", np.float32),  # nearer than this is equal
@@ -86,7 +86,7 @@ def _update(
     move(forest.points, slot, queries, t, row["weight"] / node["weight"])
 
 
-@kernel(allocates=False)
+@kernel(inline=True, allocates=False)
 def _connect(forest: Forest, t: int, parent: int, max_children: int) -> int:
     """Make room for one more child of `parent`, and return its slot."""
     node = forest.nodes[parent]
@@ -106,14 +106,14 @@ def _connect(forest: Forest, t: int, parent: int, max_children: int) -> int:
     return int(node["first"] + n_children)
 
 
-@kernel(allocates=False)
+@kernel(inline=True, allocates=False)
 def _attach(
     forest: Forest, down: Descents, t: int, row: np.void, max_children: int, journal: Journal
 ) -> bool:
     """End a descent at the winner; whether the row became a new leaf."""
     nodes = forest.nodes
     walk = down.walks[t]
-    slot = walk["node"]
+    slot = np.int64(walk["node"])
     node = nodes[slot]
     is_equal = walk["distance"] <= walk["resolution"]
     if node["label"] == TIED and is_equal:
@@ -168,7 +168,7 @@ def _challenge(forest: Forest, down: Descents, t: int) -> None:
     """Make a crowded child win clearly, or lose: among noisy features it would take every row."""
     walk = down.walks[t]
     node = forest.nodes[walk["node"]]
-    crowded = walk["winner"]
+    crowded = np.int64(walk["winner"])
     bar = _HUB_ADVANTAGE * walk["least"]
     for side in range(2):
         start = crowded + 1 if side else np.int64(node["first"])
@@ -181,7 +181,7 @@ def _challenge(forest: Forest, down: Descents, t: int) -> None:
                 bar = distance
 
 
-@kernel(allocates=False)
+@kernel(inline=True, allocates=False)
 def _take_rows(forest: Forest, points: Array, rows: Array, down: Descents) -> int:
     """Put each tree's next row at its root, and return how many trees have one."""
     n_active = 0
@@ -235,7 +235,7 @@ def insert_rows(
                 # A full node cannot win, so a full root's distance is not needed.
                 if not walk["depth"] and not (is_inner and node["n_children"] >= max_children):
                     walk["distance"] = _nearest(
-                        forest.points, walk["node"], np.int64(1), down.queries, t
+                        forest.points, np.int64(walk["node"]), np.int64(1), down.queries, t
                     )[1]
                 if is_inner:
                     walk["winner"], walk["least"] = nearest(

@@ -8,6 +8,7 @@ from .._core import Array
 from .._tables import UNSEEN
 from ._grove import Grove
 from ._input import n_categories
+from ._metric import read_rows
 from ._nodes import Forest
 from ._rows import in_chunks
 from ._votes import find_ends
@@ -19,9 +20,8 @@ _IMPORTANCE_ROWS = 32, 1024
 
 def _ends(grove: Grove, forest: Forest, values: Array, min_split: int) -> Array:
     bins = grove.experts.bins
-    return find_ends(
-        forest, grove.experts.metric.embed(values, bins, bins.locate(values)), min_split
-    )
+    _, points = read_rows(values, bins, grove.experts.metric)
+    return np.asarray(find_ends(forest, points, min_split).reshape(-1, len(values)), np.int64)
 
 
 def voting_nodes(grove: Grove, values: Any) -> Array:

@@ -94,10 +94,8 @@ class Memory(NamedTuple):
         """The log as the short memory reads it, up to `size`."""
         return Window(self.log.points, self.log.labels, self.log.weights)
 
-    def appended(
-        self, values: Array, labels: Array, weights: Any, cells: Array, points: Array
-    ) -> "Memory":
-        """With one more batch waiting."""
+    def appended(self, values: Array, labels: Array, weights: Array) -> "Memory":
+        """With one more batch waiting. Its bins and points are left to fill."""
         log = self.log
         stop = self.size + len(labels)
         if stop > len(log.labels):
@@ -106,9 +104,7 @@ class Memory(NamedTuple):
         log.values[new] = values
         log.labels[new] = labels
         log.weights[new] = weights
-        log.cells[new] = cells
-        log.points[new] = points
-        log.ranks[new] = np.arange(len(labels))
+        log.ranks[new] = np.arange(len(labels)) if len(labels) > 1 else 0
         return Memory(self.sample, self.is_complete, log, stop, self.n_learned)
 
     def logged(self, start: int, stop: int, seed: int) -> Rows:
@@ -137,9 +133,7 @@ class Memory(NamedTuple):
 
     def to_fields(self) -> dict[str, Any]:
         """Without the spare room."""
-        log = self.log.copy(0, self.size, 0)
-        log.losses[self.n_learned :] = 0  # an update that failed may have written there
-        return self._asdict() | {"log": log._asdict()}
+        return self._asdict() | {"log": self.log.copy(0, self.size, 0)._asdict()}
 
     @classmethod
     def from_fields(cls, log: dict[str, Array], **fields: Any) -> Self:

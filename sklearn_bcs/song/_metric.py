@@ -5,8 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from .._core import Array, kernel, saved_as
-from ._bins import Bins, is_absent
+from ._bins import Bins, find_bins, is_absent
 from ._nodes import padded
+from ._rows import dense
+from ._simd import LANES
 
 LIMIT = 1e15  # coordinates are clipped to it, so that squares stay finite in float32
 
@@ -104,8 +106,8 @@ class Metric(NamedTuple):
     Attributes
     ----------
     features : Features
-    mixing : float64 of shape (features, coordinates), or (features,) for a diagonal
-    unmixing : float64 of shape (coordinates, features), or (features,)
+    mixing : float64 of shape (features, coordinates), or one row for a diagonal
+    unmixing : float64 of shape (coordinates, features), or one row
     origin : float64 of shape (features,)
         A point times `unmixing`, plus this, is the features that it most likely came from.
     spread : float64 of shape (features,)
@@ -120,26 +122,37 @@ class Metric(NamedTuple):
 
     @classmethod
     def invertible(cls, features: Features, mixing: Array, spread: Array) -> "Metric":
-        """From a square or diagonal mixing."""
-        unmixing = np.linalg.inv(mixing) if mixing.ndim == 2 else 1 / mixing
-        return cls(features, mixing, unmixing, np.zeros(len(mixing)), spread)
+        """From a square mixing, or its diagonal."""
+        mixing = np.atleast_2d(mixing)
+        unmixing = np.linalg.inv(mixing) if len(mixing) > 1 else 1 / mixing
+        return cls(features, dense(mixing), dense(unmixing), np.zeros(len(spread)), spread)
 
     @property
     def width(self) -> int:
         """The length of a point, with its padding."""
         return padded(self.mixing.shape[-1])
 
-    def embed(self, values: Array, bins: Bins, cells: Array) -> Array:
-        """Rows as float32 points, padded with zeros."""
-        z = self.features.compute(values, bins, cells)
-        mixed = z.dot(self.mixing) if self.mixing.ndim == 2 else z * self.mixing
-        points = np.zeros((len(z), self.width), np.float32)
-        points[:, : mixed.shape[1]] = mixed
-        return points
-
     def to_features(self, points: Array) -> Array:
         """The features that points stand for."""
         z = points[:, : self.mixing.shape[-1]].astype(np.float64)
         return np.asarray(
-            (z @ self.unmixing if self.mixing.ndim == 2 else z * self.unmixing) + self.origin
+            (z @ self.unmixing if len(self.mixing) > 1 else z * self.unmixing) + self.origin
         )
+
+
+@kernel
+def read_rows(values: Array, bins: Bins, metric: Metric) -> tuple[Array, Array]:
+    """The rows' bins; and their float32 points, padded with zeros."""
+    mixing = metric.mixing
+    cells = np.empty((len(values), len(bins.columns)), np.int32)
+    find_bins(values, bins, cells)
+    z = np.empty((len(values), len(metric.spread)))
+    _compute(values, bins.sentinels, cells, metric.features, z)
+    is_diagonal = len(mixing) == 1
+    if not is_diagonal:
+        z = np.dot(z, mixing)
+    points = np.zeros((len(z), -(-z.shape[1] // LANES) * LANES), np.float32)
+    for r in range(len(z)):
+        for k in range(z.shape[1]):
+            points[r, k] = z[r, k] * mixing[0, k] if is_diagonal else z[r, k]
+    return cells, points

@@ -20,9 +20,9 @@ _IDENTITY_CODES = 3  # tell a column's categories apart, whatever their effects
 _EFFECT_CODES = 2
 _MOST_ONE_HOT = 64
 _INFORMATIVE = 2.5  # standard errors, for a missing value's effect to become a feature
-_WHITENING = 0.35  # of the within-class covariance's power of 0.5: most of the way
+_WHITENING = 0.4  # of the within-class covariance's power of 0.5: most of the way
 _LEAST_EIGENVALUE = 0.05  # of the shear, so that points can be turned back into rows
-_BASE_RELEVANCE = 0.25  # of a column with no effect on its own, beside the strongest's 1
+_BASE_RELEVANCE = 0.25  # of a wide row's column with no effect, beside the strongest's 1
 _CLASS_MEAN_WEIGHT = 3.0  # in a projection, beside the variance of the rows
 
 
@@ -55,7 +55,7 @@ def euclidean(values: Array, bins: Bins, rng: np.random.Generator) -> Metric:
     reach = np.nan_to_num(np.abs(columns.T - centre)).max(axis=1, initial=0)
     unit = 2.0 ** np.frexp(min(np.median(reach), 1e300))[1]
     tables = {}
-    for c in np.flatnonzero(bins.is_categorical):
+    for c in np.flatnonzero(bins.is_categorical).tolist():
         n_bins = bins.starts[c + 1] - bins.starts[c]
         signs = rng.choice([-1, 1], (n_bins, _MOST_ONE_HOT)) / np.sqrt(_MOST_ONE_HOT)
         tables[c] = (np.eye(n_bins) if n_bins <= _MOST_ONE_HOT else signs) / max(unit, 1e-12)
@@ -101,8 +101,8 @@ def _category_codes(effects: Array, shares: Array, rng: np.random.Generator) -> 
 
 def _bin_codes(
     bins: Bins, additive: Additive, cells: Array, rng: np.random.Generator
-) -> tuple[dict[int, Array], Array]:
-    """Codes for the categories and for missing values that matter, and each column's effect."""
+) -> dict[int, Array]:
+    """Codes for the categories and for missing values that matter."""
     counts = np.bincount(cells.ravel(), minlength=bins.starts[-1])
     effects = additive.effects - additive.effects.mean(axis=1, keepdims=True, dtype=np.float64)
     sizes = (effects**2).sum(axis=1)
@@ -113,9 +113,7 @@ def _bin_codes(
             tables[c] = _category_codes(effects[own], counts[own] / len(cells), rng)
         elif sizes[start] * counts[start] / 2 > _INFORMATIVE**2:
             tables[c] = np.eye(own.stop - start, 1)
-    strengths = np.zeros(len(bins.sentinels))
-    strengths[bins.columns] = np.sqrt(np.add.reduceat(sizes * counts, bins.starts[:-1]))
-    return tables, strengths
+    return tables
 
 
 def _class_means(z: Array, labels: Array) -> tuple[Array, Array]:
@@ -175,8 +173,7 @@ def learn_metric(sample: Rows, bins: Bins, additive: Additive, rng: np.random.Ge
     features = _scaled_numbers(sample.values, bins)
     if len(features.numeric) > _MOST_PROJECTED:
         features = _most_separating(features, sample, bins, cells)
-    tables, strengths = _bin_codes(bins, additive, cells, rng)
-    features = features.with_codes(bins, tables)
+    features = features.with_codes(bins, _bin_codes(bins, additive, cells, rng))
     z = features.compute(sample.values, bins, cells)
     spread = _spread(z)
     if len(z) < _FEWEST_ROWS or (labels == labels[0]).all():
@@ -191,12 +188,9 @@ def learn_metric(sample: Rows, bins: Bins, additive: Additive, rng: np.random.Ge
         )
         mixing = scales[:, None] * _project(z * scales, labels, rng)
         mixing /= np.sqrt(np.mean((z @ mixing) ** 2)) + 1e-12
-        relevance = np.ones(mixing.shape[1])
     else:
         mixing = np.diag(1 / spread)
-        strengths = strengths[np.r_[features.numeric, bins.columns[features.coded]]]
-        relevance = np.sqrt(_BASE_RELEVANCE + strengths / (strengths.max() + 1e-9))
-    mixing = mixing @ _shrink_within_classes(z @ mixing, labels) * relevance
+    mixing = mixing @ _shrink_within_classes(z @ mixing, labels)
     weights, shear = sharpen(z @ mixing, labels, rng)
     values, vectors = np.linalg.eigh(np.eye(len(shear)) + shear)
     mixing = (

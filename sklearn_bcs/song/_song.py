@@ -1,6 +1,7 @@
 """The SONGClassifier estimator."""
 
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from numbers import Integral, Real
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -38,6 +39,32 @@ _METHODS = {
     "learned": _Method(train, update, None, None),
     "euclidean": _Method(train_as_published, update_as_published, UNBOUNDED, 2),
 }
+
+
+@lru_cache(maxsize=64)
+def _settings_of(
+    n_trees: int,
+    metric: str,
+    max_children: int | None,
+    min_split: Any,
+    threshold: Any,
+    max_nodes: Any,
+    n_jobs: int | None,
+) -> Settings:
+    method = _METHODS[metric]
+    budget = (
+        method.automatic_budget
+        if max_nodes == "auto"
+        else min(int(max_nodes or UNBOUNDED), UNBOUNDED)
+    )
+    return Settings(
+        n_trees=int(n_trees),
+        max_children=min(int(max_children or UNBOUNDED), UNBOUNDED),
+        min_split=method.automatic_split if min_split == "auto" else int(min_split),
+        merge_threshold=None if threshold == "auto" else float(threshold),
+        max_nodes=budget,
+        n_jobs=n_jobs,
+    )
 
 
 def _probabilities(grove: Grove, values: Any) -> Array:
@@ -236,20 +263,14 @@ class SONGClassifier(ClassifierMixin, Estimator):
         return self._adopt(grove, known, self.n_samples_seen_ + table.n_rows)
 
     def _settings(self) -> Settings:
-        method = _METHODS[self.metric]
-        max_nodes: Any = (
-            method.automatic_budget if self.max_nodes == "auto" else self.max_nodes or UNBOUNDED
-        )
-        min_split: Any = (
-            method.automatic_split if self.min_samples_split == "auto" else self.min_samples_split
-        )
-        return Settings(
-            n_trees=int(self.n_estimators),
-            max_children=min(int(self.max_children or UNBOUNDED), UNBOUNDED),
-            min_split=min_split and int(min_split),
-            merge_threshold=None if self.merge_threshold == "auto" else float(self.merge_threshold),
-            max_nodes=max_nodes and min(int(max_nodes), UNBOUNDED),
-            n_jobs=self.n_jobs,
+        return _settings_of(
+            self.n_estimators,
+            self.metric,
+            self.max_children,
+            self.min_samples_split,
+            self.merge_threshold,
+            self.max_nodes,
+            self.n_jobs,
         )
 
     def _start(self, X: Any, y: Any, classes: Any, sample_weight: Any) -> Self:

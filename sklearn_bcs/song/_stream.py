@@ -7,21 +7,22 @@ import numpy as np
 
 from .._core import Array
 from .._tables import Schema
-from ._blend import RECENT
 from ._drift import Watch
 from ._experts import Experts, Settings, encode, frequencies
 from ._forest import GOLDEN, Batch, grow, merged, within_budget
 from ._grove import Grove, Tally
 from ._input import n_categories
 from ._memory import Memory
+from ._metric import read_rows
 from ._reviews import basis_of, follow_drift, is_due, review
 from ._rows import Rows, canonical, draw, in_chunks
 from ._runs import Runs
 from ._training import Task, Trained
+from ._window import ask_window
 
 # Single rows wait to be learned together, which takes far less time. The window sees them at once.
-_MOST_WAITING = 16
-_ROWS_FOR_ONE_WAITING = 16
+_MOST_WAITING = 32
+_ROWS_FOR_ONE_WAITING = 2
 _MOST_TRIALS = 128  # rows of a batch that are predicted before they are learned
 _STEADY_MEMORY = 4000  # trials, for the blend of the experts
 _MOST_FILTERED = 2**18  # rows × columns × classes of a batch that the additive model follows
@@ -52,7 +53,7 @@ def start_grove(
         schema=schema,
         class_numbers=np.arange(n_classes),
         log_class_weights=np.zeros(n_classes),
-        experts=experts._replace(forest=experts.forest.packed()),
+        experts=experts,
         tally=Tally(counts, totals, frequencies(totals)),
         basis=basis_of(memory.sample, experts, counts, int(counts.sum())),
         memory=memory,
@@ -145,9 +146,7 @@ def _try_waiting_rows(grove: Grove, unit: float) -> Grove:
     evidence = grove.experts.evidence(
         log.cells[tried], points, prior, len(grove.watch.blend.weights)
     )
-    memory.window.evidence(
-        points, np.maximum(tried - log.ranks[tried], 0), prior, evidence[RECENT:]
-    )
+    ask_window(memory.window, points, np.maximum(tried - log.ranks[tried], 0), prior, evidence)
     trials = evidence, np.log(prior), log.labels[tried], log.weights[tried] / unit
     blend = grove.experts.blend.loosened(np.exp(-len(tried) / _STEADY_MEMORY))
     blend, losses = blend.updated(*trials, 1)
@@ -157,10 +156,24 @@ def _try_waiting_rows(grove: Grove, unit: float) -> Grove:
     )
 
 
+def _read_log(grove: Grove, rows: slice) -> None:
+    log = grove.memory.log
+    experts = grove.experts
+    log.cells[rows], log.points[rows] = read_rows(log.values[rows], experts.bins, experts.metric)
+
+
+def _may_wait(grove: Grove, label: int) -> bool:
+    """Whether the last row stands behind so many of its class that it could hardly matter."""
+    n_waiting = grove.memory.size - grove.memory.n_learned
+    n_alike = grove.tally.counts.item(label)
+    return bool(n_waiting < _MOST_WAITING and n_alike >= _ROWS_FOR_ONE_WAITING * n_waiting)
+
+
 def _learn_waiting_rows(grove: Grove, settings: Settings) -> Grove:
     memory = grove.memory
     log = memory.log
     waiting = slice(memory.n_learned, memory.size)
+    _read_log(grove, waiting)
     labels = log.labels[waiting]
     weights = log.weights[waiting]
     runs, stamps, absorb_below = grove.runs.extended(labels)
@@ -189,8 +202,8 @@ def _learn_waiting_rows(grove: Grove, settings: Settings) -> Grove:
     elif is_mixed:
         cells = log.cells[waiting]
         stride = cells.size * len(tally.prior) // _MOST_FILTERED + 1
-        some = (np.ascontiguousarray(field[::stride]) for field in (cells, labels, weights / unit))
-        grove.experts.additive.follow(*some, np.log(tally.prior))
+        cells, labels = (np.ascontiguousarray(field[::stride]) for field in (cells, labels))
+        grove.experts.additive.follow(cells, labels, weights[::stride] / unit, np.log(tally.prior))
     if not settings.may_forget:
         grove = grove.replace(watch=grove.watch._replace(lead=0.0))
     elif is_mixed:
@@ -204,18 +217,10 @@ def update(grove: Grove, values: Any, labels: Array, weights: Array, settings: S
     for chunk in in_chunks(values):
         own = slice(start, start + len(chunk))
         start = own.stop
-        experts = grove.experts
-        cells = experts.bins.locate(chunk)
-        points = experts.metric.embed(chunk, experts.bins, cells)
-        memory = grove.memory.appended(chunk, labels[own], weights[own], cells, points)
+        memory = grove.memory.appended(chunk, labels[own], weights[own])
         grove = grove.replace(memory=memory)
-        # A row waits only behind many of its own class, so that it could hardly change an answer.
-        n_waiting = memory.size - memory.n_learned
-        n_alike = grove.tally.counts[labels[own.start]]
-        if (
-            len(chunk) > 1
-            or n_waiting >= _MOST_WAITING
-            or n_alike < _ROWS_FOR_ONE_WAITING * n_waiting
-        ):
+        if len(chunk) > 1 or not _may_wait(grove, labels.item(own.start)):
             grove = _learn_waiting_rows(grove, settings)
+        elif grove.uses_window:
+            _read_log(grove, slice(memory.size - 1, memory.size))
     return grove

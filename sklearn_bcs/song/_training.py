@@ -15,13 +15,13 @@ from ._metric import Metric
 from ._metric_learning import euclidean, learn_metric
 from ._nodes import Forest
 from ._rows import HOLDING_OUT, STAMPS, TREES, Rows, boosts, draw
-from ._votes import Voting
+from ._votes import Voting, vote
 
 SPLITS = 2, 5, 12, 30, 80  # the values of `min_split` that are tried
 _THRESHOLDS = 0.5, 0.6, 0.7, 0.8, 0.9, 1.0
 # A tree's own weights for the coordinates are drawn from these. Powers of two keep products exact
 # in float32, which halves an ONNX file.
-_STRETCHES = 0.5, 1.0, 1.0, 2.0
+_STRETCHES = 0.5, 1.0, 2.0
 _DOUBT = 0.4  # of one tree's vote, which follows the class frequencies
 _FEWEST_TO_HOLD_OUT = 48
 _SMALLEST_HELD_CLASS = 4
@@ -116,7 +116,7 @@ def hold_out(rows: Rows) -> Array:
 
 def _vote_evidence(experts: Experts, held: _Encoded, prior: Array) -> Array:
     evidence = np.zeros((len(held.points), len(prior)))
-    experts.voting.evidence(experts.forest, held.points, prior, evidence)
+    vote(experts.forest, experts.voting, held.points, prior, evidence)
     return evidence
 
 
@@ -196,7 +196,8 @@ def _grow_in_stages(
         yield experts, rates
         growth = budget / experts.forest.sizes.max() / 1.05
         if may_stop_early:
-            growth = min(growth, _ENOUGH_AVERAGING / voting.min_split)
+            is_settled = taken.any() and voting.min_split > SPLITS[0]
+            growth = min(growth, 1 if is_settled else _ENOUGH_AVERAGING / voting.min_split)
         if share == 1 or (growth < _LEAST_GROWTH and share * growth < 1):
             return
         share = min(share * growth, 1.0)

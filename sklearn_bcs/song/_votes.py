@@ -42,36 +42,24 @@ class Voting(NamedTuple):
         taken = prior * self.rates
         return np.asarray(taken / taken.sum())
 
-    def evidence(self, forest: Forest, points: Array, prior: Array, into: Array) -> None:
-        """Write the log of each class's share of the vote over its expected share."""
-        ends = find_ends(forest, points, self.min_split)
-        stack = np.empty(min(self.min_split, len(forest.nodes)) + 1, np.int64)
-        _count_votes(forest.nodes, ends, self, prior, stack, into)
-
-
-def find_ends(forest: Forest, points: Array, min_split: int) -> Array:
-    """The slot where each row's descent ends in each tree, as (trees, rows)."""
-    ends = np.empty(len(forest.roots) * len(points), np.int64)
-    queries = np.empty((_ABREAST, points.shape[1]))
-    _descend(forest, points, min_split, queries, np.empty(_ABREAST, _FRONT), ends)
-    return ends.reshape(-1, len(points))
-
 
 _FRONT = np.dtype(  # a descent that is under way
     [
-        ("query", np.int32),
-        ("first", np.int32),
-        ("n_children", np.int32),
-        ("node", np.int32),
+        ("query", np.uint32),
+        ("first", np.uint32),
+        ("n_children", np.uint32),
+        ("node", np.uint32),
         ("reach", np.float64),
     ]
 )
 
 
-@kernel(allocates=False)
-def _descend(
-    forest: Forest, points: Array, min_split: int, queries: Array, front: Array, ends: Array
-) -> None:
+@kernel
+def find_ends(forest: Forest, points: Array, min_split: int) -> Array:
+    """The slot where each row's descent ends in each tree: a tree's rows, then the next tree's."""
+    ends = np.empty(len(forest.roots) * len(points), np.uint32)
+    queries = np.empty((_ABREAST, points.shape[1]))
+    front = np.empty(_ABREAST, _FRONT)
     nodes = forest.nodes
     t = 0
     r = 0
@@ -91,7 +79,7 @@ def _descend(
             for k in range(n_active):
                 descent = front[k]
                 node = nodes[descent["node"]]
-                ends[start + descent["query"]] = descent["node"]
+                ends[np.uint64(start + descent["query"])] = descent["node"]
                 kept = front[n_going_on]
                 kept["query"] = descent["query"]
                 kept["reach"] = descent["reach"]
@@ -111,16 +99,21 @@ def _descend(
                     descent["query"],
                     descent["reach"],
                 )[0]
+    return ends
 
 
-@kernel(allocates=False)
-def _count_votes(
-    nodes: Array, ends: Array, voting: Voting, prior: Array, stack: Array, into: Array
-) -> None:
-    """`into` is (rows, classes) and starts at 0."""
-    for t in range(len(ends)):
+@kernel
+def vote(forest: Forest, voting: Voting, points: Array, prior: Array, into: Array) -> None:
+    """Write the log of each class's share of the vote over its expected share.
+
+    `into` is (rows, classes) and starts at 0.
+    """
+    nodes = forest.nodes
+    ends = find_ends(forest, points, voting.min_split)
+    stack = np.empty(min(voting.min_split, len(nodes)) + 1, np.uint32)
+    for t in range(len(forest.roots)):
         for r in range(len(into)):
-            first = ends[t, r]
+            first = np.int64(ends[t * len(into) + r])
             weight = np.float64(nodes[first]["weight"])
             strength = np.sqrt(np.sqrt(weight)) if voting.is_weighted else 1.0
             scale = strength / max(weight, SMALLEST)
@@ -128,10 +121,11 @@ def _count_votes(
             n_pending = 0
             while True:
                 for slot in range(first, first + n_children):
-                    label = nodes[slot]["label"]
+                    node = nodes[np.uint64(slot)]
+                    label = node["label"]
                     stack[n_pending] = slot
                     n_pending += int(label < 0)
-                    into[r, max(label, 0)] += scale * nodes[slot]["weight"] * (label >= 0)
+                    into[r, max(label, 0)] += scale * node["weight"] * (label >= 0)
                 if not n_pending:
                     break
                 n_pending -= 1

@@ -31,22 +31,15 @@ class Window(NamedTuple):
     labels: Array
     weights: Array
 
-    def evidence(self, points: Array, stops: Array, prior: Array, into: Array) -> None:
-        """Write each source's evidence on each point, from the rows before that point's stop."""
-        _weigh_neighbours(self, points, stops, prior, DECAY, np.empty(LENGTH), into)
 
+@kernel(reorder=True)
+def ask_window(window: Window, points: Array, stops: Array, prior: Array, into: Array) -> None:
+    """Write each source's evidence on each point, from the rows before that point's stop.
 
-@kernel(reorder=True, allocates=False)
-def _weigh_neighbours(
-    window: Window,
-    points: Array,
-    stops: Array,
-    prior: Array,
-    decay: Array,
-    nearness: Array,
-    into: Array,
-) -> None:
-    """`into` is (sources, rows, classes) and starts at 0."""
+    `into` is (sources, rows, classes) and starts at 0. Only its last sources are written.
+    """
+    nearness = np.empty(LENGTH)
+    first = len(into) - N_SOURCES
     for r in range(len(points)):
         start = max(stops[r] - LENGTH, 0)
         n_rows = stops[r] - start
@@ -64,13 +57,15 @@ def _weigh_neighbours(
         for i in range(n_rows):
             label = np.uint32(window.labels[start + i])
             for source in range(N_SOURCES):
-                weight = window.weights[start + i] * decay[source, np.uint64(LENGTH - n_rows + i)]
-                into[source, r, label] += weight * (nearness[i] if source < N_SOURCES - 1 else 1.0)
+                weight = window.weights[start + i] * DECAY[source, np.uint64(LENGTH - n_rows + i)]
+                into[first + source, r, label] += weight * (
+                    nearness[i] if source < N_SOURCES - 1 else 1.0
+                )
         for source in range(N_SOURCES if n_rows else 0):
             total = 1e-300
             for k in range(len(prior)):
-                total += into[source, r, k]
+                total += into[first + source, r, k]
             for k in range(len(prior)):
-                into[source, r, k] = np.log(
-                    (1 - DOUBT) * into[source, r, k] / (total * prior[k]) + DOUBT
+                into[first + source, r, k] = np.log(
+                    (1 - DOUBT) * into[first + source, r, k] / (total * prior[k]) + DOUBT
                 )

@@ -11,7 +11,7 @@ from .._core import Array, Constraints, run_tasks, saved_as, sort_within
 from ._alternatives import SlopePrior
 from ._batch import Batch
 from ._inference import Network
-from ._local import Regression, Term, Variables
+from ._local import INTERCEPT, Regression, Term, Variables
 from ._networks import conditional_table
 from ._search import Scope, Search
 from ._terms import Lookups, Models, Placement, check_table
@@ -22,6 +22,7 @@ _FIT_CELLS = 10_000_000  # rows × classes that the shared weights are then fitt
 _SHARED_CELLS = 30_000_000  # of the table
 _PERSONAL_CELLS = 150_000_000
 _ALL_ROWS_SWEEPS = 5
+_REFIT_SWEEPS = 4
 _USER_SWEEPS = 10
 _HUBER_LOGITS = 1.5
 
@@ -206,8 +207,35 @@ def _tabulate(
 @dataclass(frozen=True)
 class _LocalModel:
     shared: dict[Term, Array]
+    shared_priors: list[Prior]
     priors: list[Prior]
     slope_prior: SlopePrior
+
+
+@dataclass(frozen=True)
+class Structure:
+    """The terms and priors that a search chose, whose weights can be fitted to other rows."""
+
+    variables: Variables
+    network: Network
+    local_models: list[_LocalModel]
+
+    def refit(self, batch: Batch, rng: np.random.Generator) -> Network:
+        """The network with shared weights that have seen only these rows."""
+        network = self.network
+        batch = _at_most(batch, min(_SEARCH_ROWS, _FIT_CELLS // network.blocks.max()), rng)
+        effects = []
+        for target, local in zip(network.targets, self.local_models, strict=True):
+            model = Regression(self.variables, batch, target, local.slope_prior)
+            # Newton's steps are short, so the intercepts start where they will about end.
+            counts = np.bincount(model.fit.labels, batch.weights, len(model.fit.logits))
+            logits = np.log(counts + 0.5, dtype=np.float32)[:, None]
+            starts = {INTERCEPT: logits - logits.mean()}
+            for prior in local.shared_priors:
+                model.add(prior.term, prior.variances, starts.get(prior.term))
+            model.sweep(_REFIT_SWEEPS)
+            effects.append({term: effect.weights for term, effect in model.effects.items()})
+        return replace(network, shared=_tabulate(self.variables, network.targets, effects, 1))
 
 
 def _fit_target(
@@ -225,6 +253,7 @@ def _fit_target(
         model.sweep(_ALL_ROWS_SWEEPS)
     return _LocalModel(
         shared={term: e.weights for term, e in model.effects.items() if not term.personal},
+        shared_priors=[Prior(t, e.variances) for t, e in model.effects.items() if not t.personal],
         priors=[Prior(term, e.variances) for term, e in model.effects.items() if term.personal],
         slope_prior=model.slopes.prior,
     )
@@ -252,7 +281,7 @@ def fit_hierarchy(
     rng: np.random.Generator,
     n_jobs: int | None,
     progress: Progress,
-) -> tuple[Hierarchy, Network]:
+) -> tuple[Hierarchy, Structure]:
     """The population. `n_personal` users will have terms of their own."""
     n_context = len(variables.n_states) - len(targets)
     blocks = variables.n_states[targets]
@@ -286,4 +315,5 @@ def fit_hierarchy(
     priors = [local.priors for local in local_models]
     hierarchy = Hierarchy(variables, priors, local_models[0].slope_prior, np.packbits(edges))
     shared = _tabulate(variables, targets, [local.shared for local in local_models], 1)
-    return hierarchy, Network(shared, variables.scores, targets, blocks, blocks)
+    network = Network(shared, variables.scores, targets, blocks, blocks)
+    return hierarchy, Structure(variables, network, local_models)

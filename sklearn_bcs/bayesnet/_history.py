@@ -15,7 +15,7 @@ from ._catalogue import Catalogue
 from ._ranker import Ranker
 from ._recall import Candidates, Channels
 
-COUNT_SCALE = 10.0  # a count's logarithm is log(1 + 10 count): once differs much from never
+COUNT_SCALE = 20.0  # a count's logarithm is log(1 + 20 count): once differs much from never
 TOTAL_PRIOR = 0.5  # rows added to a channel's total, so that an empty channel has shares of 0
 LEAST_LIFT = 1e-6
 

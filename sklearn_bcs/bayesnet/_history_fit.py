@@ -97,7 +97,7 @@ def in_sequence(rows: Rows, time: int, rng: np.random.Generator) -> Rows:
     return replace(rows.take(copies[order]), weights=weights[order])
 
 
-def in_second_half(users: Array) -> Array:
+def _in_second_half(users: Array) -> Array:
     """Whether each row is among the later half of its user's."""
     counts = np.diff(run_bounds(users))
     return np.asarray(2 * ranges(0 * counts, counts) >= np.repeat(counts, counts))
@@ -113,7 +113,7 @@ def _folds(users: Array, rng: np.random.Generator) -> Iterator[tuple[Array, Arra
     n_groups = min(_GROUPS, len(counts))
     groups = np.repeat(rng.permutation(len(counts)) % n_groups, counts)
     flips = np.repeat(rng.random(len(counts)) < 0.5, counts)
-    is_late = in_second_half(users)
+    is_late = _in_second_half(users)
     folds = [(group, flip) for group in range(n_groups) for flip in (False, True)]
     if len(users) > _ROWS_FOR_ONE_FOLD:
         folds = folds[: 1 if len(counts) > 100 else None]
@@ -138,18 +138,24 @@ class Lesson:
     outcomes : ndarray of shape (n_classes,)
         Each class's outcome in the network.
     predict : callable
-        The network's probabilities for the rows at some positions, from no later row of a user.
+        Takes two sets of positions. It gives the network's probabilities for the second rows, with
+        weights that are fitted to the first.
     """
 
     rows: Rows
     states: Array
     time: int
     outcomes: Array
-    predict: Callable[[Array], Array]
+    predict: Callable[[Array, Array], Array]
 
 
 def _choices(
-    history: History, lesson: Lesson, records: Records, places: Array, rng: np.random.Generator
+    history: History,
+    lesson: Lesson,
+    records: Records,
+    places: Array,
+    probabilities: Array,
+    rng: np.random.Generator,
 ) -> Choices:
     """Some training rows, each with a sample of its candidates."""
     rows = lesson.rows.take(places)
@@ -158,7 +164,7 @@ def _choices(
         spans = Spans(spans.starts, np.minimum(spans.stops, places))
     catalogue = history.catalogue
     found = recall(history.channels, catalogue, records, spans, rows.values, lesson.states[places])
-    lifts = history.lifts(lesson.predict(places), history.masses(lesson.outcomes))
+    lifts = history.lifts(probabilities, history.masses(lesson.outcomes))
     lifts = lifts[found.rows, lesson.outcomes[found.classes]]
     priors = lifts * catalogue.popularity[found.classes]
     rests = np.maximum(1 - np.bincount(found.rows, priors, len(rows)), 1e-12)
@@ -194,8 +200,14 @@ def fit_history(
     records = Records.of(rows, int(rows.users[-1]))
     parts = []
     for counted, predicted in _folds(rows.users, rng):
-        fold = replace(history, catalogue=census.count(rows.take(counted), lesson.states[counted]))
+        if not len(predicted):
+            continue
+        known = census.count(rows.take(counted), lesson.states[counted])
+        fold = History(
+            channels, known, np.bincount(lesson.outcomes, known.popularity), history.ranker
+        )
+        probabilities = lesson.predict(counted, predicted)
         for start in range(0, len(predicted), _ROWS_AT_ONCE):
-            places = predicted[start : start + _ROWS_AT_ONCE]
-            parts.append(_choices(fold, lesson, records, places, rng))
+            some = slice(start, start + _ROWS_AT_ONCE)
+            parts.append(_choices(fold, lesson, records, predicted[some], probabilities[some], rng))
     return replace(history, ranker=fit_ranker(Choices.concatenate(parts), rng))

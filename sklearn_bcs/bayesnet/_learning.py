@@ -16,14 +16,13 @@ from ._catalogue import Census
 from ._collaboration import Blend, Pool, Posterior, fit_blend, heaviest, hold_out
 from ._collaboration import population_mixture as mix_population
 from ._fitted import Age, Coding, Fitted, Population, Targets, count_users
-from ._hierarchy import Hierarchy, Progress, fit_hierarchy, order_targets
+from ._hierarchy import Hierarchy, Progress, Structure, fit_hierarchy, order_targets
 from ._history import History
 from ._history_fit import (
     Lesson,
     choose_cues,
     choose_situations,
     fit_history,
-    in_second_half,
     in_sequence,
 )
 from ._imputation import Imputer, fit_imputer
@@ -281,7 +280,7 @@ def _fit_hierarchical(
     variables = describe(coding.binning, coding.n_states, batch, rows.values)
     n_personal = 1 if has_history or len(batch.members) == 1 else n_expected
     check_table(n_personal, np.cumprod(coding.n_classes).sum())
-    hierarchy, network = fit_hierarchy(
+    hierarchy, structure = fit_hierarchy(
         variables,
         coding.targets,
         batch,
@@ -291,6 +290,7 @@ def _fit_hierarchical(
         n_jobs=settings.n_jobs,
         progress=partial(settings.progress, name="target", total=len(coding.targets)),
     )
+    network = structure.network
     edges = np.unpackbits(hierarchy.graph, count=known.after.size).reshape(known.after.shape)
     population = Population(
         coding=coding,
@@ -305,7 +305,7 @@ def _fit_hierarchical(
     models = _own_models(population, batch, count_users(training.schema, layout), settings)
     if has_history:
         allowed = np.asarray(known.allowed[n_context:, :n_context].all(axis=0))
-        history = _fit_history(training, population, allowed, settings, rng)
+        history = _fit_history(training, population, structure, allowed, settings, rng)
         return replace(population, history=history), models
     pool = _choose_pool(batch, _POOL, settings, rng)
     if not hierarchy.users_differ:
@@ -338,6 +338,7 @@ def _own_models(population: Population, batch: Batch, n_users: int, settings: Se
 def _fit_history(
     training: Training,
     population: Population,
+    structure: Structure,
     allowed: Array,
     settings: Settings,
     rng: np.random.Generator,
@@ -346,15 +347,16 @@ def _fit_history(
     coding = population.coding
     time = training.layout.time_variable
     rows = in_sequence(training.rows, time, rng)
-    # A user's slopes must not have seen the rows that they predict here, nor later ones.
-    is_late = in_second_half(rows.users)
-    early = rows.take(np.flatnonzero(~is_late & (rows.users > 0) & population.learner.users_differ))
-    n_users = int(rows.users[-1])
-    models = _own_models(population, coding.batch(early, early.users), n_users, settings)
-    batch = coding.context(rows.values, rows.users * is_late)
+    batch = coding.batch(rows, rows.users)
 
-    def predict(places: Array) -> Array:
-        return population.network.predict(models, batch.take(places))
+    def predict(known: Array, places: Array) -> Array:
+        earlier = batch.take(known)
+        network = structure.refit(earlier, rng) if len(known) else population.network
+        is_asked = np.isin(earlier.users, batch.users[places]) & (earlier.users > 0)
+        fold = replace(population, network=network)
+        own = earlier.take(np.flatnonzero(is_asked))
+        models = _own_models(fold, own, int(rows.users[-1]), settings)
+        return network.predict(models, batch.take(places))
 
     has_states = allowed & (coding.binning.n_states > 1)
     is_time = np.arange(len(allowed)) == time

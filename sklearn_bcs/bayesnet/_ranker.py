@@ -10,10 +10,10 @@ from .._core import Array, ranges, saved_as
 
 _HIDDEN = 32
 _BATCH_ROWS = 128
-_EPOCHS = 5
+_EPOCHS = 10
 _FEWEST_STEPS = 100
-_RATE = 0.02  # at the start; it falls to 0
-_PRECISION = 8.0  # of each weight's Gaussian prior
+_RATE = 0.012  # at the start; it falls to 0
+_PRECISION = 16.0  # of each weight's Gaussian prior
 _MOMENTUM = 0.9
 _SCALE_MEMORY = 0.99
 _LEAST_SPREAD = 0.05  # a feature that varies less is not blown up to a unit spread

@@ -56,7 +56,7 @@ class CollaborativeBNClassifier(MultiOutputMixin, ClassifierMixin, Estimator):
     categories : dict, default=None
         Maps columns to all their categories. Any other value counts as never seen.
     n_bins : int or "auto", default="auto"
-        The most bins of a numeric column. "auto" is 64 for "hierarchical" and 4 for "per_user".
+        The most bins of a numeric column. "auto" is 255 for "hierarchical" and 4 for "per_user".
     bin_edges : dict, default=None
         Maps numeric columns to their inner edges. A value on an edge is in the bin below.
     equivalent_sample_size : float, default=5.0

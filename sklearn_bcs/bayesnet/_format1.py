@@ -12,7 +12,7 @@ from ._collaboration import Blend, Pool, Posterior
 from ._fitted import Age, Coding, Fitted, Population, Targets, count_users
 from ._hierarchy import Hierarchy, Prior
 from ._imputation import Imputer
-from ._inference import Network
+from ._inference import Network, Views
 from ._learning import rows_kept
 from ._local import Term, Variables
 from ._networks import PerUser
@@ -106,10 +106,11 @@ def migrate(state: dict[str, Any]) -> dict[str, Any]:
     binning = Binning(bins.n_states, bins.numeric, bins.edges, np.zeros_like(bins.n_states))
     learner, graphs = _learner(flat)
     shared = _lookups(model.table, model.shared[None])
+    views = Views.none(len(layout.columns))
     collaboration = _collaboration(lending, model.lenders.shape[1])
     population = Population(
         coding=Coding(binning, Alternatives.none(), lending.targets, n_classes, outcomes.ravel()),
-        network=Network(shared, model.scores, lending.targets, n_classes, model.blocks),
+        network=Network(shared, views, model.scores, lending.targets, n_classes, model.blocks),
         learner=learner,
         collaboration=collaboration if state["collaborate"] else None,
         imputer=Imputer.none(),

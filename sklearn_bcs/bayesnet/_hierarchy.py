@@ -14,7 +14,8 @@ from ._inference import Network
 from ._local import INTERCEPT, Regression, Term, Variables
 from ._networks import conditional_table
 from ._search import Scope, Search
-from ._terms import Lookups, Models, Placement, check_table
+from ._tabulation import choose_views, tabulate
+from ._terms import Lookups, Models
 
 _SEARCH_ROWS = 60_000  # terms and prior variances are chosen on a sample of the users
 _SEARCH_ROWS_A_USER = 1000  # at least; more where the users are few
@@ -24,7 +25,6 @@ _PERSONAL_CELLS = 150_000_000
 _ALL_ROWS_SWEEPS = 5
 _REFIT_SWEEPS = 4
 _USER_SWEEPS = 10
-_HUBER_LOGITS = 1.5
 
 Progress = Callable[[Iterable[Any]], Iterable[Any]]
 
@@ -88,7 +88,9 @@ class Hierarchy:
             effects.append({term: _named(e.weights, model) for term, e in model.effects.items()})
             groups = groups * size + model.fit.labels
             start += prod(network.blocks[: block + 1].tolist())
-        lookups = _tabulate(self.variables, network.targets, effects, len(batch.members))
+        lookups = tabulate(
+            self.variables, network.views, network.targets, effects, len(batch.members)
+        )
         return Models.of(batch.members, lookups, slopes=model.slopes.values[1:].copy())
 
     def graph_of(self, models: Models, model: int) -> Array:
@@ -130,80 +132,6 @@ def _softmax_table(network: Network, own: Models, family: list[int], n_states: A
     return np.asarray(table / table.sum(axis=1, keepdims=True))
 
 
-def _typical(weights: Array, shares: Array) -> Array:
-    """Huber's mean along the last axis: a probability saturates, so a far weight counts less."""
-    centre = weights @ shares
-    for _ in range(3):
-        centre += (weights - centre[..., None]).clip(-_HUBER_LOGITS, _HUBER_LOGITS) @ shares
-    return np.asarray(centre)
-
-
-def _by_state(variables: Variables, term: Term, weights: Array) -> Array:
-    """A term's weights as (users or 1, *states of each part, classes)."""
-    shape = [variables.levels[v][k][-1] + 1 for v, k in term.parts]
-    weights = weights.T.reshape(-1, *shape, len(weights))
-    for axis, (v, k) in enumerate(term.parts, start=1):
-        weights = weights.take(variables.levels[v][k], axis=axis)
-        counts = variables.counts[v]
-        # The unknown state keeps what it showed in training only among numbers. Among categories
-        # it stands for every value never seen, and gets a typical row's weights.
-        if counts[0] == 0 or not variables.numeric[v]:
-            moved = np.moveaxis(weights, axis, -1)
-            moved[..., 0] = _typical(moved, (counts / counts.sum()).astype(np.float32))
-    return weights
-
-
-def _by_block(values: Array, earlier: list[int], sizes: list[int]) -> Array:
-    """Weights (users, rows, *earlier targets' states, classes) as (users, rows, a block's logits).
-
-    `earlier` are those targets' blocks, and `sizes` the classes of each block up to this one.
-    """
-    for axis in range(2, 2 + len(earlier)):  # a target is never unknown
-        values = np.delete(values, 0, axis)
-    values = values.transpose(0, 1, *(2 + np.argsort(earlier)), -1)
-    spread = [size if k in earlier else 1 for k, size in enumerate(sizes[:-1])]
-    leading = values.shape[:2]
-    values = values.reshape(*leading, *spread, sizes[-1])
-    return np.broadcast_to(values, (*leading, *sizes)).reshape(*leading, -1)
-
-
-def _tabulate(
-    variables: Variables, targets: list[int], effects: list[dict[Term, Array]], n_users: int
-) -> Lookups:
-    """Lay each target's weights out as table rows, one term for each set of context variables."""
-    n_states = variables.n_states.tolist()
-    sizes = [n_states[t] for t in targets]
-    ends = np.cumsum(np.cumprod(sizes))
-    n_context = len(n_states) - len(targets)
-    placements: dict[tuple[int, ...], Placement] = {}
-    placed = []
-    length = 0
-    for block, weights_of in enumerate(effects):
-        for term, weights in weights_of.items():
-            values = _by_state(variables, term, weights)
-            if term.scaled_by >= 0 and not term.parts and not term.personal:
-                # A shared slope is as well a look-up, and joins the variable's other terms.
-                line = variables.scores[term.scaled_by, : n_states[term.scaled_by] + 1]
-                values = values[:, None] * line[:, None]
-                term = Term(((term.scaled_by, 0),))
-            context = [v for v, _ in term.parts if v < n_context]
-            earlier = [targets.index(v) for v, _ in term.parts[len(context) :]]
-            key = (term.scaled_by, *context)
-            if key not in placements:
-                placements[key] = Placement.of(length, context, n_states, term.scaled_by)
-                length += placements[key].length
-            shape = (n_users, placements[key].length, *values.shape[1 + len(context) :])
-            placed.append((placements[key], block, earlier, values.reshape(shape)))
-    check_table(n_users * length, ends[-1])
-    table = np.zeros((n_users, length, ends[-1]), np.float32)
-    for placement, block, earlier, values in placed:
-        logits = _by_block(values, earlier, sizes[: block + 1])
-        rows = slice(placement.start, placement.start + placement.length)
-        table[:, rows, ends[block] - logits.shape[2] : ends[block]] += logits
-    table = table.reshape(-1, ends[-1])
-    return Lookups.of(table, [list(placements.values())]).repeated(n_users, table)
-
-
 @dataclass(frozen=True)
 class _LocalModel:
     shared: dict[Term, Array]
@@ -235,7 +163,9 @@ class Structure:
                 model.add(prior.term, prior.variances, starts.get(prior.term))
             model.sweep(_REFIT_SWEEPS)
             effects.append({term: effect.weights for term, effect in model.effects.items()})
-        return replace(network, shared=_tabulate(self.variables, network.targets, effects, 1))
+        return replace(
+            network, shared=tabulate(self.variables, network.views, network.targets, effects, 1)
+        )
 
 
 def _fit_target(
@@ -309,11 +239,14 @@ def fit_hierarchy(
         tasks.append((variables, searched, fitted, t, own_scope))
     local_models = list(progress(run_tasks(_fit_target, tasks, n_jobs)))
     edges = known.required.copy()
+    terms = []
     for t, local in zip(targets, local_models, strict=True):
         for term in (*local.shared, *(prior.term for prior in local.priors)):
+            terms.append(term)
             edges[t, term.variables] |= ~known.required[term.variables, t]
+    views = choose_views(variables, n_context, terms)
     priors = [local.priors for local in local_models]
     hierarchy = Hierarchy(variables, priors, local_models[0].slope_prior, np.packbits(edges))
-    shared = _tabulate(variables, targets, [local.shared for local in local_models], 1)
-    network = Network(shared, variables.scores, targets, blocks, blocks)
+    shared = tabulate(variables, views, targets, [local.shared for local in local_models], 1)
+    network = Network(shared, views, variables.scores, targets, blocks, blocks)
     return hierarchy, Structure(variables, network, local_models)

@@ -1,4 +1,4 @@
-"""Sum a missing number out, where training had too few of them to learn what they mean.
+"""Sum a missing number out, unless training showed that its being missing says more.
 
 The numeric variables' scores are taken to be jointly Gaussian. A row with a missing one becomes
 several, with draws from the conditional distribution, and their predictions are averaged. A draw
@@ -6,7 +6,7 @@ solves the precision matrix's equations with a perturbed right side (Papandreou 
 so any set of missing variables takes only matrix products.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -14,13 +14,17 @@ from scipy.special import ndtri
 
 from .._core import Array, saved_as
 from ._batch import Batch
+from ._inference import Network
 from ._local import Variables
+from ._terms import Models
 from ._variables import Binning
 
 N_DRAWS = 16
 SOLVER_STEPS = 4  # of conjugate gradients: exact for up to this many missing values in a row
 SOLVED = 1e-12  # a squared residual, added so that a solved row does not divide 0 by 0
-_ENOUGH_MISSING = 30  # training rows, from which a variable's unknown state has weights to trust
+_COMPARED_ROWS = 256
+_OPTIMISM = 3.0  # nats that the unknown state's weights gain only by being fitted to those rows
+_LEAST_GAIN = 0.01  # nats a row, for which draws are worth their time
 _MOST_VARIABLES = 128
 _MOST_ROWS = 4000
 _SHRINKAGE_ROWS = 2.0  # of uncorrelated scores, which keep the covariance invertible
@@ -88,15 +92,34 @@ def _dot(left: Array, right: Array) -> Array:
     return np.asarray(np.einsum("rv,rv->r", left, right)[:, None])
 
 
+def _draws_pay(imputer: Imputer, k: int, network: Network, nobody: Models, batch: Batch) -> bool:
+    """Whether draws explain the training rows that lack a variable better than its unknown state."""
+    rows = np.flatnonzero(batch.states[:, imputer.variables[k]] == 0)
+    if not len(rows):
+        return True
+    some = batch.take(rows[:: len(rows) // _COMPARED_ROWS + 1])
+    alone = replace(imputer, is_drawn=np.arange(len(imputer.variables)) == k)
+    model = np.zeros((1, 1), np.int32)
+    drawn = network.likelihoods(nobody, alone.draw(some, network.scores), model)
+    ratios = (
+        drawn.reshape(-1, N_DRAWS).mean(axis=1) / network.likelihoods(nobody, some, model)[:, 0]
+    )
+    gain = np.average(np.log(ratios), weights=some.weights)
+    return bool(gain + _OPTIMISM / batch.weights[rows].sum() > _LEAST_GAIN)
+
+
 def fit_imputer(
-    variables: Variables, is_parent: Array, batch: Batch, rng: np.random.Generator
+    variables: Variables,
+    is_parent: Array,
+    network: Network,
+    nobody: Models,
+    batch: Batch,
+    rng: np.random.Generator,
 ) -> Imputer:
     """The Gaussian of the targets' numeric parents, and of other variables as room allows."""
     candidates = np.flatnonzero(variables.numeric & (variables.n_states > 1))
     chosen = candidates[np.argsort(~is_parent[candidates], kind="stable")[:_MOST_VARIABLES]]
-    n_missing = np.array([variables.counts[v][0] for v in chosen])
-    is_drawn = is_parent[chosen] & (n_missing < _ENOUGH_MISSING)
-    if not is_drawn.any():
+    if not is_parent[chosen].any():
         return Imputer.none()
     rows = batch.take(slice(None, None, len(batch) // _MOST_ROWS + 1))
     scores = variables.scores[chosen, rows.states[:, chosen]]
@@ -108,4 +131,9 @@ def fit_imputer(
     noise = ndtri((ranks + 0.5) / N_DRAWS) * np.sqrt(precision.diagonal())
     lines = (variables.scores[v, 1 : variables.n_states[v] + 1] for v in chosen)
     bins = Binning.of_edges([(line[1:] + line[:-1]) / 2 for line in lines])
-    return Imputer(chosen, is_drawn, precision, noise, bins)
+    imputer = Imputer(chosen, is_parent[chosen], precision, noise, bins)
+    is_drawn = [
+        is_parent[v] and _draws_pay(imputer, k, network, nobody, batch)
+        for k, v in enumerate(chosen)
+    ]
+    return replace(imputer, is_drawn=np.array(is_drawn)) if any(is_drawn) else Imputer.none()

@@ -5,8 +5,9 @@ targets, a softmax over this one.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from math import prod
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -19,6 +20,50 @@ UNAVAILABLE_LOGIT = -1e4  # far enough down that its exponential is 0 beside any
 _PAIR_CELLS = 4096  # logits worked on at once, so that they stay in the processor's cache
 
 
+@saved_as("bn_views")
+@dataclass(frozen=True)
+class Views:
+    """Numeric variables in a few levels, so that a term which needs no more has a small table.
+
+    Terms take views as further variables, numbered on from the context's.
+
+    Attributes
+    ----------
+    n_context : int
+    variables, resolutions : list of int
+    levels : ndarray of shape (n_views, n_states)
+        The level of each of the variable's states.
+    """
+
+    n_context: int
+    variables: list[int]
+    resolutions: list[int]
+    levels: Array
+
+    @classmethod
+    def none(cls, n_context: int) -> Self:
+        """No views."""
+        return cls(n_context, [], [], np.zeros((0, 1), np.int32))
+
+    @cached_property
+    def numbers(self) -> dict[tuple[int, int], int]:
+        """Each view's number, by its variable and resolution."""
+        parts = zip(self.variables, self.resolutions, strict=True)
+        return {part: number for number, part in enumerate(parts, start=self.n_context)}
+
+    @cached_property
+    def offsets(self) -> Array:
+        """Where each view's levels begin, in the flattened table."""
+        return self.levels.shape[1] * np.arange(len(self.variables), dtype=np.int32)
+
+    def appended(self, states: Array) -> Array:
+        """The context's states, then the views' levels."""
+        if not self.variables:
+            return states
+        levels = self.levels.take(states.take(self.variables, axis=1) + self.offsets)
+        return np.concatenate([states[:, : self.n_context], levels], axis=1)
+
+
 @saved_as("bn_network")
 @dataclass(frozen=True)
 class Network:
@@ -28,6 +73,7 @@ class Network:
     ----------
     shared : Lookups
         The population's terms, as one model.
+    views : Views
     scores : ndarray of shape (n_variables, n_states)
         The value that a numeric variable has in each of its bins.
     targets : list of int
@@ -39,6 +85,7 @@ class Network:
     """
 
     shared: Lookups
+    views: Views
     scores: Array
     targets: list[int]
     n_classes: Array
@@ -56,9 +103,12 @@ class Network:
 
     def shared_logits(self, batch: Batch) -> Array:
         """The sum of the shared terms, as (rows, logits)."""
+        return self._shared_logits(batch, self.views.appended(batch.states))
+
+    def _shared_logits(self, batch: Batch, states: Array) -> Array:
         logits = np.zeros((len(batch), self.width))
         owners = np.zeros(len(batch), np.int64)
-        _add_terms(self.shared, self.scores, batch.states, np.arange(len(batch)), owners, logits)
+        _add_terms(self.shared, self.scores, states, np.arange(len(batch)), owners, logits)
         if batch.unavailable.size:
             logits[batch.unavailable] = UNAVAILABLE_LOGIT
         return logits
@@ -82,14 +132,15 @@ class Network:
         return result
 
     def _arguments(self, models: Models, batch: Batch) -> "_Arguments":
+        states = self.views.appended(batch.states)
         return _Arguments(
             lookups=models.lookups,
             slopes=models.slopes,
             scores=self.scores,
             blocks=self.blocks,
-            states=batch.states,
+            states=states,
             attributes=batch.attributes,
-            shared_logits=self.shared_logits(batch),
+            shared_logits=self._shared_logits(batch, states),
         )
 
 

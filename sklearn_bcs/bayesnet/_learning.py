@@ -26,7 +26,7 @@ from ._history_fit import (
     in_sequence,
 )
 from ._imputation import Imputer, fit_imputer
-from ._inference import Network
+from ._inference import Network, Views
 from ._local import describe
 from ._networks import PerUser
 from ._rows import MOST_ROWS_OF_NOBODY, Records, Rows
@@ -228,6 +228,7 @@ def _fit_per_user(
         check_table(np.prod(n_states[parents] + 1.0) * parents.any(), size + 1)
     network = Network(
         shared=Lookups.empty(1, width),
+        views=Views.none(targets[0]),
         scores=np.zeros((len(n_states), 1)),
         targets=targets,
         n_classes=coding.n_classes,
@@ -292,12 +293,13 @@ def _fit_hierarchical(
     )
     network = structure.network
     edges = np.unpackbits(hierarchy.graph, count=known.after.size).reshape(known.after.shape)
+    is_parent = np.asarray(edges[n_context:].any(axis=0))
     population = Population(
         coding=coding,
         network=network,
         learner=hierarchy,
         collaboration=None,
-        imputer=fit_imputer(variables, np.asarray(edges[n_context:].any(axis=0)), batch, rng),
+        imputer=fit_imputer(variables, is_parent, network, hierarchy.nobody(network), batch, rng),
         history=None,
         most_rows=rows_kept(layout, n_expected),
     )
@@ -390,6 +392,9 @@ def fit_all(training: Training, settings: Settings, n_expected: int = 0) -> Fitt
     n_users = count_users(schema, layout)
     training = replace(training, layout=layout, rows=rows)
     population, models = _METHODS[settings.method](training, settings, max(n_users, n_expected))
+    without_rows = np.flatnonzero(np.bincount(rows.users, minlength=n_users + 1)[1:] == 0) + 1
+    if len(without_rows):  # they are as good as unknown
+        models = models.with_models(without_rows, models.take(0 * without_rows))
     return Fitted(
         schema=schema,
         layout=layout,

@@ -28,7 +28,7 @@ from ._variables import Layout, screen_columns
 MAX_COLUMNS = 2000
 MAX_JOINT_CLASSES = 10_000
 MAX_CLASSES = 1_000_000
-AUTO_BINS = {"hierarchical": 64, "per_user": 4}
+AUTO_BINS = {"hierarchical": 255, "per_user": 4}
 _SPARSE_CELLS = 30_000_000  # that the columns kept from a sparse matrix may fill
 _FEWEST_SPARSE_COLUMNS = 64
 

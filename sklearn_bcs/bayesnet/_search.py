@@ -9,7 +9,7 @@ from ._local import INTERCEPT, Regression, Term, Variables
 from ._softmax import MAX_VARIANCE
 
 # Nats, by the number of variables in a term: more candidates give more chances to be fooled.
-_MIN_EVIDENCE = (0.5, 1.5, 3.0, 4.0)
+_MIN_EVIDENCE = (0.0, 0.0, 1.0, 2.0)
 _ROUNDS = 4
 _SWEEPS_A_ROUND = 4
 _LAST_SWEEPS = 16
@@ -76,7 +76,6 @@ class Search:
         self._model = model
         self._scope = scope
         self._variables = model.variables
-        self._sizes = model.variables.n_states.tolist()
         self._mains = [term for v in scope.allowed for term in _main_terms(model.variables, v)]
         self._most_cells = _CELLS_A_ROW * len(model.fit.labels) + _FREE_CELLS
 
@@ -144,7 +143,8 @@ class Search:
         return evidence
 
     def _table_rows(self, term: Term) -> int:
-        return prod(self._sizes[v] + 1 for v, _ in term.parts if v < self._scope.n_context)
+        levels = self._variables.levels
+        return prod(int(levels[v][k][-1]) + 1 for v, k in term.parts if v < self._scope.n_context)
 
     def _room(self) -> dict[bool, int]:
         """The table rows left for one more term, by whether it is personal."""

@@ -23,6 +23,8 @@ def _used_variables(fitted: Fitted) -> list[int]:
     population = fitted.population
     alternatives = population.coding.alternatives
     used = population.network.shared.used_variables() | fitted.models.lookups.used_variables()
+    views = population.network.views
+    used = {v for v in used if v < views.n_context} | set(views.variables)
     used.update(population.imputer.variables.tolist())
     used.update(alternatives.variables[alternatives.scales > 0].tolist())
     used.update(alternatives.available.tolist())

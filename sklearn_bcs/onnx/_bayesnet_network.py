@@ -129,7 +129,7 @@ class NetworkGraph:
         self._network = fitted.population.network
         self._alternatives = fitted.population.coding.alternatives
         models = fitted.models.compact()
-        columns = Chunk("", "", used)
+        columns = Chunk("", "", [*used, *self._network.views.numbers.values()])
         self._shared, self._own = (
             _TermGraph(g, lookups, self._network.scores, columns) if lookups.starts.size else None
             for lookups in (self._network.shared, models.lookups)
@@ -213,6 +213,12 @@ class NetworkGraph:
 
     def _mix(self, g: GraphBuilder, chunk: Chunk) -> str:
         """The twin of `Network.predict`."""
+        views = self._network.views
+        if views.variables:
+            states = g.Gather(chunk.states, chunk.places(views.variables), axis=1)
+            places = g.Add(states, views.offsets.astype(INT64))
+            levels = g.Gather(views.levels.ravel().astype(INT64), places)
+            chunk = chunk._replace(states=g.Concat(chunk.states, levels, axis=1))
         if self._shared is None:
             shared = g.filled(0.0, chunk.states, self._network.width)
         else:

@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import sparse
 from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
@@ -101,3 +102,53 @@ def test_many_rows_are_searched_on_a_sample():
         for r in (small, True)
     ]
     assert scores[1] == pytest.approx(scores[0], abs=0.03)
+
+
+def test_a_habit_is_found_among_many_columns():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.normal(size=(4000, 25))).add_prefix("noise")
+    X = X.assign(user=np.arange(4000) // 50, evening=rng.random(4000) < 0.5)
+    y = (X.user % 2 == 0) == X.evening
+    assert fit(X[::2], y[::2]).score(X[1::2], y[1::2]) > 0.95
+
+
+@pytest.mark.parametrize("method", ["hierarchical", "per_user"])
+def test_a_missing_category_says_what_it_said_in_training(method):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"user": 0, "plan": rng.choice(["a", "b", None], 2000)})
+    y = rng.random(2000) < np.where(X.plan.isna(), 0.95, 0.05)
+    found = fit(X, y, method=method).predict_proba(X[:2].assign(plan=[None, "unseen"]))[:, 1]
+    np.testing.assert_allclose(found, [0.95, 0.3], atol=0.2)
+    assert found[0] > 0.9
+
+
+@pytest.mark.parametrize("share_in_training", [0, 0.02, 0.3])
+@pytest.mark.parametrize("missing", [["b"], ["b", "c"]])
+def test_missing_numbers_cost_no_more_than_a_model_without_them(missing, share_in_training):
+    rng = np.random.default_rng(0)
+    common = rng.normal(size=8000)
+    X = pd.DataFrame({name: common + 0.3 * rng.normal(size=8000) for name in "abcd"}).assign(user=0)
+    y = 6 * (X.a - X.b + X.c - X.d) + 2 * common + rng.logistic(size=8000) > 0
+    holes = dict.fromkeys(missing, np.nan)
+    train = X[:6000].copy()
+    train.loc[rng.random(6000) < share_in_training, missing] = np.nan
+    found, without = (
+        neg_joint_log_loss(fit(table, y[:6000]), X[6000:].assign(**holes), y[6000:])
+        for table in (train, train.assign(**holes))
+    )
+    assert found > without - 0.03
+
+
+def test_a_wide_sparse_matrix_is_screened_and_never_dense():
+    rng = np.random.default_rng(0)
+    y = rng.integers(3, size=3000)
+    noise = sparse.random_array((3000, 200_000), density=1e-5, rng=rng)
+    X = sparse.hstack([noise, sparse.csr_array(np.eye(3)[y])]).tocsr()
+    model = CollaborativeBNClassifier(random_state=0).fit(X[:2000], y[:2000])
+    assert model.partial_fit(X[:9], y[:9]).score(X[2000:], y[2000:]) == 1
+
+
+def test_a_one_hot_pipeline_needs_no_dense_output():
+    X = pd.DataFrame({"k": np.arange(600) % 30})
+    pipeline = make_pipeline(OneHotEncoder(), CollaborativeBNClassifier())
+    assert pipeline.fit(X, X.k % 2).score(X, X.k % 2) == 1

@@ -29,9 +29,7 @@ def one_user(seed, n=150):
 @given(seeds, st.floats(0.1, 50))
 def test_bdeu_equals_pgmpys(seed, prior):
     table = one_user(seed)[2]
-    counts = (
-        table.groupby(["docExt", "duplex", "modelName"], observed=False).size().to_numpy(float)
-    )
+    counts = table.groupby(["docExt", "duplex", "modelName"], observed=False).size().to_numpy(float)
     expected = BDeu(table, equivalent_sample_size=prior).local_score(
         "modelName", ("docExt", "duplex")
     )

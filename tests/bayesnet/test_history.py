@@ -1,0 +1,211 @@
+"""History, large catalogues and collaboration in them."""
+
+import pickle
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from choice_logs import cycles, logs, model, tastes
+from sklearn_bcs.bayesnet import _ranker, neg_joint_log_loss
+from sklearn_bcs.bayesnet._recall import N_LAGS, earlier_rows, recall
+
+
+def online_score(X, y, is_test, **options):
+    """The test rows' mean log-probability, each given the rows before it."""
+    fitted = model(time_column="time", **options).fit(X[~is_test], y[~is_test])
+    population = fitted._fitted.population
+    fitted.partial_fit(X[is_test], y[is_test])
+    assert fitted._fitted.population.history.ranker is population.history.ranker
+    return neg_joint_log_loss(fitted, X[is_test], y[is_test])
+
+
+def test_it_learns_sequences_that_differ_between_users():
+    X, y = cycles()
+    late = X.time >= 48
+    without = model().fit(X[~late], y[~late])
+    assert online_score(X, y, late) > -0.8
+    assert neg_joint_log_loss(without, X[late], y[late]) < -1.4
+
+
+def test_it_learns_how_fast_old_choices_fade():
+    rng = np.random.default_rng(0)
+    X, _ = cycles(20, 200)
+    favourites = rng.integers(30, size=len(X))[np.cumsum(rng.random(len(X)) < 0.05)]
+    y = np.where(rng.random(len(X)) < 0.3, rng.integers(30, size=len(X)), favourites)
+    assert online_score(X, y, X.time >= 160) > -2.0  # counts without decay get about -3.3
+
+
+def test_datetimes_give_each_users_own_hours():
+    rng = np.random.default_rng(0)
+    X, _ = cycles(30, 100)
+    hours = rng.choice([2, 9, 15, 21], len(X))
+    late = X.time >= 80
+    X["time"] = pd.Timestamp("2020-01-01") + pd.to_timedelta(24 * X.time + hours, "h")
+    y = rng.integers(20, size=(30, 24))[X.user, hours]
+    assert online_score(X, y, late) > -0.2
+
+
+def test_datetimes_give_the_weekday_without_history():
+    days = pd.DataFrame({"day": pd.date_range("1969-06-01", periods=400)})
+    y = days.day.dt.day_of_week.to_numpy() == 2
+    fitted = model(user_column=None).fit(days[:300], y[:300])
+    assert fitted.score(days[300:], y[300:]) == 1
+    assert fitted.network() == [("day_weekday", "y")]
+
+
+@given(logs(), st.data())
+def test_a_row_sees_only_rows_strictly_before_it(log, data):
+    X, y = log
+    fitted = model(time_column="time").fit(X, y, sample_weight=np.full(len(y), 20))
+    time = data.draw(st.integers(-4, 13))
+    asked = X.assign(time=data.draw(st.sampled_from([time, np.nan])))
+    before = fitted.predict_proba(asked)
+    later = X[:3].assign(time=time + np.array([0, np.nan, 5])[: len(X)])
+    fitted.partial_fit(later, y[-len(later) :], sample_weight=np.full(len(later), 0.1))
+    np.testing.assert_array_equal(fitted.predict_proba(asked), before)
+
+
+def test_random_labels_are_not_foreseen_under_a_shuffled_split():
+    X, _ = cycles(40, 50)
+    rng = np.random.default_rng(0)
+    y = rng.integers(200, size=len(X))
+    test = rng.random(len(X)) < 0.3
+    fitted = model(time_column="time").fit(X[~test], y[~test])
+    assert neg_joint_log_loss(fitted, X[test], y[test]) == pytest.approx(-np.log(200), abs=0.2)
+
+
+def test_one_users_rare_habits_do_not_pass_for_the_populations():
+    """Fails if the ranker is trained with a network or a catalogue that has seen its rows."""
+    rng = np.random.default_rng(0)
+    X, _ = cycles(12, 200)
+    X["hour"] = rng.integers(24, size=len(X))
+    y = 1000 * X.user.to_numpy() + np.minimum(rng.zipf(1.4, len(X)), 999)
+    late = X.time >= 160
+    fitted = model(time_column="time").fit(X[~late], y[~late])
+    known = np.isin(y, fitted.classes_) & late
+    own = (fitted.classes_ // 1000 == X.user[known].to_numpy()[:, None]).astype(float)
+    assert (fitted.predict_proba(X[known]) * own).sum(axis=1).mean() > 0.75
+
+
+@given(logs())
+def test_the_counts_equal_plain_loops(log):
+    X, y = log
+    fitted = model(time_column="time").fit(X, y)._fitted
+    history = fitted.population.history
+    channels = history.channels.of(np.array([2, 3]), np.array([0.5, 1.0]), True)
+    rows = fitted.records.all_rows()
+    spans = earlier_rows(fitted.records, rows.users, rows.values, 1)
+    states = fitted.population.coding.binning.states(rows.values)
+    found = recall(channels, history.catalogue, fitted.records, spans, rows.values, states)
+    counts = np.zeros((len(rows), history.catalogue.n_classes, len(channels)))
+    counts[found.rows, found.classes] = found.counts[:, : len(channels)]
+    expected = np.zeros_like(counts)
+    for row, (user, values) in enumerate(zip(rows.users, rows.values, strict=True)):
+        seen = np.flatnonzero((rows.users == user) & (user > 0) & (rows.values[:, 1] < values[1]))
+        labels = rows.labels[seen].tolist()
+        for k, r in enumerate(seen):
+            bits = [lag <= k and labels[k - lag] == labels[-lag] for lag in range(1, N_LAGS + 1)]
+            bits += list(np.abs(rows.values[r, 2:4] - values[2:4]) <= channels.radii)
+            pattern = sum(int(bit) << place for place, bit in enumerate(bits))
+            weights = channels.by_age[len(seen) - 1 - k] * channels.by_pattern[pattern]
+            expected[row, labels[k]] += rows.weights[r] * weights
+    np.testing.assert_allclose(counts, expected, rtol=1e-6)
+    np.testing.assert_allclose(found.totals[:, :-1], expected.sum(axis=1), rtol=1e-6)
+
+
+@given(st.lists(st.integers(1, 4), min_size=1, max_size=5), st.randoms())
+def test_the_rankers_gradient_equals_finite_differences(sizes, random):
+    rng = np.random.default_rng(random.getrandbits(32))
+    n = sum(sizes)
+    firsts = np.cumsum(sizes) - sizes
+    is_chosen = np.isin(np.arange(n), firsts[::2])  # the other rows chose among the rest
+    rests, weights = rng.random((2, len(sizes)))
+    features = rng.normal(size=(n, 3))
+    choices = _ranker.Choices(features, -np.ones(n), is_chosen, np.array(sizes), rests, weights)
+    floors = np.array([0, 0, -np.inf])
+
+    def loss(parameters):
+        scores = np.maximum(features @ parameters[:-1], floors) @ parameters[-1] - 1
+        totals = np.add.reduceat(np.exp(scores), firsts) + rests
+        return weights @ (np.log(totals) - np.add.reduceat(scores * is_chosen, firsts))
+
+    parameters, direction = rng.normal(size=(2, 4, 3))
+    slope = (loss(parameters + 1e-7 * direction) - loss(parameters - 1e-7 * direction)) / 2e-7
+    gradient = _ranker._gradient(choices, parameters, floors)
+    assert (gradient * direction).sum() == pytest.approx(slope, rel=1e-4, abs=1e-6)
+
+
+@pytest.mark.parametrize("time_column", [None, "time"])
+def test_similar_users_help_a_user_with_few_rows(time_column):
+    X, y = tastes()
+    test = (X.user < 120) & (X.time >= 2)
+    together, alone = (
+        model(time_column=time_column, collaborate=collaborate).fit(X[~test], y[~test])
+        for collaborate in (True, False)
+    )
+    gain = neg_joint_log_loss(together, X[test], y[test]) - neg_joint_log_loss(
+        alone, X[test], y[test]
+    )
+    assert gain > (0.1 if time_column else 1.5)  # with times, what follows a class says much too
+    assert set(together.similar_users(7)["user"] % 30) == {7}
+    assert alone.similar_users(7).tolist() == [(7, 1.0)]
+
+
+def test_context_picks_among_rare_classes_for_an_unknown_user():
+    X, y = tastes()
+    X = X.assign(city=(y // 10).astype(str))
+    fitted = model(time_column="time").fit(X, y)
+    assert neg_joint_log_loss(fitted, X.assign(user=-1), y) > -2.8  # -2.3 at best, -5.7 without
+
+
+def test_a_new_class_needs_no_refit_and_is_predicted_at_once():
+    X, y = tastes()
+    fitted = model(time_column="time").fit(X, 2 * y)
+    network = fitted._fitted.population.network
+    others = X[X.user > 0][:200]
+    before = fitted.predict_proba(others)
+    fitted.partial_fit(pd.DataFrame({"user": 0, "time": np.arange(10, 40)}), [31] * 30)
+    assert fitted._fitted.population.network is network
+    assert fitted.predict(pd.DataFrame({"user": [0], "time": [40]})).tolist() == [31]
+    np.testing.assert_allclose(
+        fitted.predict_proba(others)[:, fitted.classes_ != 31], before, rtol=0.01
+    )
+
+
+def test_memory_follows_the_rows_and_top_k_needs_no_full_matrix():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"user": np.arange(24_000) % 3000})
+    fitted = model().fit(X, rng.integers(12_000, size=len(X)))
+    assert len(pickle.dumps(fitted)) < 6e6
+    tracemalloc.start()
+    labels, _ = fitted.predict_top_k(X[:2000], 5)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert labels.shape == (2000, 5)
+    assert peak < 8 * 2000 * len(fitted.classes_) / 4
+
+
+@given(logs(), st.integers(1, 7))
+def test_top_k_is_the_head_of_the_sorted_probabilities(log, k):
+    X, y = log
+    fitted = model(time_column="time").fit(X, y)
+    labels, probabilities = fitted.predict_top_k(X, k)
+    whole = fitted.predict_proba(X)
+    order = np.argsort(-whole, axis=1, kind="stable")[:, :k]
+    np.testing.assert_array_equal(labels, fitted.classes_[order])
+    np.testing.assert_array_equal(probabilities, np.take_along_axis(whole, order, axis=1))
+
+
+def test_the_scorer_stays_usable_with_new_labels():
+    X, y = tastes(100)
+    fitted = model().fit(X, y)
+    assert neg_joint_log_loss(fitted, X, -1 - y) == pytest.approx(np.log(0.5 / 801))
+
+
+def test_several_targets_have_history_too():
+    X, y = cycles()
+    assert online_score(X, np.column_stack([y // 4, y % 4]), X.time >= 48) > -0.8

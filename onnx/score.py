@@ -5,332 +5,324 @@ import csv
 import io
 import json
 import re
+import shutil
 import sys
 import tempfile
 import unicodedata
-import warnings
-from collections.abc import Iterator
-from itertools import chain, dropwhile, islice
+from datetime import UTC, datetime
+from itertools import chain, count, islice, repeat
 from pathlib import Path
 
 import numpy as np
 import onnxruntime
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
-import pyarrow.parquet
+import pyarrow.csv as pa_csv
+import pyarrow.parquet as pq
 
-TYPES = {
-    "tensor(float)": pa.float32(),
-    "tensor(double)": pa.float64(),
-    "tensor(int64)": pa.int64(),
-    "tensor(string)": pa.string(),
-}
-GAPS = pa.array(["", "na", "n/a", "#n/a", "nan", "null", "none", "<na>"])  # among numbers
-NO_ID = np.iinfo(np.int64).min
+DTYPES = {"float": np.float32, "double": np.float64, "int64": np.int64, "string": object}
+METADATA = ["inputs", "lags", "classes", "target_names", "disturbances"]
+MISSING = {"number": np.nan, "time": np.nan, "text": "", "id": -(2**63)}
+NO_NUMBER = ["", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "<na>"]
 FORMULA = r"^([=+@\t\r]|-[^0-9.]|-[0-9.]+[^0-9.])"  # what a spreadsheet would run
+GROUPED = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"  # such as 1,234, whose mark may part the thousands
+EXACT = {pa.float32(): 2**24, pa.float64(): 2**53}  # whole numbers below these
+HEAD_LINES = 1000  # that show the decimal mark
+MOST_TITLE_ROWS = 50
 
 
-def tidy(text: str) -> str:
+def tidy(text):
     """Text without the differences that nobody sees, or the .0 that a column of floats adds."""
     return re.sub(r"^(-?\d+)\.0$", r"\1", " ".join(unicodedata.normalize("NFC", text).split()))
 
 
-def loose(text: str) -> str:
-    """Text without case, letter width or a final stop."""
-    return tidy(unicodedata.normalize("NFKC", text)).casefold().rstrip(".")
+def loose(text):
+    """Text without case, letter width, a final stop or a number's leading zeros."""
+    text = tidy(unicodedata.normalize("NFKC", text)).casefold().rstrip(".")
+    return re.sub(r"^0+(?=\d+$)", "", text)
 
 
-class Spellings:
-    """The values that the model knows in a text column. It would take any other for a stranger."""
+def as_numbers(cells, decimal="."):
+    """Cells as float64. Decimals go through text, because Arrow's direct cast is not exact."""
+    if not (pa.types.is_floating(cells.type) or pa.types.is_integer(cells.type)):
+        cells = pc.utf8_lower(pc.utf8_trim_whitespace(cells.cast(pa.string())))
+        cells = pc.if_else(pc.is_in(cells, pa.array(NO_NUMBER)), None, cells)
+        for word, digit in (("true", "1"), ("false", "0")):
+            cells = pc.if_else(pc.equal(cells, word), digit, cells)
+        if decimal == ",":  # a point is then no part of a number
+            cells = pc.replace_substring(pc.replace_substring(cells, ".", "?"), ",", ".")
+    try:
+        return cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    except pa.ArrowInvalid:
+        raise ValueError(f"is not a number with the --decimal mark {decimal!r}") from None
 
-    def __init__(self, name: str, known: list[str]) -> None:
-        self.name, self.known, self.n_unknown = name, {*known, ""}, 0
-        self.tidied = {tidy(value): value for value in sorted(self.known)}
-        self.alike = {loose(value): value for value in sorted(self.known - {""})}
 
-    def mend(self, values: np.ndarray, first_row: int) -> None:
-        """Mend spacing and accents in place; stop at a value that may or may not be a known one."""
-        for row, value in enumerate(values):
-            if value in self.known:
-                continue
-            if tidy(value) in self.tidied:
-                values[row] = self.tidied[tidy(value)]
-            elif loose(value) in self.alike:
-                raise ValueError(
-                    f"column {self.name!r}, row {first_row + row}: the model knows "
-                    f"{self.alike[loose(value)]!r}, not {value!r}. Correct it, or give "
-                    "--exact-text to score it as a new value."
-                )
-            else:
-                self.n_unknown += 1
+class Column:
+    """An input column, read as the model's description says."""
+
+    def __init__(self, name, dtype, description, exact_text):
+        self.name = str(name)
+        self.dtype = dtype
+        self.kind = description.get("kind", {object: "text", np.int64: "id"}.get(dtype, "number"))
+        self.refuses = description.get("refuses", [])
+        self.known = set(description.get("categories", []))
+        spellings = sorted(self.known | {""}) if self.kind == "text" and not exact_text else []
+        self.tidied = {tidy(text): text for text in spellings}
+        self.alike = {loose(text): text for text in spellings}
+        self.n_unknown = 0
+
+    def parse(self, cell):
+        """One cell of text, ids or times."""
+        text = "" if cell is None or cell != cell else str(cell)
+        if self.kind == "text":
+            is_whole = text and type(cell) not in (str, bool) and cell == int(cell)
+            text = str(int(cell)) if is_whole else text
+            text = text if text in self.known else self.tidied.get(tidy(text), text)
+            if text not in self.known and text == self.name:
+                raise ValueError("is the header again")
+            if text not in self.known and (alike := self.alike.get(loose(text))):
+                raise ValueError(f"is new, but the model knows {alike!r}. See --exact-text")
+            return text
+        if text.strip().lower() in NO_NUMBER:
+            return MISSING[self.kind]
+        if self.kind == "time":
+            try:
+                moment = datetime.fromisoformat(text.strip())
+            except ValueError:
+                raise ValueError("is not a time such as 2024-12-31 23:59") from None
+            return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+        match = re.fullmatch(r"\s*([-+]?\d+)(\.0*)?\s*", text, re.ASCII)
+        if not match or abs(int(match[1])) >= (2**53 if match[2] else 2**63):
+            raise ValueError("is not an exact 64-bit id")
+        return int(match[1])
+
+    def convert(self, cells, decimal):
+        """Arrow's cells as the model's input. Raises ValueError if Python would refuse one."""
+        if self.kind in ("number", "time") and pa.types.is_temporal(cells.type):
+            unit = pa.timestamp("us") if self.kind == "time" else pa.duration("us")
+            values = as_numbers(cells.cast(unit, safe=False).cast(pa.int64())) / 1e6
+        elif self.kind == "number":
+            values = as_numbers(cells, decimal).astype(self.dtype)
+        elif cells.type in EXACT and (abs(as_numbers(cells)) >= EXACT[cells.type]).any():
+            raise ValueError("is a float that may be a rounded id. Save ids as integers or text")
+        else:
+            distinct = cells.dictionary_encode(null_encoding="encode")
+            values = np.array(list(map(self.parse, distinct.dictionary.to_pylist())), self.dtype)
+            values = values[distinct.indices.to_numpy()]
+        is_real = values.dtype.kind == "f"
+        found = {"missing": np.isnan(values) if is_real else values == MISSING[self.kind]}
+        if self.known:
+            keys = (values.astype(str) if self.kind == "id" else values).tolist()
+            found["unknown"] = ~found["missing"] & [key not in self.known for key in keys]
+            self.n_unknown += found["unknown"].sum()
+        if is_real:
+            found |= {"infinite": np.isinf(values), "negative": values < 0, "zero": values == 0}
+            found["fractional"] = values > np.floor(values)
+        for case in ["infinite", *self.refuses]:
+            if np.any(found.get(case, False)):
+                raise ValueError(f"is {case}, which the model refuses")
+        return values
+
+    def read(self, cells, decimal, first_row):
+        """The same, with an error that names the first bad cell."""
+        try:
+            return self.convert(cells, decimal)
+        except (ValueError, pa.ArrowException) as error:
+            if len(cells) == 1:
+                place = f"column {self.name!r}, row {first_row}"
+                raise ValueError(f"{place}: {cells[0].as_py()!r} {error}.") from None
+        half = len(cells) // 2
+        self.read(cells[:half], decimal, first_row)
+        return self.read(cells[half:], decimal, first_row + half)
 
 
 class Model:
-    """A session, and the columns and classes that its file names."""
+    """A session, and what its file says of its inputs and outputs."""
 
-    def __init__(self, path: Path, columns: list[str] | None, exact_text: bool) -> None:
+    def __init__(self, options):
         try:
-            self.session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+            self.session = onnxruntime.InferenceSession(options.model)
         except Exception as error:  # onnxruntime's errors share no other base class
-            sys.exit(f"error: {path} does not load as an ONNX model: {error}")
+            sys.exit(f"error: {options.model} does not load as an ONNX model: {error}")
+        texts = self.session.get_modelmeta().custom_metadata_map
+        self.metadata = {key: json.loads(texts[key]) for key in METADATA if key in texts}
         self.inputs = self.session.get_inputs()
-        metadata = self.session.get_modelmeta().custom_metadata_map
-        self.classes, self.targets = (
-            json.loads(metadata.get(k, "null")) for k in ("classes", "target_names")
-        )
-        self.columns = columns or json.loads(metadata.get("columns", "null"))
-        self.types = [TYPES[value.type] for value in self.inputs for _ in range(value.shape[1])]
-        if not self.columns or len(self.columns) != len(self.types):
-            raise ValueError(
-                f"name the model's {len(self.types)} columns, in order, with --columns."
-            )
-        self.accepts_gaps = json.loads(metadata.get("accepts_gaps", "null")) or [True] * len(
-            self.types
-        )
-        categories = [] if exact_text else json.loads(metadata.get("categories", "[]"))
-        self.spellings = {
-            k: Spellings(self.columns[k], known) for k, known in enumerate(categories) if known
-        }
+        dtypes = [DTYPES[x.type[7:-1]] for x in self.inputs for _ in range(x.shape[1])]
+        described = self.metadata.get("inputs", [{}] * len(dtypes))
+        names = options.columns or [description.get("name") for description in described]
+        if options.columns and len(self.metadata.get("disturbances", [])) == len(names):
+            self.metadata["disturbances"] = names
+        if None in names or len(names) != len(dtypes):
+            raise ValueError(f"name the model's {len(dtypes)} columns, in order, with --columns.")
+        self.columns = list(map(Column, names, dtypes, described, repeat(options.exact_text)))
+        self.used = [column for column in self.columns if column.kind != "unused"]
 
-    def score(self, batch: dict[str, pa.Array], first_row: int) -> dict[str, pa.Array]:
+    def titles(self, output, values):
+        """The name of each column of an output, with its target's name for its number."""
+        stem, target = re.fullmatch(r"(.*?)(?:_(\d+))?", output).groups()
+        title = f"{stem}_{self.metadata['target_names'][int(target)]}" if target else output
+        names = self.metadata.get("classes" if stem == "probabilities" else stem)
+        names = names[int(target)] if names and target else names or count(int("top_" in stem))
+        titles = (f"{title}_{name}" for name in names)
+        return [title] if values.ndim == 1 else list(islice(titles, values.shape[1]))
+
+    def score(self, batch, decimal, first_row):
         """The outputs, a column for each class or disturbance."""
-        arrays = [
-            as_input(batch[n], t, n, first_row)
-            for n, t in zip(self.columns, self.types, strict=True)
-        ]
-        for name, array, gaps in zip(self.columns, arrays, self.accepts_gaps, strict=True):
-            if (
-                array.dtype.kind == "f"
-                and (bad := np.isinf(array) | (np.isnan(array) & (not gaps))).any()
-            ):
-                raise ValueError(
-                    f"column {name!r}, row {first_row + bad.argmax()}: "
-                    "the model needs a finite number."
-                )
-        for k, spellings in self.spellings.items():
-            spellings.mend(arrays[k], first_row)
-        remaining = iter(arrays)
-        feed = {
-            value.name: np.column_stack(list(islice(remaining, value.shape[1])))
-            for value in self.inputs
-        }
+        read = {column: column.read(batch[column.name], decimal, first_row) for column in self.used}
+        blank = np.full(len(batch), "0")  # for an input that the graph does not use
+        arrays = (read[c] if c in read else blank.astype(c.dtype) for c in self.columns)
+        feed = {x.name: np.column_stack(list(islice(arrays, x.shape[1]))) for x in self.inputs}
         results = {}
-        for output, values in zip(
-            self.session.get_outputs(), self.session.run(None, feed), strict=True
-        ):
-            if values.ndim == 1:
-                results[self.title(output.name)] = pa.array(values)
-            else:
-                for suffix, column in zip(
-                    self.suffixes(output.name, values.shape[1]), values.T, strict=True
-                ):
-                    results[f"{self.title(output.name)}_{suffix}"] = pa.array(column)
+        names = [output.name for output in self.session.get_outputs()]
+        for name, values in zip(names, self.session.run(names, feed), strict=True):
+            if "probabilities" in name and np.isnan(values).any():
+                row = first_row + np.isnan(values).any(axis=1).argmax()
+                raise ValueError(f"row {row} has a number that a step of the model cannot take.")
+            results.update(zip(self.titles(name, values), np.atleast_2d(values.T), strict=True))
         return results
 
-    def title(self, output: str) -> str:
-        """An output's name, with its target's name in place of its number."""
-        stem, _, number = output.rpartition("_")
-        return (
-            f"{stem}_{self.targets[int(number)]}" if number.isdigit() and self.targets else output
-        )
 
-    def suffixes(self, output: str, width: int) -> list:
-        """What each column of an output stands for."""
-        if output.startswith("probabilities") and self.classes:
-            return (
-                self.classes
-                if output == "probabilities"
-                else self.classes[int(output.rpartition("_")[2])]
-            )
-        return (
-            self.columns
-            if output == "disturbances" and width == len(self.columns)
-            else list(range(width))
-        )
+def locate(name, header):
+    """Where a column is. Case and outer spaces only break a tie."""
+    found = [k for k, title in enumerate(header) if title == name]
+    found = found or [k for k, title in enumerate(header) if loose(title) == loose(name)]
+    if len(found) != 1:
+        raise ValueError(f"it has {len(found) or 'no'} columns named {name!r}: {header[:20]}.")
+    return found[0]
 
 
-def as_numbers(text: pa.Array, kind: pa.DataType) -> pa.Array:
-    """Text as numbers; true and false are 1 and 0."""
-    text = pc.utf8_lower(pc.utf8_trim_whitespace(text))
-    text = pc.if_else(pc.is_in(text, GAPS), None, text)
-    text = pc.if_else(pc.equal(text, "true"), "1", pc.if_else(pc.equal(text, "false"), "0", text))
-    if kind == pa.int64():  # 7.0 is how an id is written from a column that has a gap
-        return pc.replace_substring_regex(text, r"^(-?\d{1,15})\.0*$", r"\1").cast(kind)
-    return text.cast(pa.float64())
+def open_parquet(options, wanted, numeric):
+    """The file's batches, where the wanted columns are in them, and the decimal mark."""
+    file = pq.ParquetFile(options.input)
+    titles = [file.schema_arrow.names[locate(name, file.schema_arrow.names)] for name in wanted]
+    return file.iter_batches(options.batch_size, columns=list(set(titles))), titles, "."
 
 
-def as_input(column: pa.Array, kind: pa.DataType, name: str, first_row: int) -> np.ndarray:
-    """A column in the type that the model takes, with its gaps as the model spells them."""
-    if pa.types.is_dictionary(column.type):
-        column = column.dictionary_decode()
-    if pa.types.is_floating(column.type):
-        column = pc.if_else(pc.is_nan(column), None, column)
-        bits = 53 if column.type == pa.float64() else 24
-        if not pa.types.is_floating(kind) and (pc.max(pc.abs(column)).as_py() or 0) >= 2**bits:
-            raise ValueError(
-                f"column {name!r} holds ids as floats, which are not exact from 2^{bits}. "
-                "Save them as integers or text."
-            )
-    if kind == pa.string():
-        if pa.types.is_floating(column.type):  # as Python spells them, without an exponent
-            column = pa.array(
-                [v if v is None else repr(v).removesuffix(".0") for v in column.to_pylist()], kind
-            )
-        return column.cast(kind).fill_null("").to_numpy(zero_copy_only=False)
-    if pa.types.is_temporal(column.type):
-        raise ValueError(f"column {name!r} holds times, and the model takes numbers.")
-    if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
-        try:
-            column = as_numbers(column.cast(pa.string()), kind)
-        except pa.ArrowInvalid:
-            for row, value in enumerate(column.to_pylist(), start=first_row):
-                try:
-                    as_numbers(pa.array([value], pa.string()), kind)
-                except pa.ArrowInvalid:
-                    raise ValueError(
-                        f"column {name!r}, row {row}: {value!r} is not a "
-                        f"{'whole ' * (kind == pa.int64())}number. "
-                        "Write numbers with a decimal point, and no units or separators."
-                    ) from None
-    column = column.cast(kind, safe=kind == pa.int64())
-    return column.fill_null(NO_ID if kind == pa.int64() else np.nan).to_numpy()
+def find_header(lines, wanted, options):
+    """The delimiter and the line that show most of the columns' names, and the rows from there."""
+    names = set(map(loose, wanted))
+    best = (-1, ",", 0, [[]])
+    for delimiter in options.delimiter or ",;\t|":
+        reader = csv.reader(lines, delimiter=delimiter)
+        rows = [(reader.line_num, row) for row in reader if reader.line_num > options.skip_rows]
+        for k, (n_lines, row) in enumerate(rows[:MOST_TITLE_ROWS]):
+            if (n_found := len(names.intersection(map(loose, row)))) > best[0]:
+                best = (n_found, delimiter, n_lines, [row for _, row in rows[k:]])
+    return best[1:]
 
 
-def locate(wanted: list[str], header: list[str]) -> list[int]:
-    """Where each wanted column is. A name's case and outer spaces only break a tie."""
-    places = []
-    for name in wanted:
-        found = [k for k, title in enumerate(header) if title == name]
-        found = found or [
-            k for k, title in enumerate(header) if title.strip().lower() == name.strip().lower()
-        ]
-        if len(found) != 1:
-            raise ValueError(
-                f"the file has {len(found) or 'no'} columns named {name!r}. "
-                "Its first row, which must "
-                f"be the header, has {header[:20]}. See --delimiter and --skip-rows."
-            )
-        places += found
-    return places
+def find_decimal(cells, delimiter):
+    """The decimal mark that these numbers show. Between commas it is a point."""
+    marked = [cell.strip() for cell in cells if re.search(r"\d[.,]\d", cell)]
+    clear = next((cell for cell in marked if not re.fullmatch(GROUPED, cell)), "")
+    if delimiter == ";" and marked and not clear:
+        raise ValueError(f"{marked[0]!r} may have decimals or thousands. Give --decimal.")
+    return "," if delimiter != "," and "," in clear and "." not in clear else "."
 
 
-def read_parquet(options: argparse.Namespace, wanted: list[str]) -> Iterator[dict[str, pa.Array]]:
-    """Batches of the wanted columns."""
-    file = pyarrow.parquet.ParquetFile(options.input)
-    titles = [file.schema_arrow.names[k] for k in locate(wanted, file.schema_arrow.names)]
-    for batch in file.iter_batches(options.batch_size, columns=titles):
-        yield {name: batch[title] for name, title in zip(wanted, titles, strict=True)}
-
-
-def has_values(row: list[str]) -> bool:
-    """Whether a row is more than separators. Leaving out one that has cells is reported."""
-    if not (filled := bool("".join(row).strip())) and len(row) > 1:
-        warnings.warn("rows without any value were left out", stacklevel=1)  # shown once
-    return filled
-
-
-def read_csv(options: argparse.Namespace, wanted: list[str]) -> Iterator[dict[str, pa.Array]]:
-    """The same, all as text, so that an id such as 007 stays as it is. Empty rows are left out."""
+def open_csv(options, wanted, numeric):
+    """The same, with every cell as text, so that an id such as 007 stays as it is."""
     with io.TextIOWrapper(pa.input_stream(options.input), options.encoding, newline="") as file:
-        text = dropwhile(str.isspace, islice(file, options.skip_rows, None))
-        top, names = next(text, ""), {name.strip().lower() for name in wanted}
-        delimiter = options.delimiter or max(  # the one that splits the model's names out
-            ",;\t|",
-            key=lambda mark: len(names & {t.strip(' "\r\n') for t in top.lower().split(mark)}),
-        )
-        lines = csv.reader(chain([top], text), delimiter=delimiter, strict=True)
-        rows = filter(has_values, lines)
-        header = next(rows, [])
-        places = locate(wanted, header)
-        while batch := list(islice(rows, options.batch_size)):
-            for row in batch:
-                if len(row) < len(header) or any(row[len(header) :]) or row == header:
-                    raise ValueError(
-                        f"this row does not fit under the header's {len(header)} columns: {row}"
-                    )
-            yield {
-                name: pa.array([row[k] for row in batch])
-                for name, k in zip(wanted, places, strict=True)
-            }
+        lines = list(islice(file, options.skip_rows + HEAD_LINES))
+    delimiter, n_lines, (header, *rows) = find_header(lines, wanted, options)
+    places = [locate(name, header) for name in wanted]
+    numbers = [row[k] for k in map(locate, numeric, repeat(header)) for row in rows if row[k:]]
+    titles = [str(k) for k in range(len(header))]
+    reading = pa_csv.ReadOptions(skip_rows=n_lines, column_names=titles, encoding=options.encoding)
+    parsing = pa_csv.ParseOptions(delimiter=delimiter, newlines_in_values=True)
+    parsing.ignore_empty_lines = len(header) > 1  # in one column, an empty line is a missing value
+    as_text = pa_csv.ConvertOptions(column_types=dict.fromkeys(titles, pa.string()))
+    batches = pa_csv.open_csv(options.input, reading, parsing, as_text) if rows else []
+    return batches, places, options.decimal or find_decimal(numbers, delimiter)
 
 
-def as_plain_text(table: pa.Table) -> pa.Table:
+def as_plain_text(cells):
     """Put an apostrophe before any text that a spreadsheet would take for a formula."""
-
-    def guard(cells: pa.Array) -> pa.Array:
-        return (
-            pc.replace_substring_regex(cells, FORMULA, r"'\1")
-            if cells.type in (pa.string(), pa.large_string())
-            else cells
-        )
-
-    return pa.table(
-        [guard(column) for column in table.columns],
-        names=guard(pa.array(table.column_names)).to_pylist(),
-    )
+    if cells.type not in (pa.string(), pa.large_string(), pa.string_view()):
+        return cells
+    return pc.replace_substring_regex(cells.cast(pa.string()), FORMULA, r"'\1")
 
 
-def score_file(options: argparse.Namespace) -> None:
-    """Write to a temporary file beside the output, which takes its place when it is whole."""
-    model = Model(options.model, options.columns, options.exact_text)
-    if options.output.resolve() in (options.input.resolve(), options.model.resolve()):
-        raise ValueError("the output would overwrite the input.")
-    read = read_parquet if options.input.suffix.lower() == ".parquet" else read_csv
-    to_parquet, writer, n_rows = options.output.suffix.lower() == ".parquet", None, 0
-    with tempfile.TemporaryDirectory(dir=options.output.parent) as folder:
-        partial = Path(folder, "scores")
-        for batch in read(options, list(dict.fromkeys([*model.columns, *options.keep]))):
-            scores = model.score(batch, n_rows + 1)
-            kept = {
-                f"input_{name}" if name in scores else name: batch[name] for name in options.keep
-            }
-            table = pa.table({**kept, **scores})
-            table = table if to_parquet else as_plain_text(table)
-            writer = writer or (
-                pyarrow.parquet.ParquetWriter if to_parquet else pyarrow.csv.CSVWriter
-            )(partial, table.schema)
-            writer.write_table(table)
-            n_rows += len(table)
+def scored_batches(model, options):
+    """The kept columns and the outputs, a batch at a time."""
+    open_file = open_parquet if options.input.suffix.lower() == ".parquet" else open_csv
+    wanted = list(dict.fromkeys([c.name for c in model.used or model.columns] + options.keep))
+    numeric = [column.name for column in model.used if column.kind == "number"]
+    blocks, places, decimal = open_file(options, wanted, numeric)
+    if "lags" in model.metadata and (blocks := list(blocks)):  # a row needs those before it
+        blocks = [pa.concat_batches(blocks)]
+        options.batch_size = len(blocks[0])
+    n_rows = 0
+    for block in blocks:
+        columns = [block[place] for place in places]
+        columns = [c.dictionary_decode() if pa.types.is_dictionary(c.type) else c for c in columns]
+        for start in range(0, len(block), options.batch_size):
+            batch = pa.record_batch(columns, names=wanted).slice(start, options.batch_size)
+            scores = model.score(batch, decimal, n_rows + 1)
+            kept = {f"input_{n}" if n in scores else n: batch[n] for n in options.keep}
+            yield pa.record_batch(kept | scores)
+            n_rows += len(batch)
             print(f"\r{n_rows:,} rows scored", end="", file=sys.stderr, flush=True)
-        if writer is None:
-            raise ValueError("the file has no rows.")
-        writer.close()
-        partial.replace(options.output)
+    if not n_rows:
+        raise ValueError("it has no rows.")
+
+
+def write(batches, path):
+    """Write Parquet or CSV."""
+    first = next(batches)
+    with pa.output_stream(path) as sink:  # which compresses as the suffix says
+        if path.suffix == ".parquet":
+            with pq.ParquetWriter(sink, first.schema) as writer:
+                for batch in chain([first], batches):
+                    writer.write_batch(batch)
+            return
+        names = as_plain_text(pa.array(first.column_names)).to_pylist()
+        for batch in chain([first], batches):
+            plain = pa.record_batch(list(map(as_plain_text, batch.columns)), names=names)
+            pa_csv.write_csv(plain, sink, pa_csv.WriteOptions(include_header=batch is first))
+
+
+def score_file(options):
+    """Write to a temporary file beside the output, which takes its place when it is whole."""
+    model = Model(options)
+    output = options.output.resolve()
+    if output in (options.input.resolve(), options.model.resolve()):
+        raise ValueError("the output would overwrite the input.")
+    if output.suffix.lower() in (".zip", ".xz", ".xlsx"):
+        raise ValueError("the output can be .parquet or CSV, and CSV can be .gz, .bz2 or .zst.")
+    with tempfile.TemporaryDirectory(dir=output.parent) as folder:
+        partial = Path(folder, output.name.lower())
+        write(scored_batches(model, options), partial)
+        if output.exists():  # who may read it does not change
+            if partial.stat().st_gid != output.stat().st_gid:
+                shutil.chown(partial, group=output.stat().st_gid)
+            shutil.copymode(output, partial)
+        partial.replace(output)
     print(file=sys.stderr)
-    for column in model.spellings.values():
-        if column.n_unknown:
-            print(
-                f"note: {column.n_unknown:,} row(s) have a {column.name!r} new to the model",
-                file=sys.stderr,
-            )
+    for c in (column for column in model.used if column.n_unknown):
+        print(f"note: {c.n_unknown:,} row(s) have a {c.name!r} new to the model", file=sys.stderr)
 
 
-def main() -> None:
-    """The command."""
+def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", type=Path, help="a file from sklearn_bcs.onnx.to_onnx")
-    parser.add_argument("input", type=Path, help="a .parquet file, or CSV with a header")
-    parser.add_argument("output", type=Path, help="a .parquet file, or CSV")
-    parser.add_argument(
-        "--keep", nargs="+", default=[], metavar="COLUMN", help="input columns to copy"
-    )
-    parser.add_argument(
-        "--columns", nargs="+", metavar="COLUMN", help="for a model fitted without names"
-    )
-    parser.add_argument("--delimiter", help="if not a comma, semicolon, tab or bar")
-    parser.add_argument("--exact-text", action="store_true", help="pass text on as it is written")
-    parser.add_argument("--encoding", default="utf-8-sig", help="such as cp1252 or utf-16")
-    parser.add_argument("--skip-rows", type=int, default=0, help="lines above the header")
-    parser.add_argument("--batch-size", type=int, default=20_000)
+    add = parser.add_argument
+    add("model", type=Path, help="a file from sklearn_bcs.onnx.to_onnx")
+    add("input", type=Path, help="a .parquet file, or CSV with a header")
+    add("output", type=Path, help="a .parquet file, or CSV")
+    add("--keep", nargs="+", default=[], metavar="COLUMN", help="input columns to copy")
+    add("--columns", nargs="+", metavar="COLUMN", help="for a model fitted without names")
+    add("--delimiter", help="if not a comma, semicolon, tab or bar")
+    add("--decimal", choices=".,", help="the decimal mark, if the numbers do not show it")
+    add("--exact-text", action="store_true", help="pass text on as it is written")
+    add("--encoding", default="utf-8-sig", help="such as cp1252 or utf-16")
+    add("--skip-rows", type=int, default=0, help="lines in which not to look for the header")
+    add("--batch-size", type=int, default=20_000)
     options = parser.parse_args()
     try:
         score_file(options)
     except UnicodeError as error:
-        sys.exit(
-            f"\nerror: {options.input} is not {options.encoding} text ({error}). Give --encoding."
-        )
-    except (OSError, ValueError, LookupError, csv.Error, pa.ArrowException) as error:
+        sys.exit(f"\nerror: {options.input} is not {options.encoding} ({error}). Give --encoding.")
+    except (OSError, ValueError, LookupError, TypeError, csv.Error, pa.ArrowException) as error:
         sys.exit(f"\nerror: {options.input}: {error}")
 
 

@@ -11,6 +11,7 @@ __all__ = [
     "HasMethods",
     "Interval",
     "StrOptions",
+    "boosted_trees",
     "encoded_widths",
     "fit_context",
     "input_columns",
@@ -44,3 +45,9 @@ def positive_label(tuned: Any) -> Any:
 def training_rows(imputer: Any) -> Any:
     """The rows among which a KNNImputer finds neighbours."""
     return imputer._fit_X
+
+
+def boosted_trees(model: Any) -> tuple[Any, list[list[Any]]]:
+    """A histogram boosting model's starting scores, and each round's nodes for each score."""
+    rounds = [[tree.nodes for tree in one_round] for one_round in model._predictors]
+    return model._baseline_prediction, rounds

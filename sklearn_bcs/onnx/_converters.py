@@ -21,7 +21,6 @@ from ..lingam import LatentClassLiNGAM, LiNGAM
 from ..song import SONGClassifier
 from . import _bayesnet, _latent_class, _lingam, _song
 from ._graph import DOUBLE, FLOAT, INT64, STRING, GraphBuilder, Tensor, total_width
-from ._inputs import ask_for
 from ._tables import ask_for_types
 
 CONVERTERS: dict[type, ModuleType] = {
@@ -53,14 +52,8 @@ def convert(
         raise ValueError(
             f"{type(model).__name__} takes {model.n_features_in_} columns, not {width}."
         )
-    if hasattr(getattr(model, "_fitted", None), "schema"):
+    if hasattr(getattr(model, "_fitted", None), "schema"):  # BRIDGE
         ask_for_types(model._fitted.schema, inputs)
-    elif hasattr(model, "_schema") and len(inputs) == width:  # BRIDGE
-        for j, (kind, column) in enumerate(zip(model._schema.kinds, inputs, strict=True)):
-            if kind == "text":
-                ask_for(column, STRING)
-            elif j == model._schema.user:
-                ask_for(column, INT64)
     module = converter_of(model)
     names = (module.transform if transform_only else module.convert)(g, model, inputs)
     return {t.name: t._replace(name=name) for t, name in zip(outputs, names, strict=True)}

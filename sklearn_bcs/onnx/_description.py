@@ -24,7 +24,7 @@ UNUSED = "unused"
 # What Python may refuse in a column.
 MISSING_VALUE = "missing"
 UNKNOWN = "unknown"
-FRACTION = "fraction"
+FRACTION = "fractional"
 NEGATIVE = "negative"
 ZERO = "zero"
 

@@ -7,11 +7,13 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 import onnx
+from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.utils.validation import check_is_fitted
 
 from .. import __version__
 from .._core import Array
 from .._tables import Table, is_frame, read_table
+from ..lingam import LiNGAM
 from . import _check
 from ._converters import converter_of, leaving_type, signature
 from ._description import MISSING_VALUE, UNUSED, ColumnDescription, kind_of
@@ -74,6 +76,8 @@ def _convert(model: Any, inputs: list[Tensor]) -> tuple[Walk, Part]:
 def _columns(g: GraphBuilder, whole: Part, table: Table) -> list[ColumnDescription]:
     """The input columns, as far as the graph tells."""
     names: list[Any] = list(getattr(chain(whole.step)[0][1], "feature_names_in_", []))
+    if not names and table.labels == table.header.names:  # not every wrapper records its names
+        names = table.header.names
     names = names or table.header.labels or [None] * table.n_columns
     live = g.needed(tensor.name for (tensor,) in whole.outputs.values())
     columns = []
@@ -95,13 +99,17 @@ def _sample_cells(inputs: list[Tensor], table: Table, columns: list[ColumnDescri
     return join(inputs, feed(inputs, table, positions))
 
 
-def _metadata(model: Any, columns: list[ColumnDescription]) -> dict[str, str]:
+def _metadata(model: Any, parts: list[Part], columns: list[ColumnDescription]) -> dict[str, str]:
     classes = [values.tolist() for values in _classes(model) or []]
+    last = chain(model)[-1][1]
+    lags = [part.step._fitted.lags for part in parts if isinstance(part.step, LiNGAM)]
     entries = {
         "columns": [c.name for c in columns] if isinstance(columns[0].name, str) else None,
         "inputs": [column.to_json() for column in columns],
         "accepts_gaps": [MISSING_VALUE not in column.refuses for column in columns],
-        "target_names": getattr(chain(model)[-1][1], "target_names_", None),
+        "lags": sum(lags) or None,
+        "target_names": getattr(last, "target_names_", None),
+        "disturbances": last.get_feature_names_out().tolist() if isinstance(last, LiNGAM) else None,
         "classes": (classes[0] if len(classes) == 1 else classes) or None,
     }
     texts = {key: json.dumps(value) for key, value in entries.items() if value is not None}
@@ -127,7 +135,7 @@ def to_onnx(
         know. They get their own answers, and anybody else those of an unknown user.
     top_k : int, default=None
         Return only each row's `top_k` most probable classes, best first, as the outputs
-        `top_labels` and `top_probabilities`.
+        `top_labels` and `top_probabilities`, of shape (N, top_k).
     check : bool, default=True
         Compare the graph with Python, on up to 1,000 rows of X and on rows that are unlike them.
 
@@ -154,8 +162,9 @@ def to_onnx(
     >>> [output.name for output in to_onnx(SONGClassifier().fit(X, y), X).graph.output]
     ['label', 'probabilities']
     """
-    check_is_fitted(model)
-    if top_k is not None and (not isinstance(top_k, Integral) or top_k < 1):
+    is_prefit = isinstance(model, FixedThresholdClassifier) and not hasattr(model, "estimator_")
+    check_is_fitted(model.estimator if is_prefit else model)
+    if top_k is not None and (not isinstance(top_k, Integral) or top_k is True or top_k < 1):
         raise ValueError(f"top_k must be a whole number from 1, not {top_k!r}.")
     if not chain(model):
         raise ValueError("The model has no step to export.")
@@ -165,7 +174,11 @@ def to_onnx(
     last = chain(model)[-1][1]
     taken = [t.name for t in signature(last, False)] if converter_of(last) else _STOCK_OUTPUTS
     if top_k is not None:
-        taken = [f"top_{name}".replace("label", "labels") for name in taken] + taken
+        taken = [
+            *taken,
+            *(f"top_{name}".replace("label", "labels") for name in taken),
+            "top_probabilities",
+        ]
     walk, whole = _convert(model, suggest_inputs(sample, table, taken))
     g = walk.g
     if users is not None:
@@ -191,5 +204,5 @@ def to_onnx(
     exported = g.model(whole.inputs, public)
     exported.producer_name = "sklearn-bcs"
     exported.producer_version = __version__
-    onnx.helper.set_model_props(exported, _metadata(model, columns))
+    onnx.helper.set_model_props(exported, _metadata(model, walk.parts, columns))
     return exported

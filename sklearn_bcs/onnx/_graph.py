@@ -56,10 +56,6 @@ class Tensor(NamedTuple):
         shape: list[Any] = ["N"] if self.width is None else ["N", self.width]
         return helper.make_tensor_value_info(self.name, element_type(self.dtype), shape)
 
-    @property
-    def origin(self) -> str:  # BRIDGE
-        return str(self.origins) if self.origins else ""
-
 
 def total_width(tensors: Iterable[Tensor]) -> int:
     """How many columns tensors have, side by side."""
@@ -118,7 +114,6 @@ class GraphBuilder:
         self.categories: dict[int, list[Any]] = {}  # by origin: the values that steps look for
         self.functions: dict[tuple[str, str], onnx.FunctionProto] = {}
         self._n_bytes = [0]  # shared with the subgraphs' builders
-        self.integer_inputs: set[str] = set()  # BRIDGE
 
     @classmethod
     def avoiding(cls, taken: Sequence[str]) -> "GraphBuilder":
@@ -250,10 +245,6 @@ class GraphBuilder:
             f"default_{kinds[codes.dtype.kind]}": codes.dtype.type(0).item(),
         }
         return self.LabelEncoder(value, domain="ai.onnx.ml", **table)
-
-    def look_up_text(self, column: Tensor, keys: list[str]) -> str:  # BRIDGE
-        self.note_categories(column, keys)
-        return self.look_up(column.name, np.array(keys, dtype=object), 1 + np.arange(len(keys)))
 
     def note_categories(self, column: Tensor, categories: list[Any]) -> None:
         """Record the values that a step knows in a column, for the file's description."""

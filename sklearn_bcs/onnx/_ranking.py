@@ -1,5 +1,7 @@
 """`top_k=`: a graph's most probable classes, in place of all of them."""
 
+from math import prod
+
 import numpy as np
 
 from .._core import Array
@@ -10,17 +12,19 @@ from ._labels import portable
 def best_k(
     g: GraphBuilder, outputs: dict[str, Tensor], classes: list[Array] | None, k: int
 ) -> dict[str, Tensor]:
-    """The labels and probabilities of each target's best k classes. The first wins a tie."""
-    n_targets = len(classes or [])
-    suffixes = [""] if n_targets == 1 else [f"_{target}" for target in range(n_targets)]
-    if not classes or any(f"probabilities{suffix}" not in outputs for suffix in suffixes):
+    """The best k classes and their probabilities, as `predict_top_k` gives them.
+
+    With several targets, a class is a combination, and each target's labels are an output.
+    """
+    source = outputs.get("joint_probabilities", outputs.get("probabilities"))
+    shape = [len(values) for values in classes or []]
+    if not classes or source is None or source.width != prod(shape):
         raise ValueError("top_k needs a classifier that gives probabilities.")
+    k = min(k, prod(shape))
+    best, places = g.multi_node("TopK", 2, g.matrix([source]), [k], axis=1)
     ranked = {}
-    for suffix, values in zip(suffixes, classes, strict=True):
-        labels = portable(np.asarray(values))
-        width = min(k, len(labels))
-        probabilities = g.matrix([outputs[f"probabilities{suffix}"]])
-        best, places = g.multi_node("TopK", 2, probabilities, [width], axis=1)
-        ranked[f"top_labels{suffix}"] = Tensor(g.Gather(labels, places), labels.dtype, width)
-        ranked[f"top_probabilities{suffix}"] = Tensor(best, DOUBLE, width)
-    return ranked
+    for target, codes in enumerate(np.indices(shape).reshape(len(shape), -1)):
+        labels = portable(np.asarray(classes[target]))[codes]
+        name = "top_labels" if len(classes) == 1 else f"top_labels_{target}"
+        ranked[name] = Tensor(g.Gather(labels, places), labels.dtype, k)
+    return ranked | {"top_probabilities": Tensor(best, DOUBLE, k)}

@@ -45,8 +45,11 @@ def encode(
             pairs = zip(run, g.pick(inputs, run), strict=True)
             encoded += [_encode_categories(g, schema, j, column) for j, column in pairs]
             continue
-        for j in (j for j in run if holders[j].dtype == STRING):
-            raise _refuse_text(schema, j)
+        for j in (j for j in run if schema.kinds[j] == TIME and holders[j].dtype == STRING):
+            raise ValueError(
+                f"Column {schema.header.shown(j)!r} holds times, but reaches the estimator as "
+                "text. Give it as datetimes."
+            )
         encoded += g.select(inputs, run)
     return g.matrix(encoded)
 
@@ -67,20 +70,11 @@ def _encode_categories(g: GraphBuilder, schema: Schema, j: int, column: Tensor) 
     return Tensor(_look_up(g, schema, j, column, np.float32(np.nan)), FLOAT, 1)
 
 
-def _refuse_text(schema: Schema, j: int) -> ValueError:
-    return ValueError(
-        f"Column {schema.header.shown(j)!r} reaches the estimator as text, but does not hold text. "
-        "Convert it to numbers or datetimes before the export."
-    )
-
-
 def _look_up(g: GraphBuilder, schema: Schema, j: int, column: Tensor, missing: Any) -> str:
     """A column's codes, in the type of `missing`, which stands for a missing value."""
     keys = schema.vocabularies[j].keys()
     values = np.arange(1, len(keys) + 1, dtype=missing.dtype)
-    if column.dtype == STRING:
-        if schema.kinds[j] != TEXT:
-            raise _refuse_text(schema, j)
+    if column.dtype == STRING and schema.kinds[j] == TEXT:
         g.note_categories(column, keys)
         return g.look_up(column.name, np.array([*keys, ""], STRING), np.append(values, missing))
 
@@ -91,7 +85,7 @@ def _look_up(g: GraphBuilder, schema: Schema, j: int, column: Tensor, missing: A
     if column.dtype == INT64:
         return g.look_up(column.name, np.append(whole, NO_ID), np.append(values[is_whole], missing))
 
-    x = g.cast(column.name, DOUBLE)
+    x = g.matrix([column])  # from text too, into which skl2onnx joins numbers
     of_fraction: Any = missing.dtype.type(UNSEEN)
     is_fraction = np.array([type(number) is float for number in numbers], dtype=bool)
     if is_fraction.any():

@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 import pytest
+from choice_logs import PRICES, cycles, kinds, logs, model, tastes, trips
 from hypothesis import given, settings
 
-from choice_logs import PRICES, cycles, kinds, logs, model, tastes, trips
 from sklearn_bcs.bayesnet._users import only_users
 from sklearn_bcs.onnx import to_onnx
 from support import assert_onnx_agrees, printer_frames, run

@@ -1,30 +1,29 @@
-"""Each estimator's graph against Python."""
+"""What every estimator's export has in common: inputs, outputs, metadata, users and top_k."""
 
 import json
 
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 import skl2onnx
-from hypothesis import given
-from hypothesis import strategies as st
+from scipy import sparse
 from sklearn.base import clone
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.compose import make_column_transformer
 from sklearn.exceptions import NotFittedError
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OrdinalEncoder
 
 from sklearn_bcs import (
     CollaborativeBNClassifier,
-    LatentClassLiNGAM,
     LiNGAM,
     SONGClassifier,
     __version__,
 )
-from sklearn_bcs.datasets import make_latent_class_lingam
-from sklearn_bcs.onnx import _graph, _song_trees, make_inputs, to_onnx
-from support import VARIANTS, assert_onnx_agrees, numeric_frame, printer_frames, run, seeds
-
-dtypes = st.sampled_from([np.float32, np.float64])
-methods = st.sampled_from(["hierarchical", "per_user"])
+from sklearn_bcs.onnx import _graph, make_inputs, to_onnx
+from support import VARIANTS, assert_onnx_agrees, numeric_frame, printer_frames, run
 
 
 @pytest.mark.parametrize("estimator", VARIANTS, ids=repr)
@@ -46,74 +45,6 @@ def test_every_way_to_export_and_run(estimator):
     assert [value.name for value in graph.graph.input] == list("abcd")
     with pytest.raises(NotFittedError):
         to_onnx(clone(estimator), X)
-
-
-@given(seeds, dtypes, st.integers(1, 3), st.integers(1, 9), st.sampled_from([1e-3, 1, 1e4]))
-@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-def test_causal_models(seed, dtype, n_classes, p, unit):
-    X = (unit * make_latent_class_lingam((70, 70), p, random_state=seed).data).astype(dtype)
-    model = (
-        LiNGAM() if n_classes == 1 else LatentClassLiNGAM(n_classes, n_init=1, random_state=seed)
-    )
-    assert_onnx_agrees(model.fit(X), np.vstack([X, X * dtype(1e12)]))
-
-
-@given(
-    seeds,
-    dtypes,
-    st.sampled_from(["learned", "euclidean"]),
-    st.sampled_from([2, 8, None]),
-    st.integers(1, 5),
-    st.sampled_from([1, 30, 300]),
-)
-def test_song_on_a_grid_where_distances_and_votes_tie(seed, dtype, metric, max_children, d, n):
-    rng = np.random.default_rng(seed)
-    X, y = rng.integers(4, size=(n, d)).astype(dtype), rng.integers(3, size=n)
-    model = SONGClassifier(4, metric=metric, max_children=max_children, random_state=seed).fit(X, y)
-    model.partial_fit(X[::2] + 1, y[::2] + 1)
-    assert_onnx_agrees(
-        model, np.vstack([rng.integers(-2, 10, size=(300, d)) / 2, X, 1e20 * X]).astype(dtype)
-    )
-
-
-@given(seeds, dtypes, methods, st.integers(1, 3), st.sampled_from([int, str, float]), st.booleans())
-def test_networks_with_edges_gaps_and_strangers(seed, dtype, method, n_targets, id_type, updated):
-    rng, (X, y) = np.random.default_rng(seed), printer_frames([30] * 8 + [2], seed)
-    price = rng.integers(8, size=len(X)) + (y.duplex == "duplex") * (X.user % 3)
-    X = X.assign(
-        user=X.user.astype(id_type),
-        price=price.astype(dtype),
-        code=(price / 10).astype(dtype),
-        flag=price > 3,
-    )
-    X.loc[::9, ["docExt", "price"]] = None
-    y = (
-        y.assign(duplex=y.duplex == "duplex", modelName=y.modelName.str[2].astype(int))
-        .iloc[:, ::-1]
-        .iloc[:, :n_targets]
-    )
-    edges = [("price", 6), ("code", 6), ("flag", 6), (7, 6)][: 3 + (n_targets > 1)]
-    model = CollaborativeBNClassifier(
-        user_column="user",
-        method=method,
-        categorical_features=["code"],
-        required_edges=edges,
-        random_state=seed,
-    ).fit(X, y)
-    if updated:
-        model.partial_fit(X[:3].assign(user=id_type(77), docExt="md"), y[:3])
-    strange = X.assign(
-        user=id_type(77),
-        docExt="md",
-        docPages=None,
-        price=X.price + dtype(0.5),
-        code=X.code + dtype(0.3),
-    )
-    assert_onnx_agrees(
-        model,
-        pd.concat([X, strange, strange.assign(user=id_type(78))]),
-        to_onnx(model, X, check=False),
-    )
 
 
 @pytest.mark.parametrize("method", ["hierarchical", "per_user"])
@@ -158,18 +89,6 @@ def test_an_oversized_model_is_refused(monkeypatch):
         to_onnx(SONGClassifier().fit(X, y), X)
 
 
-def test_a_large_grove_is_exported_in_groups_of_trees(monkeypatch):
-    monkeypatch.setattr(_song_trees, "_GROUP_BYTES", 1)
-    X, y = numeric_frame()
-    graph = assert_onnx_agrees(SONGClassifier(3, random_state=0).fit(X, y), X)
-    assert str(graph).count("ArgMin") >= 3
-
-
-def test_song_on_values_of_every_magnitude():
-    X = np.c_[1.5 ** np.arange(600.0)]
-    assert_onnx_agrees(SONGClassifier(3, random_state=0).fit(X, np.arange(600) % 2), X)
-
-
 def test_the_sample_does_not_decide_what_the_graph_can_take():
     X, y = printer_frames()
     X = X.assign(n=pd.array((y.duplex == "duplex") * 5, "Int64"), user=X.user.astype("Int64"))
@@ -180,3 +99,118 @@ def test_the_sample_does_not_decide_what_the_graph_can_take():
     whole = X[["user", "n"]].to_numpy(int)
     model = CollaborativeBNClassifier(user_column=0).fit(whole, y.duplex)
     assert_onnx_agrees(model, np.array([[1, np.nan], [2, 2.6]]), to_onnx(model, whole))
+
+
+@pytest.mark.parametrize("form", [pd.DataFrame, pl.from_pandas, pa.table])
+def test_columns_go_by_name_in_every_kind_of_frame(form):
+    X, y = numeric_frame()
+    graph = to_onnx(SONGClassifier(2, random_state=0).fit(X, y), form(X))
+    inputs = make_inputs(graph, form(X[list("dcba")].assign(note="extra")))
+    assert {name: values.ravel().tolist() for name, values in inputs.items()} == X.to_dict("list")
+    with pytest.raises(ValueError, match=r"lacks the columns \['c'\]"):
+        make_inputs(graph, form(X[list("abd")]))
+
+
+def test_integer_labels_are_names_too():
+    X, y = numeric_frame()
+    X.columns = [3, 1, 0, 2]
+    graph = to_onnx(SONGClassifier(2, random_state=0).fit(X, y), X)
+    assert make_inputs(graph, X[[0, 1, 2, 3]])["x0"].ravel().tolist() == X[3].tolist()
+
+
+def test_a_sparse_matrix_is_one_dense_input():
+    X = sparse.random_array((200, 30), density=0.2, rng=0, format="csr")
+    model = SONGClassifier(2, random_state=0).fit(X, X[:, 0].toarray() > 0)
+    assert_onnx_agrees(model, X, to_onnx(model, X))
+
+
+def timed_log():
+    """Text ids with leading zeros, and times."""
+    X, y = printer_frames()
+    when = pd.Timestamp("2024-03-01", tz="Asia/Tokyo") + pd.to_timedelta(X.index * 997, "s")
+    return X.assign(user=X.user.map("{:03}".format) + "@id", when=when), y
+
+
+@pytest.mark.parametrize("spell", [lambda when: when, lambda when: when.astype(str)])
+def test_times_are_seconds_in_the_graph(spell):
+    X, y = timed_log()
+    given = X.assign(when=spell(X.when))
+    model = CollaborativeBNClassifier(user_column="user", time_column="when", random_state=0)
+    model = make_pipeline("passthrough", model).fit(given, y.duplex)
+    graph = assert_onnx_agrees(model, given, to_onnx(model, given[:5]))
+    assert make_inputs(graph, given)["when"][1, 0] == X.when[1].timestamp()
+
+
+def test_an_id_that_lost_its_zeros_is_refused():
+    X, y = printer_frames()
+    padded = X.assign(user=X.user.map("{:03}".format))
+    graph = to_onnx(CollaborativeBNClassifier(user_column="user").fit(padded, y), padded)
+    with pytest.raises(ValueError, match="knows the text '000'"):
+        make_inputs(graph, X)
+
+
+def collaborative(**options):
+    return CollaborativeBNClassifier(user_column="user", random_state=0, **options)
+
+
+def before(step, columns):
+    """A step on some columns, then the classifier on a frame of all of them."""
+    first = make_column_transformer(
+        (step, columns), remainder="passthrough", verbose_feature_names_out=False
+    )
+    return make_pipeline(first.set_output(transform="pandas"), collaborative())
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        collaborative(),
+        collaborative(time_column="when"),
+        before(OrdinalEncoder(), ["docExt"]),
+        CalibratedClassifierCV(collaborative(), cv=2),
+    ],
+    ids=["plain", "history", "pipeline", "calibrated"],
+)
+def test_one_users_file_has_their_answers_and_nobody_else(model):
+    X, y = timed_log()
+    model = clone(model).fit(X, y.duplex)
+    graph = to_onnx(model, X, users=["003@id"])
+    assert_onnx_agrees(model, X[X.user == "003@id"], graph)
+    content = graph.SerializeToString()
+    assert [user for user in X.user.unique() if user.encode() in content] == ["003@id"]
+    unknown = model.predict_proba(X.assign(user="nobody"))
+    np.testing.assert_allclose(run(graph, X.assign(user="004@id"))["probabilities"], unknown, 1e-5)
+    with pytest.raises(ValueError, match="Unknown user 'nobody'"):
+        to_onnx(model, X, users=["nobody"])
+
+
+def test_users_is_refused_where_another_step_holds_the_ids():
+    X, y = timed_log()
+    with pytest.raises(ValueError, match="would hold every user's id"):
+        to_onnx(before(OrdinalEncoder(), ["user"]).fit(X, y.duplex), X, users=[3])
+    X, y = numeric_frame()
+    with pytest.raises(ValueError, match="needs a CollaborativeBNClassifier"):
+        to_onnx(SONGClassifier(2).fit(X, y), X, users=[3])
+
+
+@pytest.mark.parametrize("k", [1, 3, 1000])
+@pytest.mark.parametrize("targets", ["modelName", ["duplex", "modelName"]], ids=str)
+def test_top_k_is_predict_top_k(targets, k):
+    X, y = printer_frames()
+    model = collaborative().fit(X, y[targets])
+    *labels, probabilities = run(to_onnx(model, X, top_k=k), X).values()
+    expected_labels, expected = model.predict_top_k(X, k)
+    np.testing.assert_allclose(probabilities, expected, atol=1e-6)
+    found = np.stack(labels, axis=-1).reshape(expected_labels.shape)
+    is_clear = (np.abs(expected[..., None] - expected[:, None]) < 1e-9).sum(axis=2) == 1
+    assert found[is_clear].tolist() == expected_labels[is_clear].tolist()
+
+
+@pytest.mark.parametrize(
+    ("model", "k", "message"),
+    [(LiNGAM(), 2, "needs a classifier"), (SONGClassifier(2), 0, "whole number from 1")],
+)
+def test_top_k_is_refused_without_classes_to_rank(model, k, message):
+    X, y = numeric_frame()
+    with pytest.raises(ValueError, match=message):
+        to_onnx(model.fit(X, y), X, top_k=k)

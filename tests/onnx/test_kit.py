@@ -4,63 +4,101 @@ import json
 import os
 import subprocess
 import sys
+from decimal import Decimal
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pandas as pd
 import pytest
+from sklearn.compose import make_column_transformer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import Binarizer, FunctionTransformer, OneHotEncoder
 
 from sklearn_bcs import CollaborativeBNClassifier, LatentClassLiNGAM, LiNGAM, SONGClassifier
 from sklearn_bcs.onnx import to_onnx
 from support import numeric_frame, printer_frames, python_outputs
 
 KIT = Path(__file__).parents[2] / "onnx"
-
-
-def exported(kind, folder):
-    """A fitted model, saved as model.onnx, and rows for it."""
-    if kind is CollaborativeBNClassifier:
-        X, y = printer_frames()
-        X = X.assign(
-            user=X.user.map("{:03}".format), pages=np.where(y.duplex == "duplex", 1.5, np.nan)
-        )
-        model = kind(user_column="user", random_state=0).fit(
-            X, y.assign(duplex=y.duplex == "duplex")
-        )
-    else:
-        X, y = numeric_frame()
-        model = kind(random_state=0).fit(X, np.array(["=1+1", "-2"])[y])
-    onnx.save(to_onnx(model, X), folder / "model.onnx")
-    return model, X
-
-
-def score(folder, *arguments):
-    command = [
-        os.environ.get("KIT_PYTHON", sys.executable),
-        KIT / "score.py",
-        "model.onnx",
-        *arguments,
-    ]
-    return subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
-
-
-each_kind = pytest.mark.parametrize(
-    "kind", [CollaborativeBNClassifier, LatentClassLiNGAM, LiNGAM, SONGClassifier]
+ESTIMATORS = [CollaborativeBNClassifier, LatentClassLiNGAM, LiNGAM, SONGClassifier]
+needs_node = pytest.mark.skipif(
+    not (KIT / "node_modules").exists(), reason="needs `npm install` in onnx/"
 )
 
 
-@each_kind
-@pytest.mark.parametrize("source", ["in.csv", "in.parquet"])
-def test_score_py_agrees_with_python(kind, source, tmp_path):
-    model, X = exported(kind, tmp_path)
-    shuffled = X.iloc[:, ::-1].assign(note="extra")
-    shuffled.to_csv(tmp_path / "in.csv", index=False)
-    shuffled.to_parquet(tmp_path / "in.parquet")
-    assert (
-        f"{len(X)} rows scored"
-        in score(tmp_path, source, "out.parquet", "--batch-size", "70", "--keep", "note").stderr
+@cache
+def fitted(kind):
+    """A model, and raw rows for it: text, missing values and, for the network, ids and times."""
+    if kind is CollaborativeBNClassifier:
+        X, y = printer_frames()
+        when = pd.Timestamp("2024-03-01") + pd.to_timedelta(X.index * 997.5, "s")
+        pages = np.where(y.duplex == "duplex", 1.5, np.nan)
+        X = X.assign(user=X.user.map("{:03}".format), pages=pages, when=when)
+        model = kind(user_column="user", time_column="when", random_state=0)
+        return model.fit(X, y.assign(duplex=y.duplex == "duplex")), X
+    X, y = numeric_frame()
+    X = X.round(6).assign(site=np.where(X.a > 0, "north", "süd"))
+    X.loc[::11, "b"] = np.nan
+    return kind(random_state=0).fit(X, np.array(["=1+1", "-2"])[y]), X
+
+
+ORDERS = pd.DataFrame(
+    {
+        "price": [0.35, 1250.5, 3.0, 40.0] * 5,
+        "shop": ["007", "Malmö", "007", "x"] * 5,
+        "size": [1, 2, 2, 1] * 5,
+        "day": pd.Timestamp("2024-01-01"),
+    }
+)
+ORDERS_CSV = "price,shop,size\n0.35,007,1\n1250.5,Malmö,2\n"
+
+
+@cache
+def strict_pipeline():
+    """It needs a positive price and a known size, and drops the day. It has an edge at 0.35."""
+    columns = make_column_transformer(
+        (FunctionTransformer(np.log), ["price"]),
+        (Binarizer(threshold=0.35), ["price"]),
+        (OneHotEncoder(handle_unknown="ignore"), ["shop"]),
+        (OneHotEncoder(), ["size"]),
     )
+    return make_pipeline(columns, LogisticRegression()).fit(ORDERS, [0, 1, 0, 1] * 5)
+
+
+@pytest.fixture
+def orders(tmp_path):
+    onnx.save(to_onnx(strict_pipeline(), ORDERS), tmp_path / "model.onnx")
+    return tmp_path
+
+
+def score(folder, *arguments):
+    python = os.environ.get("KIT_PYTHON", sys.executable)
+    command = [python, KIT / "score.py", "model.onnx", *arguments]
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+
+
+def score_text(folder, text, *arguments):
+    (folder / "in.csv").write_bytes(text.encode())
+    return score(folder, "in.csv", "out.csv", *arguments)
+
+
+def assert_first_orders_are_scored(folder, name="out.csv"):
+    found = pd.read_csv(folder / name).filter(like="probabilities")
+    np.testing.assert_allclose(found, strict_pipeline().predict_proba(ORDERS[:2]))
+
+
+@pytest.mark.parametrize("kind", ESTIMATORS)
+@pytest.mark.parametrize("source", ["in.csv.gz", "in.parquet"])
+def test_score_py_agrees_with_python(kind, source, tmp_path):
+    model, X = fitted(kind)
+    onnx.save(to_onnx(model, X), tmp_path / "model.onnx")
+    shuffled = X.iloc[:, ::-1].assign(note="extra")
+    shuffled.to_csv(tmp_path / "in.csv.gz", index=False)
+    shuffled.to_parquet(tmp_path / "in.parquet")
+    result = score(tmp_path, source, "out.parquet", "--batch-size", "70", "--keep", "note")
+    assert f"{len(X)} rows scored" in result.stderr
     found = pd.read_parquet(tmp_path / "out.parquet")
     assert (found.note == "extra").all()
     for name, expected in python_outputs(model, X).items():
@@ -68,80 +106,151 @@ def test_score_py_agrees_with_python(kind, source, tmp_path):
         if "label" in name:
             assert found[title].tolist() == expected.tolist()
         else:
-            np.testing.assert_allclose(
-                found.filter(regex=f"^{title}").to_numpy().reshape(expected.shape),
-                expected,
-                atol=1e-6,
-            )
+            values = found.filter(regex=f"^{title}").to_numpy().reshape(expected.shape)
+            np.testing.assert_allclose(values, expected, atol=1e-6)
 
 
-def test_labels_do_not_become_formulas(tmp_path):
-    exported(SONGClassifier, tmp_path)[1].to_csv(
-        tmp_path / "in.csv", index=False, sep=";", encoding="utf-16"
-    )
-    score(tmp_path, "in.csv", "out.csv", "--encoding", "utf-16")
-    assert set(pd.read_csv(tmp_path / "out.csv").label) == {"'=1+1", "-2"}
+def test_a_model_with_lags_reads_across_batches(tmp_path):
+    X, _ = numeric_frame()
+    X["b"] += 0.8 * X.a.shift(1, fill_value=0)
+    model = LiNGAM(lags=1).fit(X)
+    onnx.save(to_onnx(model, X), tmp_path / "model.onnx")
+    score_text(tmp_path, X.to_csv(index=False), "--batch-size", "70")
+    found = pd.read_csv(tmp_path / "out.csv")[[f"disturbances_{name}" for name in X]]
+    np.testing.assert_allclose(found, model.transform(X), atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'Orders, "March"\r\n\r\n' + ORDERS_CSV.replace("\n", "\r\n"),
+        "\ufeffsep=;\nPrice ;shop;size\n0,35;007;1\n1250,5;Malmö;2\n",
+        "size\tshop\tday\tprice\n1.0\t007 \t?\t 0.35\n\n2\tMalmo\u0308\t\t1.2505e3",
+    ],
+)
+def test_files_as_people_save_them(text, orders):
+    assert score_text(orders, text).returncode == 0
+    assert_first_orders_are_scored(orders)
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("a,b,c\n1,2,3\n", "no columns named 'd'"),
-        ('a,b,c,d\n1,2,3,4\n1,"2,5",3,4\n', "column 'b', row 2: '2,5' is not a number"),
-        ("a,b,c,d\n1,2,3,4\n1,2,,4\n", "column 'c', row 2: the model needs a finite number"),
-        ("a,b,c,d\n1,2,3,4\n1,2,5,3,4\n", "does not fit under the header"),
-        ("a,b,c,d\n", "no rows"),
+        ("price,shop\n1,x\n", "no columns named 'size'"),
+        ("price,shop,size\n", "no rows"),
+        (ORDERS_CSV + '"3,000",x,1\n', "column 'price', row 3: '3,000' is not a number"),
+        (ORDERS_CSV + "3,5,x,1\n", "Expected 3 columns, got 4"),
+        (ORDERS_CSV + ",x,1\n", "column 'price', row 3: '' is missing"),
+        (ORDERS_CSV + "0,x,1\n", "row 3: '0' is zero"),
+        (ORDERS_CSV + "1e999,x,1\n", "row 3: '1e999' is infinite"),
+        (ORDERS_CSV + "3,x,9\n", "column 'size', row 3: '9' is unknown"),
+        (ORDERS_CSV + "3,7,1\n", "'7' is new, but the model knows '007'"),
+        (ORDERS_CSV + "3,MALMÖ,1\n", "the model knows 'Malmö'"),
+        ("price;shop;size\n1.250;x;1\n", "may have decimals or thousands"),
+        ("price;shop;size\n0,5;x;1\n1.250;x;1\n", "row 2: '1.250' is not a number"),
     ],
 )
-def test_a_bad_file_is_named_and_leaves_the_old_output(text, message, tmp_path):
-    exported(LiNGAM, tmp_path)
-    (tmp_path / "in.csv").write_text(text)
-    (tmp_path / "out.csv").write_text("old")
-    result = score(tmp_path, "in.csv", "out.csv", "--batch-size", "1")
+def test_a_bad_file_is_named_and_leaves_the_old_output(text, message, orders):
+    (orders / "out.csv").write_text("old")
+    result = score_text(orders, text)
     assert result.returncode == 1
     assert message in result.stderr
-    assert (tmp_path / "out.csv").read_text() == "old"
-    assert len(list(tmp_path.iterdir())) == 3
+    assert (orders / "out.csv").read_text() == "old"
+    assert len(list(orders.iterdir())) == 3
 
 
-@each_kind
-@pytest.mark.skipif(not (KIT / "node_modules").exists(), reason="needs `npm install` in onnx/")
+def test_text_can_be_taken_as_written(orders):
+    result = score_text(orders, ORDERS_CSV + "3,7,1\n", "--exact-text")
+    assert "1 row(s) have a 'shop' new" in result.stderr
+
+
+def test_parquet_decimals_are_exact_and_rounded_ids_are_refused(orders):
+    rows = ORDERS[:2].assign(price=[Decimal("0.35"), Decimal("1250.50")])
+    rows.to_parquet(orders / "in.parquet")
+    score(orders, "in.parquet", "out.csv")
+    assert_first_orders_are_scored(orders)
+    rows.assign(shop=2.0**60).to_parquet(orders / "in.parquet")
+    assert "may be a rounded id" in score(orders, "in.parquet", "out.csv").stderr
+
+
+def test_the_output_is_packed_as_its_name_says_and_keeps_its_permissions(orders):
+    (orders / "in.csv").write_text(ORDERS_CSV, "utf-16")
+    (orders / "out.csv.gz").touch(0o600)
+    mode = (orders / "out.csv.gz").stat().st_mode
+    score(orders, "in.csv", "out.csv.gz", "--encoding", "utf-16")
+    assert_first_orders_are_scored(orders, "out.csv.gz")
+    assert (orders / "out.csv.gz").stat().st_mode == mode
+
+
+def test_every_row_of_one_column_is_scored(tmp_path):
+    X = pd.DataFrame({"x": [1, np.nan, 3, 4] * 25})
+    model = CollaborativeBNClassifier().fit(X, [0, 1, 1, 0] * 25)
+    onnx.save(to_onnx(model, X, top_k=1), tmp_path / "model.onnx")
+    score_text(tmp_path, 'x\n1\n\n""\n4\n')
+    expected = model.predict(X.iloc[[0, 1, 1, 3]])
+    assert pd.read_csv(tmp_path / "out.csv").top_labels_1.tolist() == expected.tolist()
+
+
+def test_text_does_not_become_a_formula(tmp_path):
+    model, X = fitted(SONGClassifier)
+    onnx.save(to_onnx(model, X), tmp_path / "model.onnx")
+    X.assign(note=pd.Categorical(["@SUM(A1)"] * len(X))).to_parquet(tmp_path / "in.parquet")
+    score(tmp_path, "in.parquet", "out.csv", "--keep", "note")
+    found = pd.read_csv(tmp_path / "out.csv")
+    assert {*found.label, *found.note} == {"'=1+1", "-2", "'@SUM(A1)"}
+
+
+@needs_node
+@pytest.mark.parametrize("kind", ESTIMATORS)
 def test_javascript_agrees_with_python(kind, tmp_path):
-    model, X = exported(kind, tmp_path)
-    X = X.round(6)
-    X.to_json(tmp_path / "rows.json", orient="records")
-    found = json.loads(
-        subprocess.check_output(
-            ["node", KIT / "example.mjs", "model.onnx", "rows.json"], cwd=tmp_path
-        )
-    )
+    model, X = fitted(kind)
+    onnx.save(to_onnx(model, X), tmp_path / "model.onnx")
+    X.to_json(tmp_path / "rows.json", orient="records", date_format="iso")
+    command = ["node", KIT / "example.mjs", "model.onnx", "rows.json"]
+    found = json.loads(subprocess.check_output(command, cwd=tmp_path))
     for name, expected in python_outputs(model, X).items():
         if "label" in name:
             assert list(map(str, found[name])) == list(map(str, expected))
         else:
-            np.testing.assert_allclose(found[name], expected, atol=1e-5)
+            np.testing.assert_allclose(np.array(found[name], float), expected, atol=1e-5)
 
 
-def test_near_spellings_are_mended_or_named(tmp_path):
-    exported(CollaborativeBNClassifier, tmp_path)
-    header = "user,docExt,docPages,pages\n"
-    (tmp_path / "in.csv").write_text(
-        f"{header}007,pdf,1,\n007 ,\u00a0pdf, 1,NA\n7,pdf,1,\n", "utf-8"
-    )
-    assert "1 row(s) have a 'user' new" in score(tmp_path, "in.csv", "out.csv").stderr
-    clean, spaced, stranger = (
-        pd.read_csv(tmp_path / "out.csv").select_dtypes(float).round(9).to_numpy().tolist()
-    )
-    assert clean == spaced != stranger
-    (tmp_path / "in.csv").write_text(f"{header}007,PDF,1,\n")
-    assert "knows 'pdf', not 'PDF'" in score(tmp_path, "in.csv", "out.csv").stderr
-    assert score(tmp_path, "in.csv", "out.csv", "--exact-text").returncode == 0
+def javascript_errors(folder, rows):
+    """The message that `predict` throws for each row, or "" if it gives an answer."""
+    script = f"""
+        import {{ readFileSync }} from "node:fs";
+        import {{ load }} from {json.dumps((KIT / "predict.mjs").as_uri())};
+        const predict = await load(readFileSync("model.onnx"));
+        for (const row of {json.dumps(rows)}) {{
+          console.log(await predict([row]).then(() => "", (error) => error.message));
+        }}"""
+    command = ["node", "--input-type=module", "-e", script]
+    return subprocess.check_output(command, cwd=folder, text=True).splitlines()
 
 
-def test_score_py_unpacks_gzip_and_refuses_damaged_ids(tmp_path):
-    model, X = exported(CollaborativeBNClassifier, tmp_path)
-    X.to_csv(tmp_path / "in.csv.gz", index=False)
-    assert score(tmp_path, "in.csv.gz", "out.csv").returncode == 0
-    assert pd.read_csv(tmp_path / "out.csv").iloc[:, 0].tolist() == model.predict(X)[:, 0].tolist()
-    X.assign(user=2.0**60).to_parquet(tmp_path / "in.parquet")
-    assert "'user' holds ids as floats" in score(tmp_path, "in.parquet", "out.csv").stderr
+@needs_node
+def test_javascript_refuses_what_python_refuses(orders):
+    good = {"price": "3.5", "shop": "new", "size": 2}
+    changes = {
+        "is not a number": {"price": "3,000"},
+        "is missing": {"price": None},
+        "is negative": {"price": -1},
+        "is infinite": {"price": "1e999"},
+        "is unknown": {"size": 9},
+        'knows the text "007"': {"shop": 7},
+        "is not text": {"shop": ["x"]},
+    }
+    first, *errors = javascript_errors(orders, [good, *(good | c for c in changes.values())])
+    assert first == ""
+    for message, error in zip(changes, errors, strict=True):
+        assert message in error
+
+
+@needs_node
+def test_javascript_does_not_wrap_or_round_an_id(tmp_path):
+    X = pd.DataFrame({"user": [2**60, 5] * 10})
+    model = CollaborativeBNClassifier(user_column="user").fit(X, [0, 1] * 10)
+    onnx.save(to_onnx(model, X), tmp_path / "model.onnx")
+    ids = [str(2**60), None, str(2**64 + 5), 2**60, 5.5, "0x5"]
+    errors = javascript_errors(tmp_path, [{"user": user} for user in ids])
+    assert ["exact 64-bit id" in error for error in errors] == [False] * 2 + [True] * 4

@@ -15,14 +15,13 @@ from sklearn.preprocessing import (
     OneHotEncoder,
     OrdinalEncoder,
     PowerTransformer,
-    QuantileTransformer,
     RobustScaler,
     StandardScaler,
     TargetEncoder,
 )
 
 from sklearn_bcs import CollaborativeBNClassifier, LatentClassLiNGAM, LiNGAM, SONGClassifier
-from sklearn_bcs.onnx import _song, to_onnx
+from sklearn_bcs.onnx import to_onnx
 from support import assert_onnx_agrees, numeric_frame, printer_frames, run
 
 X, y = numeric_frame()
@@ -59,7 +58,7 @@ def test_numeric_pipelines(steps, dtype):
         pipeline = make_pipeline(*steps).fit(table, y)
         found = run(to_onnx(pipeline, table), table)
         if hasattr(pipeline, "predict"):
-            assert (found["label"] == pipeline.predict(table)).mean() > 0.99
+            assert found["label"].tolist() == pipeline.predict(table).tolist()
         else:
             np.testing.assert_allclose(found["disturbances"], pipeline.transform(table), atol=1e-5)
 
@@ -79,7 +78,7 @@ def test_numeric_pipelines(steps, dtype):
     ids=str,
 )
 @pytest.mark.filterwarnings("ignore:Found unknown categories")
-def test_column_transformer_with_gaps_and_unseen_categories(encoder):
+def test_column_transformer_with_missing_values_and_unseen_categories(encoder):
     table = mixed_table()
     numbers = make_pipeline(SimpleImputer(add_indicator=True), StandardScaler())
     columns = make_column_transformer(
@@ -155,24 +154,6 @@ def test_searches(search):
             assert_onnx_agrees(fitted, rows, skl2onnx.to_onnx(fitted, rows[:1]))
 
 
-def test_check_names_the_step_that_disagrees(monkeypatch):
-    pipeline = make_pipeline(StandardScaler(), SONGClassifier(random_state=0)).fit(X, y)
-    monkeypatch.setattr(_song, "smoothing", lambda *_: 0.5)
-    with pytest.raises(ValueError, match="step 'songclassifier', in probabilities"):
-        to_onnx(pipeline, X)
-    monkeypatch.setattr(StandardScaler, "transform", lambda _, rows: rows.to_numpy())
-    with pytest.raises(ValueError, match="step 'standardscaler'"):
-        to_onnx(pipeline, X)
-
-
-def test_the_file_says_which_columns_may_have_gaps():
-    columns = make_column_transformer((SimpleImputer(), ["a"]), ("passthrough", ["b", "c"]))
-    graph = to_onnx(make_pipeline(columns, SONGClassifier(2)).fit(X, y), X)
-    assert {p.key: p.value for p in graph.metadata_props}[
-        "accepts_gaps"
-    ] == "[true, false, false, true]"
-
-
 def through(step, columns, table, last=None):
     """The fitted Pipeline of one step on some columns, then a classifier."""
     first = make_column_transformer((step, columns), remainder="passthrough")
@@ -184,7 +165,7 @@ def through(step, columns, table, last=None):
 @pytest.mark.parametrize(
     "step", [SimpleImputer(strategy="most_frequent"), TargetEncoder()], ids=str
 )
-def test_text_gaps_are_treated_as_the_samples_kind_of_table_does(step, form):
+def test_missing_text_is_treated_as_the_samples_kind_of_table_does(step, form):
     table = mixed_table()[["colour", "size"]]
     if form == "None":
         table["colour"] = table.colour.astype(object).where(table.colour.notna(), None)
@@ -204,7 +185,7 @@ def test_a_dropped_column_may_hold_anything(form):
 
 
 @pytest.mark.parametrize(("dtype", "missing"), [("string", pd.NA), (object, None)])
-def test_an_imputer_may_name_its_gap(dtype, missing):
+def test_an_imputer_may_name_its_missing_value(dtype, missing):
     colour = pd.Series(np.where(y, "red", "blue"), dtype=dtype)
     colour[::7] = missing
     table = X.assign(colour=colour)
@@ -213,20 +194,24 @@ def test_an_imputer_may_name_its_gap(dtype, missing):
     assert_onnx_agrees(pipeline, table, to_onnx(pipeline, table[1:7]))
 
 
-def test_a_step_whose_shape_is_not_inferred():
+def test_a_numeric_step_beside_text():
     table = X.assign(colour=np.where(y, "red", "blue"))
     pipeline = through(PowerTransformer(), ["a"], table)
     assert (run(to_onnx(pipeline, table), table)["label"] == pipeline.predict(table)).all()
 
 
-@pytest.mark.parametrize(
-    ("step", "message"),
-    [(OrdinalEncoder(), "as text")],
-)
-def test_what_cannot_be_exported_is_refused_at_once(step, message):
+def test_an_encoder_of_ids_that_would_round_is_refused():
     table = X.assign(id=2**60 + y)
-    with pytest.raises(ValueError, match=message):
-        to_onnx(through(step, ["id"], table), table)
+    with pytest.raises(ValueError, match="as text"):
+        to_onnx(through(OrdinalEncoder(), ["id"], table), table)
+
+
+def test_skl2onnx_still_converts_a_step_with_a_parameter_named_steps():
+    rows = X.to_numpy(np.float32)
+    model = make_pipeline(StandardScaler(), LogisticRegression()).fit(rows, y)
+    model[0].steps = 3
+    graph = skl2onnx.to_onnx(model, rows[:1], options={"zipmap": False})
+    assert run(graph, rows)["label"].tolist() == model.predict(rows).tolist()
 
 
 def test_damaged_ids_are_not_fed_to_a_graph():

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from ..._core import Array
+from .._converters import converter_of
 from .._description import MISSING_VALUE, ColumnDescription, kind_of
-from .._graph import FLOAT, GraphBuilder, Tensor, by_column
+from .._graph import DOUBLE, FLOAT, GraphBuilder, Tensor, by_column
 from .._inputs import join, split
 from .._runtime import start_session
 from .._steps import Part
@@ -20,6 +21,7 @@ from .answers import REFUSALS, Answers
 from .probes import Probes, thresholds_of
 
 _TOLERANCE = 1e-5  # relative to the value, to its column's median size, or to 1
+_BORROWED_TOLERANCE = 1e-4  # for probabilities, which skl2onnx works out partly in float32
 _CANCELLATION = 1e-12  # relative to a row's largest input: what float64 may lose in a difference
 _N_ROUNDINGS = 32
 _ROUNDING = 4 * np.finfo(np.float32).eps  # of the input, and of a few operations on it
@@ -54,12 +56,12 @@ def _real_columns(tensors: list[Tensor]) -> Array:
     return np.flatnonzero(is_real)
 
 
-def _allowance(expected: Array, numbers: Array) -> Any:
+def _allowance(expected: Array, numbers: Array, tolerance: float) -> Any:
     """How far each real output may lie from Python's, on rows with these numbers."""
     sizes = np.nan_to_num(np.abs(expected), posinf=0)
     largest_input = np.nan_to_num(np.abs(numbers), posinf=0).max(axis=1, keepdims=True, initial=0)
     scale = np.maximum(sizes, np.maximum(np.median(sizes, axis=0), 1))
-    return _TOLERANCE * scale + _CANCELLATION * largest_input
+    return tolerance * scale + _CANCELLATION * largest_input
 
 
 def _differs(found: Array, expected: Array, allowance: Any) -> Array:
@@ -82,14 +84,19 @@ def _is_rounding(answers: Answers, row: Array, name: str, found: Array, allowanc
     is_exact = (numbers == np.round(numbers)) & (np.abs(numbers) < 1 / _ROUNDING)
     rows = np.repeat(row[None], _N_ROUNDINGS, axis=0)
     rows[:, real] = numbers * (1 + noise * ~is_exact)
+    # Python's own float32 arithmetic may be the less exact side, so it is asked in float64 too.
+    widened = [t._replace(dtype=DOUBLE) if t.dtype == FLOAT else t for t in answers.part.inputs]
+    sides = (answers, Answers(answers.part._replace(inputs=widened), answers.like))
     try:
-        nearby = answers(rows)[name].reshape(_N_ROUNDINGS, -1)
+        nearby = np.concatenate([side(rows)[name].reshape(_N_ROUNDINGS, -1) for side in sides])
     except REFUSALS:
         return False
     if allowance is None:
         return bool((nearby == found).all(axis=1).any())
-    nearest = np.clip(found, nearby.min(axis=0), nearby.max(axis=0))
-    return not _differs(found, nearest, allowance).any()
+    low = nearby.min(axis=0)
+    high = nearby.max(axis=0)
+    margin = (high - low) / 2  # a few draws do not reach the ends of the range
+    return not _differs(found, np.clip(found, low - margin, high + margin), allowance).any()
 
 
 def _shown(cells: Array) -> str:
@@ -103,14 +110,17 @@ def _compare(
     """Raise at the first row on which an output differs by more than float32 can explain."""
     part = answers.part
     numbers = cells[:, _real_columns(part.inputs)].astype(float)
-    may_round = part.is_borrowed or any(tensor.dtype == FLOAT for tensor in part.inputs)
+    # This package's converters are exact, so on float64 nothing is put down to rounding.
+    may_round = not converter_of(part.step) or any(t.dtype == FLOAT for t in part.inputs)
     for output, tensors in part.outputs.items():
         for name in (t.name for t in tensors if t.name in found and t.name in expected):
             ours, theirs = (side[name].reshape(len(side[name]), -1) for side in (found, expected))
             if ours.shape != theirs.shape:
                 raise _refusal(part, f"{output} has shape {ours.shape}, not {theirs.shape}", advice)
             is_real = ours.dtype.kind == "f" and "label" not in output
-            allowance = _allowance(theirs, numbers) if is_real else [None] * len(ours)
+            is_loose = part.is_borrowed and output == "probabilities"
+            tolerance = _BORROWED_TOLERANCE if is_loose else _TOLERANCE
+            allowance = _allowance(theirs, numbers, tolerance) if is_real else [None] * len(ours)
             differs = _differs(ours, theirs, allowance if is_real else None)
             for i in np.flatnonzero(differs.any(axis=1)):
                 if may_round and _is_rounding(answers, cells[i], name, ours[i], allowance[i]):
@@ -143,12 +153,19 @@ def _advice(part: Part) -> str:
     )
 
 
-def _check_part(g: GraphBuilder, part: Part, cells: Array, live: set[str]) -> dict[Tensor, Array]:
-    """Compare one step on the cells that reach it and on probes of its own; return its answers."""
+def _check_part(
+    g: GraphBuilder, part: Part, cells: Array, n_sampled: int, live: set[str]
+) -> dict[Tensor, Array]:
+    """Compare one step on the cells that reach it and on probes of its own; return its answers.
+
+    The first `n_sampled` rows come from the sample.
+    """
     answers = Answers(part)
     # Missing values come only from earlier steps, which may well have filled them all.
     kinds = [kind_of(tensor) for tensor in by_column(part.inputs)]
-    probes = Probes(answers, cells, [ColumnDescription(None, k, [MISSING_VALUE]) for k in kinds])
+    probes = Probes(
+        answers, cells[:n_sampled], [ColumnDescription(None, k, [MISSING_VALUE]) for k in kinds]
+    )
     try:
         handed_on = answers(cells)
     except REFUSALS as error:
@@ -180,8 +197,8 @@ def check(
     _compare(
         answers,
         cells,
-        answers(cells),
         answers.of_table(answers.like),
+        answers(cells),
         "A graph has one missing value and one type for a column, and X has more that the model "
         "tells apart, such as None and NaN. Use one of them.",
     )
@@ -198,7 +215,7 @@ def check(
     for part in parts:
         if any(tensor.name in live for tensor in _tensors(part)):
             reaching = join(part.inputs, _run_part(g, part, known, part.inputs))
-            known |= _check_part(g, part, reaching, live)
+            known |= _check_part(g, part, reaching, len(cells), live)
     found = _run_part(g, answers.part, known, _tensors(whole))
     _compare(answers, rows, found, answers(rows), _advice(answers.part))
     if parts:

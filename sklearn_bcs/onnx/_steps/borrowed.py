@@ -9,6 +9,8 @@ import onnx
 from onnx import numpy_helper
 from sklearn.base import is_classifier
 from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.linear_model import RidgeClassifier, RidgeClassifierCV
+from sklearn.svm import LinearSVC
 
 from .._graph import (
     FLOAT,
@@ -26,6 +28,7 @@ from .._skl2onnx import convert_sklearn
 
 _LONGEST_REASON = 300  # characters; skl2onnx's errors may hold a whole graph
 _UNICODE_WORD = r"[\pL\pN_]{2,}"  # CountVectorizer's default pattern, in the runtime's syntax
+_WITHOUT_ZIPMAP = (LinearSVC, RidgeClassifier, RidgeClassifierCV)  # which refuse the option
 
 
 def _rename(graph: onnx.GraphProto, prefix: str) -> Iterator[str]:
@@ -73,7 +76,7 @@ def _input_types(step: Any, inputs: list[Tensor]) -> list[np.dtype]:
 
 
 def _options(step: Any) -> dict[str, Any]:
-    if is_classifier(step) and hasattr(step, "predict_proba"):
+    if is_classifier(step) and not isinstance(step, _WITHOUT_ZIPMAP):
         return {"zipmap": False}
     if isinstance(step, CountVectorizer) and step.token_pattern == CountVectorizer().token_pattern:
         return {"tokenexp": _UNICODE_WORD}

@@ -5,11 +5,12 @@ its arithmetic operation by operation, so that their results are equal to the la
 """
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 from sklearn import decomposition, preprocessing
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 from ..._core.sklearn_private import power_scaler
 from .._graph import DOUBLE, INT64, GraphBuilder, Tensor
@@ -74,6 +75,16 @@ def _discretize(g: GraphBuilder, step: Any, x: Tensor) -> Tensor:
     return Tensor(g.cast(is_hot, dtype), dtype, len(bin_of))
 
 
+def _polynomial(g: GraphBuilder, step: Any, x: Tensor) -> Tensor:
+    # For each product, the columns that are its factors; a last column of ones fills the list.
+    factors = np.full((len(step.powers_), max(step.powers_.sum(axis=1).max(), 1)), x.width, INT64)
+    for row, powers in zip(factors, step.powers_, strict=True):
+        row[: powers.sum()] = np.repeat(np.arange(len(powers)), powers)[::-1]
+    padded = g.Pad(x.name, [0, 0, 0, 1], x.dtype.type(1))
+    product = reduce(g.Mul, (g.Gather(padded, columns, axis=1) for columns in factors.T))
+    return Tensor(product, x.dtype, len(factors))
+
+
 def _box_cox_of_log(g: GraphBuilder, logarithm: str, power: Any) -> str:
     """(x^power - 1) / power, from log x. Its limit at a power of 0 is log x."""
     is_zero = np.abs(power) < np.spacing(1.0)
@@ -90,8 +101,9 @@ def _power(g: GraphBuilder, step: Any, x: Tensor) -> Tensor:
         logarithm = maths.log1p(g, g.Abs(values))
         below = g.Neg(_box_cox_of_log(g, logarithm, 2 - powers))
         result = g.Where(g.Less(values, 0.0), below, _box_cox_of_log(g, logarithm, powers))
-    powered = x._replace(name=g.cast(result, x.dtype))
-    return _standard(g, power_scaler(step), powered) if step.standardize else powered
+    if step.standardize:
+        result = _standard(g, power_scaler(step), Tensor(result, DOUBLE, x.width)).name
+    return x._replace(name=g.cast(result, x.dtype))
 
 
 def _quantiles(g: GraphBuilder, step: Any, x: Tensor) -> Tensor:
@@ -116,16 +128,25 @@ def _quantiles(g: GraphBuilder, step: Any, x: Tensor) -> Tensor:
     return x._replace(name=g.cast(result, x.dtype))
 
 
-def _project(g: GraphBuilder, step: Any, x: Tensor) -> Tensor:
-    axes = step.components_.T.astype(DOUBLE)
-    if getattr(step, "whiten", False):
-        spread = np.sqrt(step.explained_variance_)
-        axes = axes / np.maximum(spread, np.finfo(spread.dtype).eps)
-    values = g.matrix([x])
-    if hasattr(step, "mean_"):
-        values = g.Sub(values, step.mean_.astype(DOUBLE))
-    dtype = np.result_type(x.dtype, step.components_.dtype)
-    return Tensor(g.cast(g.MatMul(values, axes), dtype), dtype, axes.shape[1])
+def _project(g: GraphBuilder, x: Tensor, centre: Any, axes: Any) -> Tensor:
+    values = g.matrix([x]) if centre is None else g.Sub(g.matrix([x]), centre.astype(DOUBLE))
+    dtype = np.result_type(x.dtype, axes.dtype)
+    return Tensor(g.cast(g.MatMul(values, axes.astype(DOUBLE)), dtype), dtype, axes.shape[1])
+
+
+def _components(g: GraphBuilder, step: Any, x: Tensor) -> Tensor:
+    return _project(g, x, getattr(step, "mean_", None), step.components_.T)
+
+
+def _principal_components(g: GraphBuilder, step: Any, x: Tensor) -> Tensor:
+    spread = np.sqrt(step.explained_variance_)
+    scale = np.maximum(spread, np.finfo(spread.dtype).eps) if step.whiten else 1
+    return _project(g, x, step.mean_, step.components_.T / scale)
+
+
+def _discriminants(g: GraphBuilder, step: Any, x: Tensor) -> Tensor:
+    axes = step.scalings_[:, : len(step.get_feature_names_out())]
+    return _project(g, x, step.xbar_ if step.solver == "svd" else None, axes)
 
 
 def _clip(g: GraphBuilder, x: str, **bounds: Any) -> str:
@@ -170,15 +191,18 @@ def _function(g: GraphBuilder, step: Any, x: Tensor) -> Tensor:
 
 
 NUMERIC_STEPS: dict[type, Callable[[GraphBuilder, Any, Tensor], Tensor]] = {
-    decomposition.IncrementalPCA: _project,
-    decomposition.PCA: _project,
-    decomposition.TruncatedSVD: _project,
+    LinearDiscriminantAnalysis: _discriminants,
+    decomposition.FastICA: _components,
+    decomposition.IncrementalPCA: _principal_components,
+    decomposition.PCA: _principal_components,
+    decomposition.TruncatedSVD: _components,
     preprocessing.Binarizer: _binarize,
     preprocessing.FunctionTransformer: _function,
     preprocessing.KBinsDiscretizer: _discretize,
     preprocessing.MaxAbsScaler: _max_abs,
     preprocessing.MinMaxScaler: _min_max,
     preprocessing.Normalizer: _normalize,
+    preprocessing.PolynomialFeatures: _polynomial,
     preprocessing.PowerTransformer: _power,
     preprocessing.QuantileTransformer: _quantiles,
     preprocessing.RobustScaler: _robust,

@@ -18,9 +18,9 @@ from .._converters import convert, converter_of
 from .._graph import DOUBLE, STRING, GraphBuilder, Tensor, real_type, total_width
 from .._inputs import ask_for
 from .borrowed import borrow
-from .classifiers import CLASSIFIERS, linear_scores
 from .encoders import COLUMN_STEPS
 from .numeric import NUMERIC_STEPS
+from .predictors import PREDICTORS, scorer_of
 from .wrappers import WRAPPERS, stack
 
 T = TypeVar("T")
@@ -168,7 +168,7 @@ class Walk:
         return outputs[_OUTPUT_OF[method]]
 
     def _predict(self, name: str, model: Any, inputs: list[Tensor]) -> dict[str, Tensor]:
-        own = _entry(CLASSIFIERS, model)
+        own = _entry(PREDICTORS, model)
         if converter_of(model):
             outputs = convert(self.g, model, inputs, transform_only=False)
         elif own:
@@ -180,14 +180,13 @@ class Walk:
         return outputs
 
     def _decide(self, name: str, model: Any, inputs: list[Tensor]) -> Tensor:
-        is_linear = hasattr(model, "coef_") and not hasattr(model, "support_vectors_")
-        if is_linear:
-            scores = linear_scores(self.g, model, _as_numbers(inputs))
+        if scorer := scorer_of(model):
+            scores = scorer(self.g, model, _as_numbers(inputs))
         else:
             scores = list(borrow(self.g, model, inputs, raw_scores=True).values())[-1]
             if len(model.classes_) == 2 and scores.width == 2:
                 (scores,) = self.g.pick([scores], [1])
-        self.parts.append(Part(name, model, inputs, {"scores": [scores]}, not is_linear))
+        self.parts.append(Part(name, model, inputs, {"scores": [scores]}, scorer is None))
         return scores
 
     def _transform(self, name: str, step: Any, inputs: list[Tensor]) -> list[Tensor]:
@@ -210,6 +209,8 @@ class Walk:
             ]
         else:
             is_borrowed = True
+            if is_classifier(step):
+                raise ValueError("skl2onnx converts its predictions, and not its transform.")
             columns = list(borrow(g, step, inputs).values())[-1:]
         self.parts.append(Part(name, step, inputs, {"transform": columns}, is_borrowed))
         return columns

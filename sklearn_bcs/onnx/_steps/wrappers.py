@@ -18,7 +18,7 @@ from sklearn.multiclass import OneVsRestClassifier
 from ..._core.sklearn_private import positive_label
 from .._graph import DOUBLE, INT64, GraphBuilder, Tensor, total_width
 from . import maths
-from .classifiers import best_label, label_at, with_complement
+from .predictors import best_label, label_at, with_complement
 
 if TYPE_CHECKING:
     from .walk import Walk

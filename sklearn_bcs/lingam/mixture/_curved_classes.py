@@ -1,69 +1,47 @@
 """The likelihood of a split when each class may bend.
 
-Straight classes can tile a curve, or stack up into a skewed or widening cloud, and gain much
-likelihood by it. They are classes only if they still gain once such shapes are allowed.
+Straight classes can tile a curve, or stack up into a skewed, widening or stepped cloud, and gain
+much likelihood by it. They are classes only if they still gain once such shapes are allowed.
 """
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from ..._core import Array, sort_within
+from .._equations import fit_equations
 from .._sample import Sample
 from ..search._discover import Graph, search
 from ._classes import class_samples, top_up
-from ._curves import Fit, Products, bounded, event_fit, relative_sizes, standardized, value_fit
+from ._curves import Fit, Products, bounded, relative_sizes, standardized, term_cost
 from ._em import Mixture, expectation, log_priors, n_coefficients
-from ._problem import Problem, filled_columns
+from ._problem import Problem
+from ._scales import Scale, scales_of
 
 _MOST_CAUSES = 24  # earlier columns that may bend an equation: the products grow as their square
-_LEAST_ROWS = 5.0
 _CLEAR_CURVE = 0.1  # the share of a variance that one product must explain to suggest an order
 _ORDERS_TRIED = 2
-_VERY_SKEWED = 2.0  # how many times as long one side of a column is as the other
-_SIDES = (0.05, 0.5, 0.95)  # the quantiles that those are measured between
+_ALL_BUT_NOISE = 0.999  # the most that a product is taken to explain
 
 
-class _Scale(NamedTuple):
-    """The problem with its columns as recorded, or transformed; and each row's log Jacobian."""
+class CurvedClass(NamedTuple):
+    """A class's best fit so far, and the causal order that it has."""
 
-    problem: Problem
-    log_jacobian: Array
-
-
-def _among(weights: Array, rows: Array) -> Array:
-    """The weights of some rows, with a few rows' worth spread over them if they have less."""
-    kept = weights * rows
-    return np.asarray(kept + rows * max(_LEAST_ROWS - kept.sum(), 0) / max(rows.sum(), 1) + 1e-30)
+    fit: Fit
+    order: Array
 
 
-def _column_fit(problem: Problem, i: int, straight: Array, causes: Array, weights: Array) -> Fit:
-    """A column's fit as a hurdle model: whether it is on each limit, and if not, its value."""
-    target = problem.columns[i]
-    if problem.kinds.two_valued[i]:
-        return event_fit(target > 0, straight, causes, weights)
-    values = np.zeros(len(target))
-    cost = 0.0
-    within = np.ones(len(target), bool)
-    for on_limit in (target <= problem.kinds.low[i], target >= problem.kinds.high[i]):
-        if on_limit.any():
-            fit = event_fit(on_limit, straight, causes, _among(weights, within))
-            values += within * fit.values
-            cost += fit.cost
-            within &= ~on_limit
-    fit = value_fit(target, straight, causes, _among(weights, within))
-    return Fit(values + within * fit.values, cost + fit.cost)
-
-
-def _graph_fit(problem: Problem, weights: Array, graph: Graph) -> Fit:
+def _graph_fit(scale: Scale, weights: Array, graph: Graph) -> CurvedClass:
     """The fit of a model with the graph's order and at least its edges, whose cost it includes."""
+    problem = scale.problem
     standard = standardized(problem.columns, weights)
     factors = bounded(problem.columns, weights)
     on_limit = problem.kinds.on_limit(problem.columns)
-    has_limit = on_limit.any(axis=1)
+    has_limit = np.asarray(on_limit.any(axis=1))
     covariates = bounded(problem.design[problem.is_quantity][:_MOST_CAUSES], weights)
     closeness = np.abs((standard * weights) @ standard.T) / weights.sum() + graph.parents
-    values = np.zeros(problem.n_rows)
+    values = scale.log_jacobian.copy()
     cost = graph.parents.sum() * np.log(weights.sum()) / 2
     for place, i in enumerate(graph.order):
         earlier = graph.order[:place]
@@ -71,10 +49,33 @@ def _graph_fit(problem: Problem, weights: Array, graph: Graph) -> Fit:
         limits = bounded(on_limit[earlier[has_limit[earlier]]], weights)
         causes = np.vstack([factors[earlier], limits, covariates])
         straight = np.vstack([np.ones(problem.n_rows), standard[graph.parents[i]]])
-        fit = _column_fit(problem, i, straight, causes, weights)
+        fit = scale.column_fit(i, straight, causes, weights)
         values += fit.values
         cost += fit.cost
-    return Fit(values, cost)
+    return CurvedClass(Fit(values, cost), graph.order)
+
+
+def _order_fit(scale: Scale, sample: Sample, order: Array) -> CurvedClass:
+    known = scale.problem.known
+    order = sort_within(order, known.after)
+    graph = search(sample, known, start=order, refine=False, penalty=scale.problem.penalty)
+    return _graph_fit(scale, sample.weights, graph)
+
+
+def _best(fits: list[CurvedClass], weights: Array) -> CurvedClass:
+    return max(fits, key=lambda each: each.fit.worth(weights))
+
+
+def _explained_shares(problem: Problem, weights: Array, order: Array, residuals: Array) -> Array:
+    """[residual, a, b]: the share of it, or of its size, that the product of a and b explains.
+
+    Variables go by their place in `order`, and a last b stands for 1.
+    """
+    factors = bounded(problem.columns[order], weights)
+    products = Products(factors, np.vstack([factors, np.ones(problem.n_rows)]), weights)
+    sizes = np.array([relative_sizes(each, weights) for each in residuals])
+    pairs = zip(standardized(residuals, weights), standardized(sizes, weights), strict=True)
+    return np.array([np.maximum(*map(products.explained, pair)) for pair in pairs])
 
 
 def _misplaced(problem: Problem, sample: Sample, order: Array) -> Array:
@@ -85,78 +86,84 @@ def _misplaced(problem: Problem, sample: Sample, order: Array) -> Array:
     p = len(order)
     if p > _MOST_CAUSES:
         return order[:0]
-    weights = sample.weights.astype(np.float64)
-    factors = bounded(problem.columns[order], weights)
     precision = np.linalg.inv(sample.correlation[np.ix_(order, order)] + 1e-9 * np.eye(p))
-    unexplained = standardized(precision @ sample.z[order], weights)
-    sizes = standardized(np.array([relative_sizes(each, weights) for each in unexplained]), weights)
-    products = Products(factors, np.vstack([factors, np.ones(problem.n_rows)]), weights)
-    shares = np.zeros(p)
-    for place in range(p - 1):
-        explained = np.maximum(*(products.explained(each[place]) for each in (unexplained, sizes)))
-        shares[place] = np.delete(explained[place + 1 :], place, axis=1).max()
+    explained = _explained_shares(problem, sample.weights, order, precision @ sample.z[order])
+    later = (np.delete(explained[i, i + 1 :], i, axis=1) for i in range(p))
+    shares = np.array([each.max(initial=0) for each in later])
     ranking = np.argsort(-shares)[:_ORDERS_TRIED]
     return np.asarray(order[ranking[shares[ranking] > _CLEAR_CURVE]])
 
 
-def _class_fit(scale: _Scale, sample: Sample, graph: Graph) -> Fit:
+def _class_fit(scale: Scale, sample: Sample, graph: Graph) -> CurvedClass:
     """The best fit with the graph's order, or with a few variables moved to its end."""
-    problem = scale.problem
-    weights = sample.weights.astype(np.float64)
-    best = _graph_fit(problem, weights, graph)
-    for i in _misplaced(problem, sample, graph.order):
-        order = sort_within(np.append(graph.order[graph.order != i], i), problem.known.after)
-        moved = search(sample, problem.known, start=order, refine=False, penalty=problem.penalty)
-        fit = _graph_fit(problem, weights, moved)
-        if fit.worth(weights) > best.worth(weights):
-            best = fit
-            graph = moved
-    return Fit(best.values + scale.log_jacobian, best.cost)
+    best = _graph_fit(scale, sample.weights, graph)
+    for i in _misplaced(scale.problem, sample, graph.order):
+        moved = _order_fit(scale, sample, np.append(best.order[best.order != i], i))
+        best = _best([best, moved], sample.weights)
+    return best
 
 
-def _as_recorded(problem: Problem) -> _Scale:
-    """With the values that were drawn from beyond a limit put back on it."""
-    columns = filled_columns(problem).clip(problem.kinds.low[:, None], problem.kinds.high[:, None])
-    return _Scale(problem._replace(columns=columns), np.zeros(problem.n_rows))
+@dataclass(frozen=True, eq=False)
+class CurvedMixture:
+    """A mixture's classes, each fitted with curves to the rows that it has."""
+
+    recorded: Scale
+    mixture: Mixture
+    samples: list[Sample]
+    classes: list[CurvedClass]
+
+    @classmethod
+    def of(cls, problem: Problem, mixture: Mixture) -> "CurvedMixture":
+        """Fit each class on the scale that suits it."""
+        recorded, *others = scales_of(problem)
+        samples = class_samples(recorded.problem, mixture.memberships)
+        classes = [
+            _class_fit(recorded, *each) for each in zip(samples, mixture.graphs, strict=True)
+        ]
+        for scale in others:
+            for k, sample in enumerate(class_samples(scale.problem, mixture.memberships)):
+                graph = search(sample, problem.known, penalty=problem.penalty)
+                classes[k] = _best([classes[k], _class_fit(scale, sample, graph)], sample.weights)
+        return cls(recorded, mixture, samples, classes)
+
+    def with_orders_of(self, other: "CurvedMixture") -> "CurvedMixture":
+        """Each class has also tried the order of the other's class that holds most of its rows.
+
+        On curved data an order is found partly by luck, which must not decide between the two.
+        """
+        nearest = (self.mixture.memberships @ other.mixture.memberships.T).argmax(axis=1)
+        classes = []
+        for own, sample, k in zip(self.classes, self.samples, nearest, strict=True):
+            borrowed = _order_fit(self.recorded, sample, other.classes[k].order)
+            classes.append(_best([own, borrowed], sample.weights))
+        return CurvedMixture(self.recorded, self.mixture, self.samples, classes)
+
+    @property
+    def worth(self) -> float:
+        """The penalised log-likelihood."""
+        problem = self.recorded.problem
+        mixture = self.mixture
+        memberships = top_up(mixture.memberships, len(problem.columns))
+        joint = np.array([each.fit.values for each in self.classes])
+        joint += log_priors(problem, memberships, None)[0]
+        _, likelihoods = expectation(problem, joint, mixture.sizes.sum() / problem.n_rows)
+        cost = sum(each.fit.cost for each in self.classes) + n_coefficients(problem, len(joint))
+        # The fits' costs count their own edges, in place of the straight graphs'.
+        n_edges = [graph.parents.sum() for graph in mixture.graphs]
+        cost += mixture.cost - n_edges @ np.log(memberships.sum(axis=1)) / 2
+        return float(likelihoods.sum() - cost)
 
 
-def _on_logarithms(problem: Problem) -> _Scale | None:
-    """With each very skewed column made symmetric by a shifted logarithm; None if there is none."""
-    kinds = problem.kinds
-    within = ~kinds.on_limit(problem.columns) & ~kinds.two_valued[:, None]
-    columns, lows, highs = (each.copy() for each in (problem.columns, kinds.low, kinds.high))
-    log_jacobian = np.zeros(problem.n_rows)
-    for i in np.flatnonzero(within.any(axis=1)):
-        low, middle, high = np.quantile(columns[i, within[i]], _SIDES)
-        short, long = sorted([middle - low, high - middle])
-        if 0 < _VERY_SKEWED * short < long:
-            distance = short * long / (long - short)  # from the median to the logarithm's zero
-            zero = middle - np.copysign(distance, high + low - 2 * middle)
-            unit = (distance - short) / 2  # arcsinh is a logarithm from here on, and finite before
-            log_jacobian -= within[i] * np.log(np.hypot(columns[i] - zero, unit))
-            for values in (columns, lows, highs):
-                values[i] = np.arcsinh((values[i] - zero) / unit)
-    if not log_jacobian.any():
-        return None
-    changed = problem._replace(columns=columns, kinds=kinds._replace(low=lows, high=highs))
-    return _Scale(changed, log_jacobian)
-
-
-def curved_log_likelihood(problem: Problem, mixture: Mixture) -> float:
-    """The log-likelihood of a mixture's classes when each may bend, less the cost of its curves."""
-    memberships = top_up(mixture.memberships, len(problem.columns))
-    recorded = _as_recorded(problem)
-    pairs = zip(class_samples(recorded.problem, memberships), mixture.graphs, strict=True)
-    fits = [_class_fit(recorded, sample, graph) for sample, graph in pairs]
-    if logarithms := _on_logarithms(recorded.problem):
-        for k, sample in enumerate(class_samples(logarithms.problem, memberships)):
-            graph = search(sample, problem.known, penalty=problem.penalty)
-            fit = _class_fit(logarithms, sample, graph)
-            if fit.worth(sample.weights) > fits[k].worth(sample.weights):
-                fits[k] = fit
-    joint = np.array([fit.values for fit in fits]) + log_priors(problem, memberships, None)[0]
-    _, likelihoods = expectation(problem, joint, mixture.sizes.sum() / problem.n_rows)
-    # The mixture's own cost already counts its edges.
-    n_edges = [graph.parents.sum() for graph in mixture.graphs]
-    cost = sum(fit.cost for fit in fits) - n_edges @ np.log(memberships.sum(axis=1)) / 2
-    return float(likelihoods.sum() - cost - n_coefficients(problem, len(fits)))
+def curvature(problem: Problem, mixture: Mixture) -> float:
+    """Roughly what curves would gain, in nats a row: that of one product in each equation."""
+    recorded = next(scales_of(problem)).problem
+    total = 0.0
+    samples = class_samples(recorded, mixture.memberships)
+    for sample, graph in zip(samples, mixture.graphs, strict=True):
+        order = graph.order[:_MOST_CAUSES]
+        disturbances = fit_equations(sample, graph.parents).disturbances[order]
+        explained = _explained_shares(recorded, sample.weights, order, disturbances)
+        for i in np.flatnonzero(~problem.kinds.two_valued[order[1:]]) + 1:
+            share = min(explained[i, :i][:, [*range(i), -1]].max(), _ALL_BUT_NOISE)
+            total += max(-sample.size * np.log1p(-share) / 2 - term_cost(i, sample.size), 0)
+    return float(total / problem.n_rows)

@@ -35,7 +35,7 @@ class Fit(NamedTuple):
 
 def _z_scores(values: Array, weights: Array) -> tuple[Array, Array]:
     """The standardised values, and their deviations."""
-    shares = weights / weights.sum()
+    shares = weights / weights.sum(dtype=np.float64)
     centred = values - (values @ shares)[..., None]
     deviations = np.sqrt(centred**2 @ shares) + 1e-12
     centred /= deviations[..., None]
@@ -84,9 +84,9 @@ class Products:
         self._variances = np.vstack([self._variances, self._variances_with(factor)])
 
 
-def _term_cost(causes: Array, weights: Array) -> float:
+def term_cost(n_causes: int, size: float) -> float:
     """The nats that a product must gain, by the extended BIC."""
-    return float(np.log(weights.sum()) / 2 + 2 * np.log(len(causes) + 1))
+    return float(np.log(size) / 2 + 2 * np.log(n_causes + 1))
 
 
 def _add_products(
@@ -99,7 +99,7 @@ def _add_products(
     fitted = _project(target, basis, weights)
     if not len(causes):
         return basis, fitted
-    least_ratio = np.exp(2 * _term_cost(causes, weights) / weights.sum())
+    least_ratio = np.exp(2 * term_cost(len(causes), weights.sum()) / weights.sum())
     left = np.vstack([causes, bounded(fitted, weights)]) if len(basis) > 1 else causes
     products = Products(left, np.vstack([basis[0], causes]), weights)
     for _ in range(_MOST_TERMS):
@@ -177,7 +177,9 @@ def value_fit(target: Array, straight: Array, causes: Array, weights: Array) -> 
     if not n_terms:
         return plain
     noise = _noise_fit((target - fitted) / spread, weights)
-    curved = Fit(noise.values - np.log(spread), noise.cost + n_terms * _term_cost(causes, weights))
+    curved = Fit(
+        noise.values - np.log(spread), noise.cost + n_terms * term_cost(len(causes), weights.sum())
+    )
     return max(plain, curved, key=lambda fit: fit.worth(weights))
 
 
@@ -189,4 +191,4 @@ def event_fit(happened: Array, straight: Array, causes: Array, weights: Array) -
     fit_logistic(basis.astype(np.float32), np.arange(1, len(basis)), *rows, coefficients)
     log_odds = np.roll(coefficients, 1) @ basis
     values = -np.logaddexp(0, np.where(happened, -log_odds, log_odds))
-    return Fit(values, (len(basis) - len(straight)) * _term_cost(causes, weights))
+    return Fit(values, (len(basis) - len(straight)) * term_cost(len(causes), weights.sum()))

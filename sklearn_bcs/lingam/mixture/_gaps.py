@@ -8,8 +8,8 @@ from scipy.sparse.csgraph import connected_components
 from ..._core import Array
 
 _BINS = 6  # steps from one class's median to the other's
-_DEPTH = 0.25  # a gap has at most this share of the rows at the thinner median
-_LEAST_ERRORS = 3.0  # and is lower by this many standard errors
+_DEPTH = 0.5  # a gap has at most this share of the rows at the thinner median
+_LEAST_ERRORS = 2.5  # and is lower by this many standard errors
 
 
 def _has_gap(columns: Array, first: Array, second: Array) -> bool:

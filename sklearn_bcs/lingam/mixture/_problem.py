@@ -26,6 +26,7 @@ class Problem(NamedTuple):
     columns : (p, n) with rounded values spread over their intervals, and with a draw from beyond
         the limit in place of a value on a floor or a ceiling. NaN is missing. A two-valued column
         stays one, with a negative and a positive value.
+    recorded : (p, n) the same without those draws.
     kinds : the column model in these units.
     design : (1 + features, n) ones, then what predicts the class.
     is_quantity : (1 + features,) a mask of the features that are no indicators.
@@ -35,6 +36,7 @@ class Problem(NamedTuple):
     """
 
     columns: Array
+    recorded: Array
     kinds: ColumnModel
     design: Array
     is_quantity: Array
@@ -51,6 +53,7 @@ class Problem(NamedTuple):
         """The same problem on some of the rows."""
         return self._replace(
             columns=self.columns.take(rows, axis=1),
+            recorded=self.recorded.take(rows, axis=1),
             design=self.design.take(rows, axis=1),
             background=self.background[rows],
         )
@@ -147,9 +150,11 @@ def make_problem(
     low, high = np.sort(scaled(np.column_stack([kinds.low, kinds.high])), axis=1).T
     rounding = np.where(kinds.two_valued, kinds.rounding / spreads, _LEAST_DETAIL)
     kinds = ColumnModel(rounding[order], kinds.two_valued[order], low, high)
-    continuous = _made_continuous(scaled(columns).clip(-_LARGEST, _LARGEST), kinds)
+    recorded = scaled(columns).clip(-_LARGEST, _LARGEST)
+    continuous = _made_continuous(recorded, kinds)
     problem = Problem(
         columns=continuous,
+        recorded=recorded,
         kinds=kinds,
         design=design,
         is_quantity=is_quantity,

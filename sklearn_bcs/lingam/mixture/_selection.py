@@ -10,13 +10,13 @@ import numpy as np
 from ..._core import Array, run_tasks
 from .._equations import fit_equations
 from ._classes import class_samples
-from ._curved_classes import curved_log_likelihood
+from ._curved_classes import CurvedMixture, curvature
 from ._differences import ClassSummary, all_differ, class_moments
 from ._em import SEARCH_EVERY, Mixture, maximize, transfer
 from ._gaps import count_islands
 from ._parallel import parallel_classes
 from ._problem import Problem, continuous_columns, min_class_size, usual_rows
-from ._starts import LEADING_STARTS, make_starts, widened
+from ._starts import LEADING_STARTS, is_alike, make_starts, widened
 from ._stochastic import explore
 
 _TRIAL_ROWS_A_CLASS = 2000  # starts compete on a sample of the rows
@@ -25,7 +25,7 @@ _FINALISTS = 2
 _STARTS_A_CHAIN = 3  # n_init for each chain of stochastic EM
 _SLIGHT_GAIN = 1.0  # nats
 _CURVED_TRIALS = 4  # where equations bend, this many of the best trials are scored with curves
-_BENT = 0.1  # nats a row that curves gain, above which they decide between splits
+_BENT = 0.08  # nats a row that curves gain, above which they decide between splits
 _DOUBT = 0.05  # the share of rows in doubt above which classes overlap enough to trap EM
 _MOST_EXPLORED_COLUMNS = 16  # wider classes are told apart by their covariances
 _LEAST_SURVIVING = 0.25  # of a further class's gain, the share that curves must not explain
@@ -52,9 +52,9 @@ class Split:
         return self.n_classes == 1 or bool(self.mixture.sizes.min() >= least)
 
     @cached_property
-    def curved_worth(self) -> float:
-        """The penalised log-likelihood when each class may bend."""
-        return curved_log_likelihood(self.problem, self.mixture) - self.mixture.cost
+    def curved(self) -> CurvedMixture:
+        """The same classes when each may bend."""
+        return CurvedMixture.of(self.problem, self.mixture)
 
     @cached_property
     def n_islands(self) -> int:
@@ -88,7 +88,8 @@ class Split:
         if self.n_islands > fewer.n_islands:
             return True
         gain = self.mixture.log_likelihood - fewer.mixture.log_likelihood
-        net = self.curved_worth - fewer.curved_worth
+        more = self.curved.with_orders_of(fewer.curved)
+        net = more.worth - fewer.curved.with_orders_of(more).worth
         surviving = net + self.mixture.cost - fewer.mixture.cost
         return net > 0 and surviving >= _LEAST_SURVIVING * gain and self.classes_differ()
 
@@ -110,8 +111,17 @@ def _straight_rank(split: Split) -> tuple[bool, float]:
     return not split.has_enough_rows, -round(split.plain_worth, 1)
 
 
-def _curved_rank(split: Split) -> tuple[bool, float]:
-    return not split.has_enough_rows, -round(split.curved_worth, 1)
+def _best_with_curves(splits: list[Split]) -> Split:
+    """Of the splits with the most gaps, the likeliest with straight and curved classes together.
+
+    The curved fit alone turns too much on the luck of its causal orders.
+    """
+    splits = [split for split in splits if split.has_enough_rows] or splits
+    most = max(split.n_islands for split in splits)
+    splits = [split for split in splits if split.n_islands == most]
+    if all(is_alike(split.mixture.memberships, splits[0].mixture.memberships) for split in splits):
+        return min(splits, key=_straight_rank)
+    return max(splits, key=lambda split: round(split.mixture.worth + split.curved.worth, 1))
 
 
 def _run(problem: Problem, start: Mixture, max_iter: int, tol: float) -> Split:
@@ -169,17 +179,17 @@ class ClassSearch:
         ranked = sorted(trials, key=_straight_rank)
         finalists = self._finish(ranked[:_FINALISTS])
         leader = min(finalists, key=_straight_rank)
-        if leader.curved_worth - leader.mixture.worth < _BENT * problem.n_rows:
+        if curvature(problem, leader.mixture) < _BENT:
             return self._explored(leader, fewer)
-        # The likeliest straight classes may only tile a curve. The first starts seldom do.
+        # The likeliest straight classes may only tile a curve. The leading starts seldom do.
         rivals = [
             trial
             for trial in ranked[_FINALISTS:]
             if trial in ranked[:_CURVED_TRIALS] or trial in trials[:LEADING_STARTS]
         ]
         if rivals:
-            finalists += self._finish([min(rivals, key=_curved_rank)])
-        return min(finalists, key=_curved_rank)
+            finalists += self._finish([_best_with_curves(rivals)])
+        return _best_with_curves(finalists)
 
     def _trial_rows(self, n_classes: int) -> Array:
         enough = max(_TRIAL_ROWS_A_CLASS, _TRIAL_ROWS_A_COLUMN * len(self.problem.columns))

@@ -1,11 +1,12 @@
 """Where EM starts: splits along gaps, and random ones, improved with Gaussian classes."""
 
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
 from ..._core import Array
-from ._gaussian import Products, gaussian_em, products, whiten
+from ._gaussian import Products, gaussian_em, hard_log_likelihoods, products, whiten
 from ._problem import Problem, continuous_columns, min_class_size, usual_rows
 
 LEADING_STARTS = 2  # those from parallel classes and from the widest gap
@@ -13,15 +14,22 @@ LEADING_STARTS = 2  # those from parallel classes and from the widest gap
 _GAUSSIAN_STEPS = 15
 _ROUGH_STEPS = 3  # enough to compare two cuts
 _K_MEANS_STEPS = 8
-_CUTS_TRIED = 4
+_CUTS_TRIED = 4  # and one more for each class that there is to cut
+_MOST_VIEWS = 100
+_SMALLEST_SIDE = 0.02  # of a cut, as a share of the rows
 _MARKS_TRIED = 2
-_SAME_START = 0.9  # the similarity of two starts that lead to one optimum
+_SAME_START = 0.9  # the correlation of the memberships in two starts that lead to one optimum
 
 
 class Cut(NamedTuple):
-    """A split of a class in two: the rows on one side, and what it gains, in nats."""
+    """A split of a class in two: the rows on one side, and the nats that normal sides gain.
 
-    gain: float
+    `gap` is their gain in the direction of the cut, with one spread. `likelihood` is their gain in
+    all the columns, each side with its own covariance.
+    """
+
+    gap: float
+    likelihood: float
     rows: Array
 
 
@@ -74,14 +82,10 @@ def _views(points: Array) -> Array:
     return np.vstack([points, unexplained, white, invariant])
 
 
-def _cuts(columns: Array, rows: Array) -> list[Cut]:
-    """The cuts of some rows for which two normal sides, of one spread, are likeliest."""
-    n = len(rows)
-    least = max(min_class_size(len(columns)), n // 50)
-    if n <= 2 * least:
-        return []
-    views = _views(columns[:, rows])
-    views -= views.mean(axis=1, keepdims=True)
+def _best_sides(views: Array, least: int) -> tuple[Array, Array]:
+    """For each view, the rows above its best cut, and what two normal sides gain there."""
+    n = views.shape[1]
+    views = views - views.mean(axis=1, keepdims=True)
     views /= views.std(axis=1, keepdims=True) + 1e-12
     ordered = np.sort(views, axis=1)
     below = np.arange(least, n - least + 1)
@@ -90,31 +94,42 @@ def _cuts(columns: Array, rows: Array) -> list[Cut]:
     entropy = -share * np.log(share) - (1 - share) * np.log1p(-share)
     gains = n * (-np.log(np.maximum(1 - between, 1e-12)) / 2 - entropy)
     thresholds = ordered[np.arange(len(views)), below[gains.argmax(axis=1)] - 1]
-    best = gains.max(axis=1)
-    cuts: list[Cut] = []
-    sides: list[Array] = []
-    for view in np.argsort(-best.round(6), kind="stable"):
-        side = views[view] > thresholds[view]
-        both = _one_hot(side, 2)
-        if side.any() and all(similarity(both, other) < _SAME_START for other in sides):
-            sides.append(both)
-            cuts.append(Cut(float(best[view]), rows[side]))
-        if len(cuts) == _CUTS_TRIED:
-            break
-    return cuts
+    return views > thresholds[:, None], gains.max(axis=1)
 
 
-def _split_at_gaps(columns: Array, fewer: Array) -> list[Array]:
-    """Starts with one class more, from the best cuts of any of the classes."""
+def _cuts(columns: Array, every: Products, rows: Array) -> list[Cut]:
+    """The best cut of some rows in each view."""
+    least = max(min_class_size(len(columns)), int(_SMALLEST_SIDE * len(rows)))
+    if len(rows) <= 2 * least:
+        return []
+    sides, gaps = _best_sides(_views(columns[:, rows]), least)
+    chosen = np.argsort(-gaps.round(6), kind="stable")[:_MOST_VIEWS]
+    uncut = np.zeros(len(rows), bool)
+    marked = np.vstack([uncut, sides[chosen]])
+    starts = np.stack([marked, ~marked], axis=1).astype(np.float64)
+    whole, *scores = hard_log_likelihoods(every._replace(terms=every.terms[:, rows]), starts)
+    return [
+        Cut(gaps[view], score - whole, rows[sides[view]])
+        for view, score in zip(chosen, scores, strict=True)
+    ]
+
+
+def _split_at_gaps(columns: Array, every: Products, fewer: Array) -> list[Array]:
+    """Starts with one class more, from the cuts with the widest gaps and the likeliest in turn."""
     labels = fewer.argmax(axis=0)
-    cuts = [cut for k in range(len(fewer)) for cut in _cuts(columns, np.flatnonzero(labels == k))]
-    cuts.sort(key=lambda cut: -cut.gain)
-    starts = []
-    for cut in cuts[: _CUTS_TRIED + len(fewer) - 1]:
+    classes = (np.flatnonzero(labels == k) for k in range(len(fewer)))
+    cuts = [cut for rows in classes for cut in _cuts(columns, every, rows)]
+    by_gap = sorted(cuts, key=lambda cut: -round(cut.gap, 6))
+    by_likelihood = sorted(cuts, key=lambda cut: -round(cut.likelihood, 3))
+    starts: list[Array] = []
+    for cut in chain.from_iterable(zip(by_gap, by_likelihood, strict=True)):
         start = np.vstack([fewer, np.zeros_like(fewer[0])])
         start[:, cut.rows] = 0
         start[-1, cut.rows] = 1
-        starts.append(start)
+        if _is_new(start, starts):
+            starts.append(start)
+        if len(starts) == _CUTS_TRIED + len(fewer):
+            break
     return starts
 
 
@@ -122,7 +137,7 @@ def _divide(columns: Array, rows: Products, n_classes: int) -> Array:
     """Memberships from cutting one class at a time."""
     memberships = np.ones((1, columns.shape[1]), np.float32)
     while len(memberships) < n_classes:
-        starts = _split_at_gaps(columns, memberships)
+        starts = _split_at_gaps(columns, rows, memberships)
         if not starts:
             return np.full((n_classes, columns.shape[1]), 1 / n_classes, np.float32)
         untied = np.zeros(len(starts), bool)
@@ -144,13 +159,17 @@ def _random_start(columns: Array, fewer: Array, number: int, seed: int) -> Array
     return _one_hot(labels, n_classes)
 
 
-def similarity(first: Array, second: Array) -> float:
-    """How alike two sets of memberships are in their least alike class, as a correlation."""
+def is_alike(first: Array, second: Array) -> bool:
+    """Whether each class in two sets of memberships has its like in the other."""
     first = first - first.mean(axis=1, keepdims=True)
     second = second - second.mean(axis=1, keepdims=True)
     lengths = np.sqrt(np.outer((first * first).sum(axis=1), (second * second).sum(axis=1)))
     alike = first @ second.T / (lengths + 1e-12)
-    return float(min(alike.max(axis=0).min(), alike.max(axis=1).min()))
+    return bool(min(alike.max(axis=0).min(), alike.max(axis=1).min()) >= _SAME_START)
+
+
+def _is_new(start: Array, others: list[Array]) -> bool:
+    return not any(is_alike(start, other) for other in others)
 
 
 def _recorded_splits(problem: Problem, usual: Array, fewer: Array) -> list[Array]:
@@ -186,7 +205,7 @@ def make_starts(
     rows = products(columns)
     fewer = _divide(columns, rows, n_classes - 1) if fewer is None else fewer[:, usual]
     random = [_random_start(columns, fewer, number, seed) for number in range(n_init)]
-    gaps = _split_at_gaps(columns, fewer)
+    gaps = _split_at_gaps(columns, rows, fewer)
     by_place = random[:: len(_LABELLERS)]
     starts = np.array([*gaps, *by_place, *gaps, *random])
     tied = np.arange(len(starts)) < len(gaps) + len(by_place)
@@ -195,7 +214,7 @@ def make_starts(
     parallel = improved[ranking[tied[ranking]][0]]
     kept: list[Array] = []
     for start in (parallel, *improved[~tied][: min(len(gaps), 1)], *improved[ranking]):
-        if len(kept) < n_init and all(similarity(start, other) < _SAME_START for other in kept):
+        if len(kept) < n_init and _is_new(start, kept):
             kept.append(start)
     kept += _recorded_splits(problem, usual, fewer)
     return [widened(start, usual) for start in kept]

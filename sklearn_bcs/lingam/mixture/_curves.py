@@ -118,7 +118,7 @@ def _add_products(
 def relative_sizes(residual: Array, weights: Array) -> Array:
     """Absolute residuals over their mean, bounded so that no outlier looks like a trend."""
     sizes = np.abs(residual)
-    return np.asarray(np.minimum(sizes / (sizes @ weights / weights.sum() + 1e-100), 2 * _REACH))
+    return np.asarray(np.minimum(sizes / (sizes @ weights / weights.sum() + 1e-20), 2 * _REACH))
 
 
 def _spread(residual: Array, causes: Array, weights: Array) -> tuple[Array, int]:

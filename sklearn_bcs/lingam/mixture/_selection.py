@@ -111,14 +111,19 @@ def _straight_rank(split: Split) -> tuple[bool, float]:
     return not split.has_enough_rows, -round(split.plain_worth, 1)
 
 
+def _most_parted(splits: list[Split]) -> list[Split]:
+    """Those with the most gaps between their classes, the surest sign of real ones."""
+    splits = [split for split in splits if split.has_enough_rows] or splits
+    most = max(split.n_islands for split in splits)
+    return [split for split in splits if split.n_islands == most]
+
+
 def _best_with_curves(splits: list[Split]) -> Split:
-    """Of the splits with the most gaps, the likeliest with straight and curved classes together.
+    """The likeliest with straight and curved classes together.
 
     The curved fit alone turns too much on the luck of its causal orders.
     """
-    splits = [split for split in splits if split.has_enough_rows] or splits
-    most = max(split.n_islands for split in splits)
-    splits = [split for split in splits if split.n_islands == most]
+    splits = _most_parted(splits)
     if all(is_alike(split.mixture.memberships, splits[0].mixture.memberships) for split in splits):
         return min(splits, key=_straight_rank)
     return max(splits, key=lambda split: round(split.mixture.worth + split.curved.worth, 1))
@@ -178,7 +183,7 @@ class ClassSearch:
         trials = self._run_all(problem, [Mixture(start) for start in starts], SEARCH_EVERY)
         ranked = sorted(trials, key=_straight_rank)
         finalists = self._finish(ranked[:_FINALISTS])
-        leader = min(finalists, key=_straight_rank)
+        leader = min(_most_parted(finalists), key=_straight_rank)
         if curvature(problem, leader.mixture) < _BENT:
             return self._explored(leader, fewer)
         # The likeliest straight classes may only tile a curve. The leading starts seldom do.

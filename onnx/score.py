@@ -231,6 +231,7 @@ def open_csv(options, wanted, numeric):
     reading = pa_csv.ReadOptions(skip_rows=n_lines, column_names=titles, encoding=options.encoding)
     parsing = pa_csv.ParseOptions(delimiter=delimiter, newlines_in_values=True)
     parsing.ignore_empty_lines = len(header) > 1  # in one column, an empty line is a missing value
+    parsing.invalid_row_handler = lambda row: "error" if row.text.strip() else "skip"
     as_text = pa_csv.ConvertOptions(column_types=dict.fromkeys(titles, pa.string()))
     batches = pa_csv.open_csv(options.input, reading, parsing, as_text) if rows else []
     return batches, places, options.decimal or find_decimal(numbers, delimiter)

@@ -125,7 +125,7 @@ def test_a_model_with_lags_reads_across_batches(tmp_path):
     [
         'Orders, "March"\r\n\r\n' + ORDERS_CSV.replace("\n", "\r\n"),
         "\ufeffsep=;\nPrice ;shop;size\n0,35;007;1\n1250,5;Malmö;2\n",
-        "size\tshop\tday\tprice\n1.0\t007 \t?\t 0.35\n\n2\tMalmo\u0308\t\t1.2505e3",
+        "size\tshop\tday\tprice\n1.0\t007 \t?\t 0.35\n\n  \n2\tMalmo\u0308\t\t1.2505e3",
     ],
 )
 def test_files_as_people_save_them(text, orders):

@@ -37,13 +37,9 @@ def _runtime(graph, rows):
     return warm(runtime.run, None, inputs), warm(runtime.run, None, first)
 
 
-def _table(data, name):
-    return read(data, name).dropna(axis=1, how="all")
-
-
 def _letter(data):
-    X = _table(data, "classification/letter")
-    y = X.pop(X.columns[-1]).to_numpy()
+    X = read(data, "classification/letter")
+    y = X.pop("target").to_numpy()
     X = X.to_numpy(np.float32)
     return X[:16_000], y[:16_000], X[16_000:]
 
@@ -166,9 +162,9 @@ def agreement(data):
     """Fit on up to 2,000 rows, export from five, and compare on up to 2,000 others."""
     results = defaultdict(list)
     for path in sorted((data / "classification").iterdir()):
-        X = _table(data, f"classification/{path.name.split('.')[0]}")
+        X = read(data, f"classification/{path.name.split('.')[0]}")
         X = X.sample(min(len(X), 4000), random_state=0)
-        y = X.pop(X.columns[-1])
+        y = X.pop("target")
         is_common = y.map(y[::2].value_counts()) >= 2  # calibration needs a class in each fold
         for name, model in _models(X).items():
             model = clone(model).fit(X[::2][is_common[::2]], y[::2][is_common[::2]])

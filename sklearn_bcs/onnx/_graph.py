@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import helper
 
 from .._core import TIE_TOLERANCE, Array, check_limit
 
@@ -75,6 +75,22 @@ def real_type(tensors: Iterable[Tensor]) -> np.dtype:
 def element_type(dtype: Any) -> int:
     """ONNX's code for a NumPy type."""
     return int(helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+
+
+Store = Callable[[onnx.TensorProto, Array], None]  # gives a declared constant its values
+
+
+def little_endian(array: Array) -> Array:
+    """An array in the byte order of ONNX files."""
+    return array.astype(array.dtype.newbyteorder("<"), copy=False)
+
+
+def embed(constant: onnx.TensorProto, array: Array) -> None:
+    """Store a constant's values in the model itself."""
+    if array.dtype == STRING:
+        constant.string_data.extend(str(text).encode() for text in array.flat)
+    else:
+        constant.raw_data = little_endian(array).tobytes()
 
 
 class Subgraph(NamedTuple):
@@ -297,6 +313,7 @@ class GraphBuilder:
         graph: onnx.GraphProto,
         inputs: Sequence[onnx.ValueInfoProto],
         outputs: Sequence[onnx.ValueInfoProto],
+        store: Store = embed,
     ) -> None:
         """Fill an empty graph with what leads from the inputs to the outputs."""
         given = {value.name for value in inputs}
@@ -311,15 +328,18 @@ class GraphBuilder:
             proto.CopyFrom(node.proto)
             for name, subgraph in node.subgraphs.items():
                 attribute = proto.attribute.add(name=name, type=onnx.AttributeProto.GRAPH)
-                subgraph.builder.write(attribute.g, subgraph.inputs, subgraph.outputs)
+                subgraph.builder.write(attribute.g, subgraph.inputs, subgraph.outputs, store)
         for name, array in self.constants.items():
             if name in needed:
-                graph.initializer.add().CopyFrom(numpy_helper.from_array(array, name))
+                dtype = element_type(array.dtype)
+                store(graph.initializer.add(name=name, dims=array.shape, data_type=dtype), array)
 
-    def model(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> onnx.ModelProto:
+    def model(
+        self, inputs: Sequence[Tensor], outputs: Sequence[Tensor], store: Store = embed
+    ) -> onnx.ModelProto:
         """What leads from the inputs to the outputs, as a model."""
         model = onnx.ModelProto(ir_version=_IR_VERSION)
-        self.write(model.graph, [t.info() for t in inputs], [t.info() for t in outputs])
+        self.write(model.graph, [t.info() for t in inputs], [t.info() for t in outputs], store)
         model.graph.name = "sklearn_bcs"
         model.functions.extend(self.functions.values())
         versions = {node.domain: 1 for node in model.graph.node}

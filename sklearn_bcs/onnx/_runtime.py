@@ -1,15 +1,53 @@
 """onnxruntime, for trying a graph out."""
 
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
 import onnx
 import onnxruntime
 
+from .._core import Array
+from ._graph import STRING, GraphBuilder, Tensor, embed, little_endian
 
-def start_session(model: onnx.ModelProto) -> onnxruntime.InferenceSession:
+_LARGE_BYTES = 2**21  # of a constant
+
+
+def start_session(model: bytes | Path) -> onnxruntime.InferenceSession:
     """A quiet session that starts quickly and keeps no memory between runs."""
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
     options.intra_op_num_threads = 1
     options.enable_cpu_mem_arena = False
-    content = model.SerializeToString()
-    del model  # a large model that the caller does not keep is freed before it loads
-    return onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+def run(
+    g: GraphBuilder, inputs: Sequence[Tensor], outputs: Sequence[Tensor], values: dict[str, Array]
+) -> dict[str, Array]:
+    """The outputs' values, from those of the inputs.
+
+    Large constants go through temporary files, which the runtime maps into memory. Inside the
+    model, each would be copied three times on the way.
+    """
+    with ExitStack() as cleanup:
+        folders: list[Path] = []  # made only if one is needed
+
+        def store(constant: onnx.TensorProto, array: Array) -> None:
+            if array.nbytes < _LARGE_BYTES or array.dtype == STRING:
+                return embed(constant, array)
+            if not folders:
+                folders.append(Path(cleanup.enter_context(TemporaryDirectory())))
+            little_endian(array).tofile(folders[0] / constant.name)
+            constant.data_location = onnx.TensorProto.EXTERNAL
+            constant.external_data.add(key="location", value=constant.name)
+
+        content = g.model(inputs, outputs, store).SerializeToString()
+        if folders:
+            (path := folders[0] / "model.onnx").write_bytes(content)
+        names = [tensor.name for tensor in outputs]
+        given = {tensor.name: values[tensor.name] for tensor in inputs}
+        results = start_session(path if folders else content).run(names, given)
+    # Copied, because a result may be a view of an input.
+    return {name: result.copy() for name, result in zip(names, results, strict=True)}

@@ -22,7 +22,7 @@ from sklearn_bcs import (
     SONGClassifier,
     __version__,
 )
-from sklearn_bcs.onnx import _graph, make_inputs, to_onnx
+from sklearn_bcs.onnx import _graph, _runtime, make_inputs, to_onnx
 from support import VARIANTS, assert_onnx_agrees, numeric_frame, printer_frames, run
 
 
@@ -80,6 +80,13 @@ def test_ids_in_an_array_are_kept_or_refused():
         assert_onnx_agrees(model, sample)
     with pytest.raises(ValueError, match="would round"):
         to_onnx(model, X.astype(np.float32), check=False)
+
+
+def test_large_constants_are_checked_from_files_and_exported_in_the_model(monkeypatch):
+    monkeypatch.setattr(_runtime, "_LARGE_BYTES", 500)
+    X, y = numeric_frame()
+    model = SONGClassifier(2, random_state=0).fit(X, y)
+    assert_onnx_agrees(model, X, to_onnx(model, X))
 
 
 def test_an_oversized_model_is_refused(monkeypatch):

@@ -14,7 +14,7 @@ from .._converters import converter_of
 from .._description import MISSING_VALUE, ColumnDescription, kind_of
 from .._graph import DOUBLE, FLOAT, GraphBuilder, Tensor, by_column
 from .._inputs import join, split
-from .._runtime import start_session
+from .._runtime import run
 from .._steps import Part
 from .._steps.walk import title
 from .answers import REFUSALS, Answers
@@ -40,10 +40,7 @@ def _run(g: GraphBuilder, known: dict[Tensor, Array], wanted: list[Tensor]) -> d
     if unknown:
         needed = g.needed(unknown, given)
         inputs = [tensor for name, tensor in given.items() if name in needed]
-        session = start_session(g.model(inputs, list(unknown.values())))
-        results = session.run(list(unknown), {t.name: values[t.name] for t in inputs})
-        # Copied, because a result may be a view of an input.
-        values |= {name: result.copy() for name, result in zip(unknown, results, strict=True)}
+        values |= run(g, inputs, list(unknown.values()), values)
     return {tensor.name: values[tensor.name] for tensor in wanted}
 
 

@@ -98,7 +98,7 @@ def borrow(g: GraphBuilder, step: Any, inputs: list[Tensor], **options: Any) -> 
                 )
             # The declared shapes are often unknown or wrong, so two rows show the real ones.
             rows = np.full((2, width), "text" if dtype == STRING else 1, dtype)
-            results = start_session(model).run(None, {"X": rows})
+            results = start_session(model.SerializeToString()).run(None, {"X": rows})
             widths = [result.shape[1] if result.ndim > 1 else None for result in results]
         except Exception as error:  # skl2onnx and onnxruntime share no base class
             failure = error

@@ -165,5 +165,5 @@ def curvature(problem: Problem, mixture: Mixture) -> float:
         explained = _explained_shares(recorded, sample.weights, order, disturbances)
         for i in np.flatnonzero(~problem.kinds.two_valued[order[1:]]) + 1:
             share = min(explained[i, :i][:, [*range(i), -1]].max(), _ALL_BUT_NOISE)
-            total += max(-sample.size * np.log1p(-share) / 2 - term_cost(i, sample.size), 0)
+            total += max(-sample.size * np.log1p(-share) / 2 - term_cost(int(i), sample.size), 0)
     return float(total / problem.n_rows)

@@ -27,10 +27,13 @@ _SLIGHT_GAIN = 1.0  # nats
 _CURVED_TRIALS = 4  # where equations bend, this many of the best trials are scored with curves
 _BENT = 0.08  # nats a row that curves gain, above which they decide between splits
 _DOUBT = 0.05  # the share of rows in doubt above which classes overlap enough to trap EM
-_MOST_EXPLORED_COLUMNS = 16  # wider classes are told apart by their covariances
+_MOST_EXPLORED_COLUMNS = 8  # on wider tables the normal starts find the classes as well
 _LEAST_SURVIVING = 0.25  # of a further class's gain, the share that curves must not explain
 _NEAR_MISS = 0.5  # the share of its cost that a further class must gain for another to be tried
 _SHAPE_COST = 2.0  # times its optimism: what the BIC would add for a density's detail
+# Parallel classes win by being simpler only within this many classes' costs, since sharp noise
+# has much optimism too.
+_MOST_FOR_SIMPLICITY = 3.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -229,7 +232,9 @@ class ClassSearch:
         problem = self.problem.take(self._trial_rows(n_classes))
         starts = make_starts(problem, n_classes, None, self.n_init, self.seed)
         best = self._best_from(problem, starts, None)
-        parallel = parallel_classes(problem, starts[0], best.plain_worth, self.max_iter)
+        most = _MOST_FOR_SIMPLICITY * best.mixture.cost / n_classes
+        rival = max(best.plain_worth, best.mixture.worth - most)
+        parallel = parallel_classes(problem, starts[0], rival, self.max_iter)
         return self._on_all_rows(best if parallel is None else Split(problem, parallel))
 
     def _grow(self, most: int) -> Iterator[Step]:

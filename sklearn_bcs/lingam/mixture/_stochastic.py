@@ -128,17 +128,37 @@ def _draw_classes(odds: Array, lots: Array, largest: Array, total: Array, labels
 
 @kernel(reorder=True, allocates=False)
 def _count(
-    sources: Array, bins: Array, labels: Array, scores: Array, counts: Array, pulls: Array
+    sources: Array,
+    bins: Array,
+    labels: Array,
+    scores: Array,
+    counts: Array,
+    pulls: Array,
+    rows: Array,
+    own: Array,
 ) -> None:
-    """Add each row to its class's histograms, and to its sums of score(source i) * source j."""
-    _, p, n = sources.shape
-    for r in range(n):
-        k = labels[r]
+    """Add each row to its class's histograms, and to its sums of score(source i) * source j.
+
+    `rows` (n) and `own` (2, p, n) are room for one class's rows, and their sources and scores.
+    """
+    n_classes, p, n = sources.shape
+    for k in range(n_classes):
+        size = 0
+        for r in range(n):
+            rows[size] = r
+            size += labels[r] == k
         for i in range(p):
-            counts[k, i, bins[k, i, r]] += 1
-            score = scores[k, i, bins[k, i, r]]
+            for m in range(size):
+                place = bins[k, i, rows[m]]
+                counts[k, i, place] += 1
+                own[0, i, m] = sources[k, i, rows[m]]
+                own[1, i, m] = scores[k, i, place]
+        for i in range(p):
             for j in range(p):
-                pulls[k, i, j] += score * sources[k, j, r]
+                total = np.float32(0)
+                for m in range(size):
+                    total += own[1, i, m] * own[0, j, m]
+                pulls[k, i, j] = total
 
 
 def _first_sources(points: Array, starts: Array) -> Sources:
@@ -195,6 +215,7 @@ class _Sweep:
         self.sources = np.empty((n_classes, p, n), np.float32)
         self.bins = np.empty((n_classes, p, n), np.uint32)
         self.labels = np.empty(n, np.uint32)
+        self.room = np.empty(n, np.uint32), np.empty((2, p, n), np.float32)
 
     def run(self, model: Sources, held: Array | None = None) -> _Sums:
         """With `held` log memberships, the rows' classes are drawn from those instead."""
@@ -216,7 +237,7 @@ class _Sweep:
             if held is not None:
                 odds[c] = held[c]
             _draw_classes(odds[c], lots.copy(), largest[c], total[c], self.labels)
-            _count(self.sources, self.bins, self.labels, scores[c], counts[c], pulls[c])
+            _count(self.sources, self.bins, self.labels, scores[c], counts[c], pulls[c], *self.room)
         likelihoods = (largest + np.log(total)).sum(axis=1, dtype=np.float64)
         return _Sums(odds, likelihoods, counts, pulls)
 

@@ -23,6 +23,7 @@ _MOST_ROWS = 2**20
 _NO_ROWS = 1e-12  # the frequency of a class that is only declared
 
 
+@saved_as("song.settings")
 class Settings(NamedTuple):
     """The estimator's parameters as learning uses them. None leaves a choice to the data."""
 

@@ -10,7 +10,7 @@ from ._additive import Additive
 from ._bins import Bins
 from ._blend import VOTE_ALONE, Blend
 from ._drift import Watch
-from ._experts import Experts
+from ._experts import Experts, Settings
 from ._grove import Grove, Tally
 from ._memory import Memory
 from ._metric import Features, Metric
@@ -53,7 +53,7 @@ def _remembered_rows(state: dict[str, Any], metric: Metric, bins: Bins, forest: 
     return Rows(values, labels.astype(np.int32), np.ones(len(labels)), hash_keys(values, 0))
 
 
-def _grove(state: dict[str, Any]) -> Grove:
+def _grove(state: dict[str, Any], settings: Settings) -> Grove:
     centre, width, mixing, is_learned = state["_metric"]
     n_columns = len(centre)
     counts = np.array(state["_history"][_FIRST_CLASS_COUNT:])
@@ -91,11 +91,12 @@ def _grove(state: dict[str, Any]) -> Grove:
         memory=memory._replace(is_complete=bool(is_complete)),
         runs=Runs.shuffled(counts),
         watch=Watch.beside(blend),
+        settings=settings,
         seed=state["_seed"],
     )
 
 
-def migrate(state: dict[str, Any]) -> dict[str, Any]:
+def migrate(state: dict[str, Any], settings: Settings) -> dict[str, Any]:
     """The estimator's attributes: its parameters, what it shows, and the grove."""
     kept = {name: value for name, value in state.items() if name not in _REPLACED}
-    return kept | {"_fitted": _grove(state)}
+    return kept | {"_fitted": _grove(state, settings)}

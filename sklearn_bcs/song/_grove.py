@@ -11,7 +11,7 @@ from .._tables import Schema
 from ._additive import Additive, add_effects
 from ._blend import ADDITIVE, RARITY, RECENT, VOTE, VOTE_ALONE, pool, rarity
 from ._drift import Watch
-from ._experts import Experts
+from ._experts import Experts, Settings
 from ._memory import Memory
 from ._metric import read_rows
 from ._nodes import Forest
@@ -19,8 +19,8 @@ from ._runs import Runs
 from ._votes import Voting, vote
 from ._window import ask_window
 
-_FEWEST_NEW_ROWS = 8  # of a class, for it to count as changed
-_WELL_KNOWN = 2048  # rows of a class, after which more would not change the metric
+GROWTH = 3  # of a stream's rows, or of a class's, between fits of the metric
+_FEWEST_NEW_ROWS = 16  # of a class, for it to count as grown
 
 
 @saved_as("song.basis")
@@ -90,6 +90,7 @@ class Grove:
     memory : Memory
     runs : Runs
     watch : Watch
+    settings : Settings
     seed : int
     """
 
@@ -102,6 +103,7 @@ class Grove:
     memory: Memory
     runs: Runs
     watch: Watch
+    settings: Settings
     seed: int
 
     def replace(self, **changes: Any) -> "Grove":
@@ -129,19 +131,21 @@ class Grove:
         return int(self.runs.counts.sum())
 
     @property
-    def has_changed_classes(self) -> bool:
-        """Whether a class has doubled since the metric was learned from few of its rows."""
-        known = self.basis.counts
-        return bool(
-            ((self.tally.counts >= 2 * known + _FEWEST_NEW_ROWS) & (known < _WELL_KNOWN)).any()
-        )
+    def outgrown_classes(self) -> Array:
+        """Whether each class has far more rows than the metric was learned from."""
+        return np.asarray(self.tally.counts >= GROWTH * self.basis.counts + _FEWEST_NEW_ROWS)
 
     @cached_property
     def weights(self) -> Array:
         """The weight of each source of evidence."""
-        if self.runs.is_sorted:  # only the trees have kept up with the classes
-            return np.array(VOTE_ALONE) if self.has_changed_classes else self.experts.blend.weights
-        return (self.watch if self.watch.window_helps else self.experts).blend.weights
+        steady = self.experts.blend.weights
+        if self.runs.is_sorted:
+            if self.outgrown_classes.any():  # only the trees have kept up with the classes
+                return np.multiply(VOTE_ALONE, max(steady[VOTE], 1))
+            return steady
+        if self.watch.window_helps and self.settings.may_forget:
+            return self.watch.blend.weights
+        return steady
 
     @cached_property
     def offsets(self) -> Array:
@@ -193,7 +197,7 @@ def _conclude(
     offsets: Array,
     order: Array,
 ) -> Array:
-    """Add the experts' evidence and pool it, in one call, since calls are most of one row's time."""
+    """Add the experts' evidence and pool it. Calls are most of one row's time, so this is one."""
     vote(forest, voting, points, prior, evidence[VOTE])
     add_effects(additive, cells, evidence[ADDITIVE])
     probabilities = np.empty((len(points), len(prior)))

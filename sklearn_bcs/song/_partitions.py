@@ -45,7 +45,7 @@ def make_plan(pilot: SONGClassifier) -> Plan:
     """From an estimator fitted on a uniform sample that holds every category and class."""
     grove = pilot._fitted
     counts = grove.tally.counts[grove.class_numbers]
-    most_rows = pilot._settings().most_rows(grove.n_columns)
+    most_rows = grove.settings.most_rows(grove.n_columns)
     return Plan(grove.schema, grove.n_columns, pilot.classes_, counts, most_rows, grove.seed)
 
 

@@ -6,23 +6,22 @@ import numpy as np
 
 from .._core import Array
 from ._drift import CHECK_EVERY, FEWEST_ROWS, challenger_wins, change_point
-from ._experts import Experts, Settings, encode, frequencies
+from ._experts import Experts, encode, frequencies
 from ._forest import joined, leaves_under, plant, within_budget
-from ._grove import Basis, Grove, Tally
+from ._grove import GROWTH, Basis, Grove, Tally
 from ._input import n_categories
 from ._memory import Memory
 from ._rows import Rows, canonical, concatenate
+from ._runs import SMALL_LEAF
 from ._training import Task, Trained, train
 
-_GROWTH = 2  # of the rows, between fits of a stream whose rows are all at hand
 _REVIEW_SHARE = 0.25  # of the rows, which must be new for an earlier review; or else so many:
 _REVIEW_ROWS = 2048
+_WELL_KNOWN = 2048  # rows of a class, after which more in a mixed stream would change little
 _UNLIKE_ROWS = 16  # outside the known range, that call for a review
 _MARGIN = 2  # times a column's range, on each side, before a value is unlike the known ones
 _WATCHED = 2048  # latest rows, among which a change is looked for
 _TESTED_SHARE = 1 / 3  # of a challenger's rows: the latest
-_SLOW_DRIFT_ROWS = 512  # that a challenger learns when no change stands out
-_AFTER_ALARM = 0.1  # of the blend's precision, so that its weights can move at once
 
 
 @np.errstate(over="ignore", invalid="ignore")
@@ -43,11 +42,13 @@ def tally_of(rows: Rows, n_classes: int) -> Tally:
     return Tally(np.bincount(rows.labels, minlength=n_classes), totals, frequencies(totals))
 
 
-def _train(
-    grove: Grove, rows: Rows, tally: Tally, settings: Settings, is_held: Array | None
-) -> Trained:
+def _train(grove: Grove, rows: Rows, tally: Tally, is_held: Array | None) -> Trained:
     seed = grove.seed, grove.n_rows
-    task = Task(rows, tally.totals, grove.runs.counts, n_categories(grove.schema), settings, seed)
+    task = Task(
+        rows, tally.totals, grove.runs.counts, n_categories(grove.schema), grove.settings, seed
+    )
+    if grove.runs.is_sorted:  # the rows that will contest these leaves are yet to come
+        task = task._replace(absorb_below=SMALL_LEAF)
     return deque(train(task, is_held), maxlen=1).pop()
 
 
@@ -64,14 +65,17 @@ def is_due(grove: Grove) -> bool:
     """Whether the metric and the additive model should be learned again."""
     n_known = grove.basis.counts.sum()
     n_new = grove.n_rows - grove.basis.n_rows
-    if grove.memory.is_complete and n_new >= (_GROWTH - 1) * n_known:
+    if grove.memory.is_complete and n_new >= (GROWTH - 1) * n_known:
         return True
     if n_new < min(_REVIEW_SHARE * n_known, _REVIEW_ROWS):
         return False
-    return grove.basis.n_unlike >= _UNLIKE_ROWS or grove.has_changed_classes
+    is_well_known = grove.basis.counts >= _WELL_KNOWN
+    if (grove.outgrown_classes & (grove.runs.is_sorted | ~is_well_known)).any():
+        return True
+    return grove.basis.n_unlike >= _UNLIKE_ROWS
 
 
-def _replanted(grove: Grove, new: Experts, settings: Settings) -> Experts:
+def _replanted(grove: Grove, new: Experts) -> Experts:
     """New experts with the old trees' leaves, carried over to their metric."""
     old = grove.experts
     categories = n_categories(grove.schema)
@@ -81,21 +85,23 @@ def _replanted(grove: Grove, new: Experts, settings: Settings) -> Experts:
         features = old.metric.to_features(leaves.points / old.forest.stretch[t])
         values = old.metric.features.to_values(features, old.bins, categories)
         leaves = leaves._replace(points=encode(values, new.bins, new.metric)[1])
-        trees.append(plant(leaves, new.forest.stretch[t], settings.max_children))
-    forest = within_budget(joined(trees), settings.budget(new.metric.width), grove.runs.counts)
+        trees.append(plant(leaves, new.forest.stretch[t], grove.settings.max_children))
+    forest = within_budget(
+        joined(trees), grove.settings.budget(new.metric.width), grove.runs.counts
+    )
     return new._replace(forest=forest, voting=new.voting._replace(rates=old.voting.rates))
 
 
-def review(grove: Grove, settings: Settings) -> Grove:
+def review(grove: Grove) -> Grove:
     """Learn from the rows at hand. If they are not all, the trees keep their leaves."""
     rows = canonical(grove.memory.everything(grove.n_rows), grove.seed)
-    experts = _train(grove, rows, grove.tally, settings, None).experts
+    experts = _train(grove, rows, grove.tally, None).experts
     if not grove.memory.is_complete:
-        experts = _replanted(grove, experts, settings)
+        experts = _replanted(grove, experts)
     return _adopt(grove, experts, grove.memory, grove.tally)
 
 
-def _challenge(grove: Grove, start: int, settings: Settings) -> Grove | None:
+def _challenge(grove: Grove, start: int) -> Grove | None:
     """The grove with experts that know only the log from `start` on, if they predict it better."""
     memory = grove.memory
     n_classes = len(grove.class_numbers)
@@ -107,7 +113,7 @@ def _challenge(grove: Grove, start: int, settings: Settings) -> Grove | None:
     n_tested = int(_TESTED_SHARE * len(latest.labels))
     is_held = np.arange(len(rows.labels)) >= len(rows.labels) - n_tested
     tally = tally_of(rows, n_classes)
-    experts, losses = _train(grove, rows, tally, settings, is_held)
+    experts, losses = _train(grove, rows, tally, is_held)
     if not challenger_wins(losses, memory.log.losses[memory.size - n_tested : memory.size]):
         return None
     log = memory.log.copy(start, memory.size, 0)
@@ -116,7 +122,7 @@ def _challenge(grove: Grove, start: int, settings: Settings) -> Grove | None:
     return _adopt(grove, experts, memory, tally)
 
 
-def follow_drift(grove: Grove, settings: Settings) -> Grove:
+def follow_drift(grove: Grove) -> Grove:
     """Start again from the latest rows, if the loss has risen and they alone do better."""
     watch = grove.watch
     memory = grove.memory
@@ -125,17 +131,7 @@ def follow_drift(grove: Grove, settings: Settings) -> Grove:
         return grove
     first = max(memory.size - _WATCHED, 0)
     change = change_point(memory.log.losses[first : memory.size])
-    start = None
-    if change is not None:
-        watch = watch._replace(blend=watch.blend.loosened(_AFTER_ALARM))
-        start = first + change
-    elif (
-        watch.window_helps
-        and n_rows - grove.basis.n_rows >= _SLOW_DRIFT_ROWS // 2
-        and grove.tally.counts.sum() >= 2 * _SLOW_DRIFT_ROWS
-    ):
-        start = max(memory.size - _SLOW_DRIFT_ROWS, 0)
-    if start is None or memory.size - start < FEWEST_ROWS:
+    if change is None or memory.size - first - change < FEWEST_ROWS:
         return grove.replace(watch=watch._replace(next_check=n_rows + CHECK_EVERY))
-    winner = _challenge(grove, start, settings)
+    winner = _challenge(grove, first + change)
     return (winner or grove).replace(watch=watch.after_challenge(n_rows, winner is not None))

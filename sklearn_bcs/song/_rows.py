@@ -1,6 +1,7 @@
 """Labelled rows: their canonical order, and samples of them."""
 
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,6 +34,18 @@ class Rows(NamedTuple):
     labels: Array
     weights: Array
     keys: Array
+
+    def to_fields(self) -> dict[str, Any]:
+        """With the values as float32 where that is exact."""
+        with np.errstate(over="ignore"):
+            short = self.values.astype(np.float32)
+        is_exact = np.array_equal(short, self.values, equal_nan=True)
+        return self._replace(values=short if is_exact else self.values)._asdict()
+
+    @classmethod
+    def from_fields(cls, values: Array, **fields: Array) -> "Rows":
+        """The inverse of `to_fields`."""
+        return cls(np.array(values, np.float64), **fields)
 
     def take(self, index: Any) -> "Rows":
         """Some of the rows."""
@@ -67,7 +80,7 @@ def dense(values: Any) -> Array:
     """Values in the one layout that the kernels are compiled for."""
     if type(values) is np.ndarray and values.flags.carray:
         return values
-    return values.toarray() if sparse.issparse(values) else np.array(values, order="C")  # type: ignore[no-any-return]
+    return values.toarray(order="C") if sparse.issparse(values) else np.array(values, order="C")  # type: ignore[no-any-return]
 
 
 def in_chunks(values: Any) -> Iterable[Array]:
@@ -104,10 +117,13 @@ def hash_keys(values: Any, seed: int) -> Array:
 
 
 def _has_chance_repeats(values: Any) -> bool:
-    combinations = 1
-    for j in range(values.shape[1]):
-        combinations *= len(np.unique(dense(values[:, [j]])))
-        if combinations > _COMBINATIONS_FOR_CHANCE * values.shape[0]:
+    """Whether distinct rows fill much of the space that their columns' entropies allow."""
+    n_rows = values.shape[0]
+    entropy = 0.0
+    for column in chain.from_iterable(in_chunks(values.T)):
+        shares = np.unique(column, return_counts=True)[1] / n_rows
+        entropy -= shares @ np.log(shares)
+        if entropy > np.log(_COMBINATIONS_FOR_CHANCE * n_rows):
             return False
     return True
 

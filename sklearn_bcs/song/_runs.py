@@ -14,7 +14,7 @@ from ._growth import UNBOUNDED
 _SORTED_RUN = 32  # rows of one class in a row, after which a stream may be sorted
 _SURPRISE = 16  # changes of class that such a run must have kept waiting
 _RETURN_WITHIN = 256  # rows: a class that comes back so soon is not sorted away
-_ROWS_FOR_A_LARGER_LEAF = 256  # of a run, so that an endless one does not keep every row
+SMALL_LEAF = 2  # rows, from which a leaf absorbs no more of a class that arrives alone
 
 
 @saved_as("song.runs")
@@ -88,5 +88,5 @@ def _follow(runs: Runs, labels: Array, stamps: Array, absorb_below: Array) -> tu
         stamps[r] = counts[label]
         absorb_below[r] = UNBOUNDED
         if _is_alone(length, n_returns, n_rows):
-            absorb_below[r] = 2 + length // _ROWS_FOR_A_LARGER_LEAF
+            absorb_below[r] = SMALL_LEAF
     return int(length), int(n_returns)

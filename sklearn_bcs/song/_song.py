@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from numbers import Integral, Real
+from operator import itemgetter
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -30,7 +31,7 @@ _FEWEST_ROWS_TO_SHARE = 512  # among workers
 
 class _Method(NamedTuple):
     train: Callable[[Task], Iterator[Trained]]
-    update: Callable[[Grove, Any, Array, Array, Settings], Grove]
+    update: Callable[[Grove, Any, Array, Array], Grove]
     automatic_budget: int | None
     automatic_split: int | None
 
@@ -39,6 +40,17 @@ _METHODS = {
     "learned": _Method(train, update, None, None),
     "euclidean": _Method(train_as_published, update_as_published, UNBOUNDED, 2),
 }
+
+
+_SETTING_PARAMETERS = itemgetter(
+    "n_estimators",
+    "metric",
+    "max_children",
+    "min_samples_split",
+    "merge_threshold",
+    "max_nodes",
+    "n_jobs",
+)
 
 
 @lru_cache(maxsize=64)
@@ -255,23 +267,15 @@ class SONGClassifier(ClassifierMixin, Estimator):
             grove = with_classes(grove, np.searchsorted(known, self.classes_), len(known))
         if schema is not grove.schema:
             grove = grove.replace(schema=schema)
-        settings = self._settings()
-        grove = with_settings(grove, settings)
+        if self._settings() != grove.settings:
+            grove = with_settings(grove, self._settings())
         values, labels, weights = with_weight(values, grove.class_numbers[labels], weights)
         if len(labels):
-            grove = _METHODS[self.metric].update(grove, values, labels, weights, settings)
+            grove = _METHODS[self.metric].update(grove, values, labels, weights)
         return self._adopt(grove, known, self.n_samples_seen_ + table.n_rows)
 
     def _settings(self) -> Settings:
-        return _settings_of(
-            self.n_estimators,
-            self.metric,
-            self.max_children,
-            self.min_samples_split,
-            self.merge_threshold,
-            self.max_nodes,
-            self.n_jobs,
-        )
+        return _settings_of(*_SETTING_PARAMETERS(self.__dict__))
 
     def _start(self, X: Any, y: Any, classes: Any, sample_weight: Any) -> Self:
         table = read_features(self, X, reset=True, takes_sparse=True)
@@ -304,7 +308,7 @@ class SONGClassifier(ClassifierMixin, Estimator):
         return self
 
     def _from_format_1(self, state: dict[str, Any]) -> dict[str, Any]:
-        return _format1.migrate(state)
+        return _format1.migrate(state, _settings_of(*_SETTING_PARAMETERS(state)))
 
     @property
     def n_nodes_(self) -> Array:

@@ -23,7 +23,7 @@ from ._window import ask_window
 # Single rows wait to be learned together, which takes far less time. The window sees them at once.
 _MOST_WAITING = 32
 _ROWS_FOR_ONE_WAITING = 2
-_MOST_TRIALS = 128  # rows of a batch that are predicted before they are learned
+_MOST_TRIALS = 64  # rows of a batch that are predicted before they are learned
 _STEADY_MEMORY = 4000  # trials, for the blend of the experts
 _MOST_FILTERED = 2**18  # rows × columns × classes of a batch that the additive model follows
 _MERGE_EVERY = 2**16  # rows; before that, whenever they have doubled
@@ -59,6 +59,7 @@ def start_grove(
         memory=memory,
         runs=Runs.shuffled(counts),
         watch=Watch.beside(experts.blend),
+        settings=settings,
         seed=seed,
     )
 
@@ -81,21 +82,15 @@ def with_classes(grove: Grove, places: Array, n_classes: int) -> Grove:
 
 
 def with_settings(grove: Grove, settings: Settings) -> Grove:
-    """With the user's `min_split` and merge threshold, which may have changed."""
+    """With parameters that the user has changed."""
     experts = grove.experts
-    min_split = settings.min_split or experts.voting.min_split
     threshold = settings.merge_threshold or experts.merge_threshold
-    if min_split == experts.voting.min_split and threshold == experts.merge_threshold:
-        return grove
-    forest = (
-        merged(experts.forest, threshold, len(grove.class_numbers))
-        if threshold < experts.merge_threshold
-        else experts.forest
-    )
-    voting = experts.voting._replace(min_split=min_split)
-    return grove.replace(
-        experts=experts._replace(forest=forest, voting=voting, merge_threshold=threshold)
-    )
+    forest = within_budget(experts.forest, settings.budget(experts.metric.width), grove.runs.counts)
+    if threshold < experts.merge_threshold:
+        forest = merged(forest, threshold, len(grove.class_numbers))
+    voting = experts.voting._replace(min_split=settings.min_split or experts.voting.min_split)
+    experts = experts._replace(forest=forest, voting=voting, merge_threshold=threshold)
+    return grove.replace(settings=settings, experts=experts)
 
 
 def _tallied(tally: Tally, labels: Array, weights: Array) -> Tally:
@@ -106,7 +101,7 @@ def _tallied(tally: Tally, labels: Array, weights: Array) -> Tally:
     )
 
 
-def _inserted(grove: Grove, batch: Batch, settings: Settings) -> Experts:
+def _inserted(grove: Grove, batch: Batch) -> Experts:
     """The experts with a batch in their trees. The grove has counted its rows already."""
     experts = grove.experts
     n_new = len(batch.rows)
@@ -114,25 +109,21 @@ def _inserted(grove: Grove, batch: Batch, settings: Settings) -> Experts:
     if n_new > _MOST_WAITING:
         order = np.random.default_rng([grove.seed, n_rows]).permutation(n_new)
         batch = Batch(batch.points[order], batch.rows[order])
-    forest = grow(experts.forest, batch, settings.max_children, settings.n_jobs)
-    forest = within_budget(forest, settings.budget(experts.metric.width), grove.runs.counts)
+    forest = grow(experts.forest, batch, grove.settings.max_children, grove.settings.n_jobs)
+    forest = within_budget(forest, grove.settings.budget(experts.metric.width), grove.runs.counts)
     interval = min(2 ** int(n_rows - n_new).bit_length(), _MERGE_EVERY)
     if experts.merge_threshold < 1 and n_rows // interval > (n_rows - n_new) // interval:
         forest = merged(forest, experts.merge_threshold, len(grove.class_numbers))
     return experts._replace(forest=forest)
 
 
-def update_as_published(
-    grove: Grove, values: Any, labels: Array, weights: Array, settings: Settings
-) -> Grove:
+def update_as_published(grove: Grove, values: Any, labels: Array, weights: Array) -> Grove:
     """Learn a batch by the paper's method: every tree takes every row, and that is all."""
     _, points = encode(values, grove.experts.bins, grove.experts.metric)
     runs, stamps, _ = grove.runs.extended(labels)
     tally = _tallied(grove.tally, labels, weights)
     grove = grove.replace(runs=runs, tally=tally, basis=grove.basis._replace(counts=tally.counts))
-    return grove.replace(
-        experts=_inserted(grove, Batch.of(points, labels, weights, stamps), settings)
-    )
+    return grove.replace(experts=_inserted(grove, Batch.of(points, labels, weights, stamps)))
 
 
 def _try_waiting_rows(grove: Grove, unit: float) -> Grove:
@@ -169,7 +160,7 @@ def _may_wait(grove: Grove, label: int) -> bool:
     return bool(n_waiting < _MOST_WAITING and n_alike >= _ROWS_FOR_ONE_WAITING * n_waiting)
 
 
-def _learn_waiting_rows(grove: Grove, settings: Settings) -> Grove:
+def _learn_waiting_rows(grove: Grove) -> Grove:
     memory = grove.memory
     log = memory.log
     waiting = slice(memory.n_learned, memory.size)
@@ -196,22 +187,20 @@ def _learn_waiting_rows(grove: Grove, settings: Settings) -> Grove:
         batch.rows["absorb_below"] = absorb_below
         batch.rows["phase"] = (np.sqrt(2) * stamps + GOLDEN * labels) % 1
         batch.rows["high"] = grove.experts.voting.rates[labels]
-        grove = grove.replace(experts=_inserted(grove, batch, settings))
+        grove = grove.replace(experts=_inserted(grove, batch))
     if needs_review:
-        grove = review(grove, settings)
+        grove = review(grove)
     elif is_mixed:
         cells = log.cells[waiting]
         stride = cells.size * len(tally.prior) // _MOST_FILTERED + 1
         cells, labels = (np.ascontiguousarray(field[::stride]) for field in (cells, labels))
         grove.experts.additive.follow(cells, labels, weights[::stride] / unit, np.log(tally.prior))
-    if not settings.may_forget:
-        grove = grove.replace(watch=grove.watch._replace(lead=0.0))
-    elif is_mixed:
-        grove = follow_drift(grove, settings)
+    if is_mixed and grove.settings.may_forget:
+        grove = follow_drift(grove)
     return grove.replace(memory=grove.memory.within_bounds(grove.tally.counts, grove.n_rows))
 
 
-def update(grove: Grove, values: Any, labels: Array, weights: Array, settings: Settings) -> Grove:
+def update(grove: Grove, values: Any, labels: Array, weights: Array) -> Grove:
     """Learn a batch by the default method."""
     start = 0
     for chunk in in_chunks(values):
@@ -220,7 +209,7 @@ def update(grove: Grove, values: Any, labels: Array, weights: Array, settings: S
         memory = grove.memory.appended(chunk, labels[own], weights[own])
         grove = grove.replace(memory=memory)
         if len(chunk) > 1 or not _may_wait(grove, labels.item(own.start)):
-            grove = _learn_waiting_rows(grove, settings)
+            grove = _learn_waiting_rows(grove)
         elif grove.uses_window:
             _read_log(grove, slice(memory.size - 1, memory.size))
     return grove

@@ -11,6 +11,7 @@ from ._bins import Bins, learn_bins
 from ._blend import RECENT, VOTE_ALONE, Blend
 from ._experts import Experts, Settings, encode, frequencies
 from ._forest import Batch, grow, merged, within_budget
+from ._growth import UNBOUNDED
 from ._metric import Metric
 from ._metric_learning import euclidean, learn_metric
 from ._nodes import Forest
@@ -45,6 +46,7 @@ class Task(NamedTuple):
     """What is known about the rows to learn.
 
     `totals` and `counts` are each class's weight and rows, among the rows that these stand for.
+    A leaf with `absorb_below` rows takes in no more.
     """
 
     rows: Rows
@@ -53,6 +55,7 @@ class Task(NamedTuple):
     n_categories: dict[int, int]
     settings: Settings
     seed: tuple[int, ...]
+    absorb_below: int = UNBOUNDED
 
 
 class _Encoded(NamedTuple):
@@ -63,11 +66,12 @@ class _Encoded(NamedTuple):
     def take(self, index: Array) -> "_Encoded":
         return _Encoded(self.rows.take(index), self.cells[index], self.points[index])
 
-    def batch(self, counts: Array, low: Array, high: Array) -> Batch:
+    def batch(self, task: Task, low: Array, high: Array) -> Batch:
         """For trees that take each class's rows from one share of them up to another."""
         labels = self.rows.labels
-        stamps = self.rows.draws(STAMPS) * counts[labels]
+        stamps = self.rows.draws(STAMPS) * task.counts[labels]
         batch = Batch.of(self.points, labels, self.rows.weights, stamps)
+        batch.rows["absorb_below"] = task.absorb_below
         batch.rows["phase"] = self.rows.draws(TREES)
         batch.rows["low"] = low[labels]
         batch.rows["high"] = high[labels]
@@ -187,7 +191,7 @@ def _grow_in_stages(
     while True:
         taken = rates
         rates = np.minimum(share * boost, 1)
-        experts = _grown(experts, learned.batch(task.counts, taken, rates), task)
+        experts = _grown(experts, learned.batch(task, taken, rates), task)
         voting = experts.voting._replace(rates=np.minimum(rates * at_hand, 1))
         experts = experts._replace(voting=voting)
         if settings.min_split is None and len(held.points):
@@ -208,7 +212,7 @@ def _finish(task: Task, experts: Experts, held: _Encoded, rates: Array) -> Exper
     threshold = task.settings.merge_threshold
     if len(held.points):
         threshold = threshold or best_threshold(experts, held, frequencies(task.totals))
-        experts = _grown(experts, held.batch(task.counts, 0 * rates, rates), task)
+        experts = _grown(experts, held.batch(task, 0 * rates, rates), task)
     threshold = threshold or 1.0
     if threshold < 1:
         experts = experts._replace(forest=merged(experts.forest, threshold, len(rates)))
@@ -288,7 +292,7 @@ def train_as_published(task: Task) -> Iterator[Trained]:
     is_held = hold_out(rows) & (settings.merge_threshold is None)
     encoded = _encoded(rows, bins, metric)
     learned = encoded.take(np.flatnonzero(~is_held))
-    experts = _grown(experts, learned.batch(task.counts, 0 * everything, everything), task)
+    experts = _grown(experts, learned.batch(task, 0 * everything, everything), task)
     yield Trained(experts, np.empty(0))
     held = encoded.take(np.flatnonzero(is_held))
     yield Trained(_finish(task, experts, held, everything), np.empty(0))

@@ -28,6 +28,10 @@ _NOISES: dict[str, Callable[[np.random.RandomState, int], Array]] = {
 }
 _MIXED = ("laplace", "uniform", "exponential", "student", "gumbel", "bimodal")
 
+# Standard deviations of a print setting's utility: users of one habit differ less than habits do.
+_HABIT_SPREAD = 1.5
+_PERSONAL_SPREAD = 0.4
+
 
 def _draw_rows(
     adjacency: Array, scales: Array, n: int, noise: str | Sequence[str], rng: np.random.RandomState
@@ -94,7 +98,8 @@ def make_lingam(
 
 def _stack(parts: list[Array], adjacencies: Any, means: Any, rng: np.random.RandomState) -> Bunch:
     labels = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
-    shuffle, means = rng.permutation(len(labels)), np.array(means, dtype=float)
+    shuffle = rng.permutation(len(labels))
+    means = np.array(means, dtype=float)
     data = (np.vstack(parts) + means[labels])[shuffle]
     return Bunch(data=data, target=labels[shuffle], adjacencies=np.array(adjacencies), means=means)
 
@@ -163,14 +168,18 @@ def make_latent_class_paper(experiment: str = "example1", *, random_state: Any =
         graphs = [_random_graph(4, 1.5, rng) for _ in range(2)]
         scales = rng.uniform(0.5, 1.5, (2, 4))
         reach = _deviations(graphs[0], scales[0]) + _deviations(graphs[1], scales[1])
-        mean, n, noise = 1.5 * reach * rng.choice([-1, 1], 4), 500, "uniform"
+        mean = 1.5 * reach * rng.choice([-1, 1], 4)
+        n_rows = 500
+        noise = "uniform"
     elif experiment in ("example1", "example2"):
         graphs = [forward, forward if experiment == "example1" else forward.T]
         scales = np.sqrt(1 - np.square(graphs).sum(axis=2))
-        mean, n, noise = np.array([4, 5] if experiment == "example1" else [5, 4]), 250, "laplace"
+        mean = np.array([4, 5] if experiment == "example1" else [5, 4])
+        n_rows = 250
+        noise = "laplace"
     else:
         raise ValueError(f"Unknown experiment {experiment!r}: example1, example2 or simulation.")
-    parts = [_draw_rows(g, s, n, noise, rng) for g, s in zip(graphs, scales, strict=True)]
+    parts = [_draw_rows(g, s, n_rows, noise, rng) for g, s in zip(graphs, scales, strict=True)]
     return _stack(parts, graphs, [0 * mean, mean], rng)
 
 
@@ -197,18 +206,19 @@ def make_printer_logs(
         docPages; modelName, duplex and colorMode. `habits` holds each user's group.
     """
     rng = check_random_state(random_state)
-    if rows_per_user is None:
+    if rows_per_user is None:  # the paper's range, with few users near its top
         rows_per_user = (2 + 1190 * np.linspace(1, 0, 76) ** 5.4).astype(int).tolist()
     n_users = len(rows_per_user)
-    user, habits = np.repeat(np.arange(n_users), rows_per_user), rng.randint(n_habits, size=n_users)
+    user = np.repeat(np.arange(n_users), rows_per_user)
+    habits = rng.randint(n_habits, size=n_users)
     extension, pages = rng.randint(5, size=(2, len(user)))
 
     def choose(n_values: int, *parents: Array) -> Array:
         utility = rng.gumbel(size=(len(user), n_values))
         for parent in (np.zeros_like(user), *parents):
             shape = (5, n_values)
-            taste = rng.normal(0, 1.5, (n_habits, *shape))[habits]
-            utility += (taste + rng.normal(0, 0.4, (n_users, *shape)))[user, parent]
+            taste = rng.normal(0, _HABIT_SPREAD, (n_habits, *shape))[habits]
+            utility += (taste + rng.normal(0, _PERSONAL_SPREAD, (n_users, *shape)))[user, parent]
         return np.asarray(utility.argmax(axis=1))
 
     printer = choose(5, extension)

@@ -7,7 +7,7 @@ and turns a table into a float64 matrix. Labels and weights, which go with the r
 from .cells import CODES, EMPTY, NUMERIC, TEXT, TIME, is_missing, key_of
 from .columns import Column, factorize
 from .labels import encode_labels, read_labels, read_targets
-from .rows import check_same_length, match_by_index, read_weights
+from .rows import check_same_length, follow_rows, match_by_index, read_weights
 from .schema import UNSEEN, Schema
 from .table import Table, is_frame, read_features, read_table
 from .vocabulary import Vocabulary
@@ -26,6 +26,7 @@ __all__ = [
     "check_same_length",
     "encode_labels",
     "factorize",
+    "follow_rows",
     "is_frame",
     "is_missing",
     "key_of",

@@ -1,0 +1,39 @@
+"""Building and running Dask graphs whose results do not depend on the workers."""
+
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from typing import Any
+
+import distributed
+from dask import delayed
+from dask.base import get_scheduler
+from dask.diagnostics import ProgressBar
+
+_FAN_IN = 4  # results that one task merges, and so holds at once
+
+
+def tree_reduce(merge: Callable[..., Any], parts: Sequence[Any], *arguments: Any) -> Any:
+    """A delayed `merge(parts, *arguments)`, done a few at a time and always in the same order."""
+    while len(parts) > 1:
+        groups = [parts[start : start + _FAN_IN] for start in range(0, len(parts), _FAN_IN)]
+        parts = [delayed(merge)(list(group), *arguments) for group in groups]
+    return parts[0]
+
+
+def constant(value: Any) -> Any:
+    """A value as one task of a graph, which a worker receives once however many tasks need it."""
+    return delayed(value, traverse=False)
+
+
+def run(task: Any, title: str, progress: bool) -> Any:
+    """Compute a delayed value on the current scheduler, under a progress bar if one is wanted."""
+    if progress:
+        print(title, flush=True)
+    client = getattr(get_scheduler(collections=[task]), "__self__", None)
+    if not isinstance(client, distributed.Client):
+        with ProgressBar() if progress else nullcontext():
+            return task.compute()
+    future = client.compute(task)
+    if progress:
+        distributed.progress(future, notebook=False)
+    return future.result()

@@ -1,0 +1,102 @@
+"""One fit's data and settings, and the passes over them that the estimators share."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from .._core import Array, Header, draw_seed
+from ._graph import run
+from ._rows import KEY, Forms, join
+from ._survey import Sampling, Survey, sample_with_examples, take_survey, with_keys
+
+# The sample that the caller holds. More rows no longer change a graph, a metric or a population.
+_SAMPLE_ROWS = 200_000
+_SAMPLE_CELLS = 5_000_000
+# A partition after a shuffle: enough work to outweigh a task's overhead, in under 50 MB.
+_TASK_ROWS = 250_000
+_TASK_CELLS = 5_000_000
+
+
+class Sample(NamedTuple):
+    """Rows to fit on in the calling process."""
+
+    X: Any
+    y: Any
+    weights: Array  # 1; or for a row added to show a rare value, its chance of having been drawn
+
+
+@dataclass
+class Job:
+    """The rows of one fit, with a key each, and what a first pass found in them."""
+
+    rows: Any  # the joined Dask frame
+    forms: Forms
+    sampling: Sampling
+    survey: Survey
+    progress: bool
+
+    def sample(self) -> Sample:
+        """A uniform sample of rows or of users, in X's order, with every category and class."""
+        rows, is_example = sample_with_examples(self.survey, self.sampling)
+        share = len(self.survey.sample) / self.survey.n_rows
+        return Sample(*self.forms.split(rows), np.where(is_example, share, 1.0))
+
+    def partitions(self) -> list[Any]:
+        """The delayed partitions, as they are."""
+        return list(self.rows.to_delayed())
+
+    def shuffled_partitions(self) -> list[Any]:
+        """Delayed partitions of random rows or users, of a size that depends on the data alone."""
+        task_rows = min(_TASK_ROWS, _TASK_CELLS // len(self.forms.X.labels))
+        n_partitions = math.ceil(self.survey.n_rows / task_rows)
+        return list(self.rows.shuffle(KEY, npartitions=n_partitions).to_delayed())
+
+    def run(self, task: Any, title: str) -> Any:
+        """Compute a delayed value."""
+        return run(task, title, self.progress)
+
+
+def _is_categorical(dtype: Any) -> bool:
+    return bool(dtype.kind not in "fiumM")
+
+
+def start_job(
+    estimator: Any,
+    X: Any,
+    y: Any,
+    progress: bool,
+    *,
+    categorical: Any = None,
+    user_column: Any = None,
+    run_length: int = 1,
+) -> Job:
+    """Survey the data.
+
+    `categorical` lists columns that hold categories whatever their type. With `user_column` whole
+    users are sampled, and otherwise runs of `run_length` rows.
+    """
+    rows, forms = join(X, y)
+    columns = forms.X.columns
+    header = Header.of(forms.X.labels, len(columns))
+    chosen = {j for j, column in enumerate(columns) if _is_categorical(rows.dtypes[column])}
+    if categorical is not None and not isinstance(categorical, str):
+        chosen.update(header.positions(categorical, "The list of categorical columns"))
+    user = None if user_column is None else header.position(user_column, "user_column")
+    sampling = Sampling(
+        n_rows=min(_SAMPLE_ROWS, _SAMPLE_CELLS // len(columns)),
+        seed=draw_seed(estimator.random_state),
+        categorical=[columns[j] for j in sorted(chosen) if j != user],
+        targets=[] if forms.y is None else forms.y.columns,
+        user=None if user is None else columns[user],
+        user_name="" if user is None else header.shown(user),
+        run_length=run_length,
+    )
+    meta = rows._meta.assign(**{KEY: pd.Series(dtype=np.int64)})
+    rows = rows.map_partitions(with_keys, sampling, meta=meta)
+    survey = run(take_survey(list(rows.to_delayed()), sampling), "Sampling", progress)
+    if not survey.n_rows:
+        raise ValueError("X is empty, while a minimum of 1 sample and 1 feature is required.")
+    return Job(rows, forms, sampling, survey, progress)

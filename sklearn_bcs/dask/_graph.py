@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import Any
 
+import dask
 import distributed
 from dask import delayed
 from dask.base import get_scheduler
@@ -26,14 +27,15 @@ def constant(value: Any) -> Any:
 
 
 def run(task: Any, title: str, progress: bool) -> Any:
-    """Compute a delayed value on the current scheduler, under a progress bar if one is wanted."""
+    """Compute a delayed value, or a list of them, under a progress bar if one is wanted."""
     if progress:
         print(title, flush=True)
-    client = getattr(get_scheduler(collections=[task]), "__self__", None)
+    client = getattr(get_scheduler(), "__self__", None)
     if not isinstance(client, distributed.Client):
         with ProgressBar() if progress else nullcontext():
-            return task.compute()
-    future = client.compute(task)
+            return dask.compute(task)[0]
+    futures = client.compute(task)
     if progress:
-        distributed.progress(future, notebook=False)
-    return future.result()
+        distributed.progress(futures, notebook=False)
+        print()
+    return client.gather(futures)

@@ -15,6 +15,9 @@ from ._survey import Sampling, Survey, sample_with_examples, take_survey, with_k
 # The sample that the caller holds. More rows no longer change a graph, a metric or a population.
 _SAMPLE_ROWS = 200_000
 _SAMPLE_CELLS = 5_000_000
+# The added rows of rare values may weigh this share of the sample, which costs at most as much in
+# log loss. Each still weighs no less than its chance of having been drawn.
+_EXAMPLES_SHARE = 0.003
 # A partition after a shuffle: enough work to outweigh a task's overhead, in under 50 MB.
 _TASK_ROWS = 250_000
 _TASK_CELLS = 5_000_000
@@ -25,7 +28,7 @@ class Sample(NamedTuple):
 
     X: Any
     y: Any
-    weights: Array  # 1; or for a row added to show a rare value, its chance of having been drawn
+    weights: Array  # 1, or less for the rows that were added to show rare values
 
 
 @dataclass
@@ -41,8 +44,10 @@ class Job:
     def sample(self) -> Sample:
         """A uniform sample of rows or of users, in X's order, with every category and class."""
         rows, is_example = sample_with_examples(self.survey, self.sampling)
-        share = len(self.survey.sample) / self.survey.n_rows
-        return Sample(*self.forms.split(rows), np.where(is_example, share, 1.0))
+        n_drawn = len(self.survey.sample)
+        affordable = _EXAMPLES_SHARE * n_drawn / max(is_example.sum(), 1)
+        weight = np.clip(affordable, n_drawn / self.survey.n_rows, 1)
+        return Sample(*self.forms.split(rows), np.where(is_example, weight, 1.0))
 
     def partitions(self) -> list[Any]:
         """The delayed partitions, as they are."""
@@ -55,7 +60,7 @@ class Job:
         return list(self.rows.shuffle(KEY, npartitions=n_partitions).to_delayed())
 
     def run(self, task: Any, title: str) -> Any:
-        """Compute a delayed value."""
+        """Compute a delayed value, or a list of them."""
         return run(task, title, self.progress)
 
 
@@ -69,21 +74,21 @@ def start_job(
     y: Any,
     progress: bool,
     *,
-    categorical: Any = None,
+    categorical: list[list[Any]],
     user_column: Any = None,
     run_length: int = 1,
 ) -> Job:
     """Survey the data.
 
-    `categorical` lists columns that hold categories whatever their type. With `user_column` whole
-    users are sampled, and otherwise runs of `run_length` rows.
+    `categorical` has lists of columns that hold categories whatever their type. With `user_column`
+    whole users are sampled, and otherwise runs of `run_length` rows.
     """
     rows, forms = join(X, y)
     columns = forms.X.columns
     header = Header.of(forms.X.labels, len(columns))
     chosen = {j for j, column in enumerate(columns) if _is_categorical(rows.dtypes[column])}
-    if categorical is not None and not isinstance(categorical, str):
-        chosen.update(header.positions(categorical, "The list of categorical columns"))
+    for listed in categorical:
+        chosen.update(header.positions(listed, "A parameter"))
     user = None if user_column is None else header.position(user_column, "user_column")
     sampling = Sampling(
         n_rows=min(_SAMPLE_ROWS, _SAMPLE_CELLS // len(columns)),

@@ -25,6 +25,8 @@ def check_collection(data: Any, name: str) -> None:
             f"{name} must be a Dask data frame or array, not {type(data).__name__}. For data in "
             "memory, call the estimator's own method."
         )
+    if isinstance(data, da.Array) and not isinstance(data._meta, np.ndarray):
+        raise TypeError(f"{name} must be made of NumPy arrays, not {type(data._meta).__name__}.")
     if data.ndim != 2 and (name == "X" or data.ndim != 1):
         raise ValueError(f"{name} must have rows and columns, not {data.ndim} dimensions.")
 

@@ -1,4 +1,4 @@
-"""One pass over the data, for a uniform sample and a row of each category and class."""
+"""One pass over the data, for a uniform sample and rows of each category and class."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -14,6 +14,9 @@ from ._rows import KEY, POSITION
 
 # A column with more values than this is a row id or free text: its rare values teach nothing.
 _MOST_EXAMPLES = 50_000
+# Rows kept of each value, so that a model can tell what goes with a rare one; fewer if that would
+# be more than the limit above.
+_EXAMPLES_OF_A_VALUE = 10
 # The sample has at least this many users, if the data has, so that none of them speaks for all.
 _FEWEST_USERS = 20
 _N_LARGEST_USERS = 8  # counted in each partition, to find one that no task could hold
@@ -54,13 +57,20 @@ class Survey(NamedTuple):
 
     n_rows: int
     sample: pd.DataFrame  # the rows with the smallest keys
-    examples: pd.DataFrame  # the first row with each category and class, or number in a column
+    examples: pd.DataFrame  # the first rows with each category and class, or number in a column
     largest_users: pd.Series  # at least this many rows, by the user's id
 
     @property
     def is_complete(self) -> bool:
         """Whether the sample is all of the data."""
         return len(self.sample) == self.n_rows
+
+    @property
+    def n_keys(self) -> int:
+        """About how many users there are, from how far the sample's keys reach."""
+        keys = self.sample[KEY]
+        share = (int(keys.max()) + 2**63 + 1) / 2**64
+        return int(min(keys.nunique() / share, self.n_rows))
 
 
 def _user_ids(rows: pd.DataFrame, sampling: Sampling) -> tuple[Array, Array]:
@@ -83,7 +93,7 @@ def with_keys(rows: pd.DataFrame, sampling: Sampling) -> pd.DataFrame:
 
 
 def _smallest_keys(rows: pd.DataFrame, sampling: Sampling) -> pd.DataFrame:
-    """Whole users or runs, by key, until the sample is full. Merging samples gives the same."""
+    """Users or runs, by key, until the sample is full. A user gives their last rows."""
     if len(rows) <= sampling.n_rows:
         return rows
     order = np.lexsort((-rows[POSITION].to_numpy(), rows[KEY].to_numpy()))
@@ -100,7 +110,9 @@ def _examples(rows: pd.DataFrame, sampling: Sampling) -> pd.DataFrame:
         return rows
     chosen = [rows.notna().to_numpy().argmax(axis=0)]  # no column with a value may look empty
     for column in sampling.categorical + sampling.targets:
-        firsts = np.flatnonzero(~rows[column].duplicated().to_numpy())
+        values = rows.groupby(column, dropna=False, observed=True, sort=False)
+        n_each = np.clip(_MOST_EXAMPLES // values.ngroups, 1, _EXAMPLES_OF_A_VALUE)
+        firsts = np.flatnonzero(values.cumcount().to_numpy() < n_each)
         chosen.append(firsts if column in sampling.targets else firsts[:_MOST_EXAMPLES])
     return rows.iloc[np.unique(np.concatenate(chosen))]
 
@@ -136,13 +148,12 @@ def take_survey(partitions: list[Any], sampling: Sampling) -> Any:
 
 
 def sample_with_examples(survey: Survey, sampling: Sampling) -> tuple[pd.DataFrame, Array]:
-    """The sample, then a row for each value that it lacks; and which rows are those examples."""
+    """The sample, then rows for each value that it lacks; and which rows are those examples."""
     sample = survey.sample
     examples = survey.examples
     lacking = (examples.notna() & ~sample.notna().any()).to_numpy().any(axis=1)
     for column in sampling.categorical + sampling.targets:
-        is_first = ~examples[column].duplicated()
-        lacking |= (is_first & ~examples[column].isin(sample[column])).to_numpy()
+        lacking |= ~examples[column].isin(sample[column]).to_numpy()
     rows = _stack([sample, examples[lacking]])
     is_example = np.arange(len(rows)) >= len(sample)
     order = np.argsort(rows[POSITION].to_numpy())

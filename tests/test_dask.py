@@ -1,0 +1,225 @@
+"""Fitting and predicting on Dask collections, with a small sample so that small data is split."""
+
+import os
+import pickle
+import signal
+from itertools import pairwise
+
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from dask import config, delayed
+from distributed import Client, LocalCluster
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sklearn.base import clone
+from sklearn.metrics import log_loss
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from sklearn_bcs import (
+    CollaborativeBNClassifier,
+    LatentClassLiNGAM,
+    LiNGAM,
+    SONGClassifier,
+    dask,
+)
+from sklearn_bcs.dask import _fit, _job
+from sklearn_bcs.datasets import make_lingam
+from support import answer, assert_onnx_agrees, numeric_frame, printer_frames
+
+USERS = CollaborativeBNClassifier(user_column="user", random_state=0)
+GROVE = SONGClassifier(6, random_state=0)
+LOGS, CHOICES = printer_frames([20] * 400)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def small_samples():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_job, "_SAMPLE_ROWS", 3000)
+        patch.setattr(_job, "_TASK_ROWS", 2000)
+        yield
+
+
+def split(data, cuts=(0, 700, 700, 3000, 5500)):
+    """A Dask frame cut at these rows. Equal cuts make empty partitions."""
+    bounds = [0, *cuts, len(data)]
+    parts = [delayed(data.iloc[start:stop]) for start, stop in pairwise(bounds)]
+    with config.set({"dataframe.convert-string": False}):
+        return dd.from_delayed(parts, meta=data.iloc[:0])
+
+
+def fit(estimator, X, y=None):
+    return dask.fit(estimator, split(X), None if y is None else split(y), progress=False)
+
+
+@settings(max_examples=10)
+@given(
+    st.lists(st.integers(0, 400), min_size=1, max_size=60),
+    st.lists(st.integers(0, 12_000), max_size=6).map(sorted),
+)
+def test_the_sample_has_whole_users_and_every_class_however_rows_are_cut(sizes, cuts):
+    users = np.random.default_rng(0).permutation(np.repeat(range(len(sizes) + 1), [1, *sizes]))
+    X = pd.DataFrame({"user": users, "row": range(len(users))})
+    y = pd.Series(users % 7)
+    options = {"categorical": [], "user_column": "user"}
+    job = _job.start_job(USERS, split(X, cuts), split(y, cuts), False, **options)
+    sample = job.sample()
+    assert job.survey.n_rows == len(X)
+    assert set(sample.y) == set(y)
+    assert (sample.X.user % 7 == sample.y).all()
+    drawn = sample.X[sample.X.row.isin(job.survey.sample.x1)]
+    assert len(drawn) <= 3000 + 150
+    assert len(X) == len(drawn) or (drawn.groupby("user").size() <= 150).all()
+    uncut = _job.start_job(USERS, split(X, ()), split(y, ()), False, **options)
+    assert drawn.row.tolist() == uncut.survey.sample.x1.tolist()
+
+
+def test_small_data_gets_an_ordinary_fit():
+    X, y = numeric_frame()
+    y = pd.Series(y)
+    for estimator in (GROVE, LiNGAM(), CollaborativeBNClassifier(random_state=0)):
+        model = fit(estimator, X, y)
+        np.testing.assert_array_equal(answer(model, X), answer(clone(estimator).fit(X, y), X))
+        assert not hasattr(estimator, "n_features_in_")
+
+
+@pytest.mark.parametrize("method", ["hierarchical", "per_user"])
+def test_users_are_fitted_about_as_well_as_in_one_process(method):
+    estimator = clone(USERS).set_params(method=method)
+    is_test = LOGS.groupby("user").cumcount() >= 16
+    X = LOGS[~is_test].sample(frac=1, random_state=0)
+    y = CHOICES.modelName[X.index]
+    models = [fit(estimator, X, y), clone(estimator).fit(X, y)]
+    found, expected = (
+        log_loss(CHOICES.modelName[is_test], model.predict_proba(LOGS[is_test])) for model in models
+    )
+    assert found < 1.03 * expected
+    assert sorted(models[0].users_) == list(range(400))
+
+
+def test_sorted_partitions_give_the_grove_of_one_fit():
+    X, y = numeric_frame(n=4000)
+    order = np.argsort(y)
+    X = X.iloc[order]
+    y = pd.Series(y[order], X.index)
+    expected = clone(GROVE).fit(X, y).predict_proba(X[::20])
+    np.testing.assert_allclose(fit(GROVE, X, y).predict_proba(X[::20]), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("estimator", [USERS, GROVE], ids=repr)
+def test_the_result_is_an_ordinary_model_that_knows_what_one_partition_had(estimator):
+    X = LOGS.assign(docExt=LOGS.docExt.mask(LOGS.user == 399, "rare"), late=np.nan)
+    X.loc[7999, "late"] = 1.0
+    y = CHOICES.duplex.mask(X.user == 399, "booklet")
+    model = pickle.loads(pickle.dumps(fit(estimator, X, y)))
+    assert model.predict(X[-20:]).tolist() == ["booklet"] * 20
+    assert_onnx_agrees(model, X[::80])
+    assert "poster" in model.partial_fit(X[:5], ["poster"] * 5).classes_
+
+
+def test_lingam_takes_its_weights_from_all_rows():
+    X, adjacency = make_lingam(60_000, 5, random_state=1)
+    model = dask.fit(LiNGAM(random_state=0), da.from_array(X, (7000, 2)), progress=False)
+    centred = X - X.mean(axis=0)
+    for effect, row in enumerate(adjacency):
+        oracle = np.linalg.lstsq(centred[:, row != 0], centred[:, effect])[0]
+        np.testing.assert_allclose(model.adjacency_matrix_[effect, row != 0], oracle, atol=1e-3)
+
+
+def test_lags_are_found_from_runs_of_rows(monkeypatch):
+    monkeypatch.setattr(_fit, "_RUN_LENGTH", 500)
+    a, noise = np.random.default_rng(0).laplace(size=(2, 9000))
+    X = pd.DataFrame({"a": a, "b": 0.6 * np.roll(a, 1) + noise})
+    (edge,) = fit(LiNGAM(lags=1, random_state=0), X).lagged_edges_.tolist()
+    assert edge == ("a", "b", 1, pytest.approx(0.6, abs=0.03))
+
+
+def test_latent_classes_come_from_a_uniform_sample():
+    X, y = numeric_frame(n=4000)
+    model = fit(LatentClassLiNGAM(2, random_state=0), X.iloc[np.argsort(y)])
+    np.testing.assert_allclose(model.weights_, 0.5, atol=0.04)
+
+
+def test_mistakes_are_named(monkeypatch):
+    X = split(LOGS)
+    y = split(CHOICES.duplex)
+    monkeypatch.setattr(_fit, "_MOST_USER_CELLS", 3000)
+    cases = [
+        (USERS, LOGS, y, "must be a Dask data frame or array"),
+        (USERS, X, None, "requires y"),
+        (USERS, X, y.repartition(npartitions=2), "X has 6 partitions and y has 2"),
+        (USERS, X, split(CHOICES.duplex, (1, 2, 3, 4, 5)), "inconsistent numbers of samples"),
+        (USERS, X[X.user < 0], y[X.user < 0], "X is empty"),
+        (USERS, X.assign(user=X.user.mask(X.user > 99, 7)), y, "rows of the user 7: 6,020"),
+        (SONGClassifier(max_nodes=None), X, y, "Set max_nodes"),
+        (make_pipeline(GROVE), X, y, "not a Pipeline"),
+    ]
+    for estimator, features, labels, message in cases:
+        with pytest.raises((TypeError, ValueError), match=message):
+            dask.fit(estimator, features, labels, progress=False)
+    with pytest.raises(TypeError, match=r"sklearn_bcs\.dask\.fit"):
+        clone(USERS).fit(X, y)
+
+
+def test_progress_is_shown(capsys):
+    dask.fit(GROVE, split(LOGS), split(CHOICES.duplex))
+    assert capsys.readouterr().out.count("100% Completed") >= 2
+
+
+def test_predictions_are_lazy_and_equal_the_models_own():
+    X, y = numeric_frame()
+    cases = [
+        (make_pipeline(StandardScaler(), GROVE), ["predict", "predict_proba"]),
+        (LiNGAM(), ["transform", "score_samples"]),
+        (LatentClassLiNGAM(2, random_state=0), ["predict", "predict_proba"]),
+    ]
+    for estimator, methods in cases:
+        for table, lazy in ((X, split(X, (0, 99))), (X.to_numpy(), da.from_array(X.values, 70))):
+            model = clone(estimator).fit(table, np.array(["no", "yes"])[y])
+            for method in methods:
+                found = np.asarray(dask.predict(model, lazy, method).compute())
+                expected = getattr(model, method)(table)
+                if method == "predict":
+                    assert found.tolist() == expected.tolist()
+                else:
+                    np.testing.assert_allclose(found, expected)
+    unreadable = split(X).map_partitions(lambda rows: 1 / 0, meta=X[:0])
+    assert dask.predict(LiNGAM().fit(X), unreadable, "transform").columns.tolist() == list("abcd")
+
+
+def test_several_targets_stand_side_by_side():
+    model = clone(USERS).fit(LOGS[:500], CHOICES[:500])
+    labels = dask.predict(model, split(LOGS)).compute()
+    assert labels.columns.tolist() == CHOICES.columns.tolist()
+    assert labels.to_numpy().tolist() == model.predict(LOGS).tolist()
+    probabilities = dask.predict(model, split(LOGS), "predict_proba").compute()
+    np.testing.assert_allclose(probabilities["duplex=simplex"], model.predict_proba(LOGS)[1][:, 1])
+
+
+def test_a_cluster_gives_the_same_model_even_when_it_loses_a_worker(tmp_path):
+    def kill_one_worker(rows, marker, partition_info):
+        """End the process that reads partition 4 in the second pass. Local, so sent by value."""
+        if partition_info["number"] == 4:
+            with marker.open("a") as file:
+                file.write("x")
+            if marker.read_text() == "xx":
+                os.kill(os.getpid(), signal.SIGKILL)
+        return rows
+
+    y = CHOICES.modelName
+    expected = [fit(estimator, LOGS, y) for estimator in (USERS, GROVE)]
+    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with LocalCluster(n_workers=2, **options) as cluster, Client(cluster):
+        for number, model in enumerate(expected):
+            marker = tmp_path / str(number)
+            X = split(LOGS).map_partitions(kill_one_worker, marker, meta=LOGS[:0])
+            found = dask.fit(model, X, split(y))
+            assert len(marker.read_text()) > 2
+            np.testing.assert_array_equal(found.predict_proba(LOGS), model.predict_proba(LOGS))
+        lazy = dask.predict(model, split(LOGS))
+        assert lazy.compute().tolist() == model.predict(LOGS).tolist()
+    graph = dict(lazy.optimize().dask)
+    assert sum(b"_format_version" in pickle.dumps(task) for task in graph.values()) == 1

@@ -6,7 +6,7 @@ import os
 import warnings
 from pathlib import Path
 
-SUITES = ["causal", "latent_class", "users", "song", "deployment", "interfaces", "scale"]
+SUITES = ["causal", "latent_class", "users", "song", "deployment", "interfaces", "scale", "cluster"]
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("data", type=Path, help="the folder of data sets; see docs/benchmarks.md")

@@ -1,6 +1,8 @@
 """What the suites share. A table is a generator of rows, the header first."""
 
+import re
 import time
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -21,6 +23,24 @@ def warm(call, *arguments, budget=1.0):
     """The same after a call that compiles."""
     call(*arguments)
     return seconds(call, *arguments, budget=budget)
+
+
+def _memory(field):
+    return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1e3
+
+
+def peak_memory():
+    """This process's largest resident memory so far, in MB. Linux only."""
+    return _memory("VmHWM")
+
+
+def cost(call, *arguments):
+    """A call's result, its time, and how far it raised the resident memory. Linux only."""
+    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    before = _memory("VmRSS")
+    start = time.perf_counter()
+    result = call(*arguments)
+    return result, f"{shown(time.perf_counter() - start)}, {peak_memory() - before:,.0f} MB"
 
 
 def shown(time):

@@ -1,10 +1,7 @@
 """Time and memory at a usual size and at ten times that. Linux only: it reads /proc."""
 
-import re
-import time
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
-from pathlib import Path
 
 import pandas as pd
 from sklearn.base import clone
@@ -15,19 +12,7 @@ from sklearn_bcs import CollaborativeBNClassifier, LatentClassLiNGAM, LiNGAM, SO
 from sklearn_bcs.datasets import make_latent_class_lingam, make_lingam, make_printer_logs
 from sklearn_bcs.onnx import make_inputs, to_onnx
 
-from ._measure import session, shown, warm
-
-
-def _memory(field):
-    return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1e3
-
-
-def cost(call, *arguments):
-    """A call's result, its time, and how far it raised the resident memory."""
-    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-    before, start = _memory("VmRSS"), time.perf_counter()
-    result = call(*arguments)
-    return result, f"{shown(time.perf_counter() - start)}, {_memory('VmHWM') - before:,.0f} MB"
+from ._measure import cost, session, shown, warm
 
 
 def logs(n):

@@ -4,7 +4,9 @@ import inspect
 import pickle
 
 import numpy as np
+import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from numpydoc.docscrape import NumpyDocString
 from scipy import sparse
@@ -16,7 +18,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import estimator_checks as checks
 
-from sklearn_bcs import datasets, lingam, onnx, plotting
+from sklearn_bcs import dask, datasets, lingam, onnx, plotting
 from sklearn_bcs.bayesnet import neg_joint_log_loss
 from support import VARIANTS, answer, numeric_frame
 
@@ -77,7 +79,14 @@ def test_containers_and_layouts_give_one_result(estimator, tmp_path):
     array = np.ascontiguousarray(X)
     expected = answer(clone(estimator).fit(array, y), array)
     wide = np.repeat(np.repeat(array, 2, axis=0), 2, axis=1)
-    forms = [X, pl.from_pandas(X), array.tolist(), np.asfortranarray(array), wide[::2, ::2]]
+    forms = [
+        X,
+        pl.from_pandas(X),
+        pa.table(X),
+        array.tolist(),
+        np.asfortranarray(array),
+        wide[::2, ::2],
+    ]
     for form in [
         *forms,
         _read_only(array, None),
@@ -95,12 +104,31 @@ def test_fitting_leaves_the_data_alone(estimator):
 
 
 @each_variant
-def test_sparse_and_reordered_input_get_the_usual_errors(estimator):
-    model = clone(estimator).fit(X, y)
-    with pytest.raises(ValueError, match="same order"):
-        answer(model, X[list("bacd")])
-    with pytest.raises(TypeError, match="Sparse data was passed"):
-        clone(estimator).fit(sparse.csr_array(X), y)
+def test_reordered_columns_are_refused(estimator):
+    for table in (X, X.set_axis([7, 5, 3, 1], axis=1)):
+        model = clone(estimator).fit(table, y)
+        with pytest.raises(ValueError, match="same order"):
+            answer(model, table.iloc[:, [1, 0, 2, 3]])
+
+
+@each_variant
+def test_the_classifiers_take_sparse_matrices(estimator):
+    matrix = sparse.csr_array(X)
+    if not is_classifier(estimator):
+        with pytest.raises(TypeError, match="Sparse data was passed"):
+            clone(estimator).fit(matrix, y)
+        return
+    expected = answer(clone(estimator).fit(X, y), X)
+    np.testing.assert_allclose(answer(clone(estimator).fit(matrix, y), matrix), expected, atol=1e-6)
+
+
+@each_variant
+def test_every_spelling_of_a_missing_value_gives_one_result(estimator):
+    is_missing = np.random.default_rng(0).random(X.shape) < 0.05
+    expected = answer(clone(estimator).fit(X.mask(is_missing), y), X.mask(is_missing))
+    forms = [X.astype(object).mask(is_missing, cell) for cell in (None, "", pd.NA)]
+    for form in [*forms, pa.table(X.mask(is_missing)), X.mask(is_missing).astype("Sparse[float]")]:
+        np.testing.assert_allclose(answer(clone(estimator).fit(form, y), form), expected, atol=1e-9)
 
 
 @each_variant
@@ -113,7 +141,10 @@ def test_sparse_and_reordered_input_get_the_usual_errors(estimator):
     ],
 )
 def test_bad_input_names_the_column_and_keeps_the_model(estimator, column, error, cause):
-    model, fresh = clone(estimator).fit(X, y), clone(estimator)
+    if cause == "time" and hasattr(estimator, "time_column"):
+        pytest.skip("This estimator takes times.")
+    model = clone(estimator).fit(X, y)
+    fresh = clone(estimator)
     before = pickle.dumps(model)
     for victim in (model, fresh):
         with pytest.raises(error, match=cause) as caught:
@@ -155,7 +186,7 @@ def _documented():
         for name, member in inspect.getmembers(estimator, inspect.isfunction):
             if name[0] != "_" and inspect.unwrap(member).__module__.startswith("sklearn_bcs"):
                 yield member
-    for module in (datasets, onnx, plotting):
+    for module in (dask, datasets, onnx, plotting):
         yield from (getattr(module, name) for name in module.__all__)
     yield from (lingam.bootstrap_graph, lingam.check_assumptions, neg_joint_log_loss)
 

@@ -2,7 +2,7 @@ from support import python
 
 
 def test_the_import_is_light():
-    heavy = "{'onnx', 'onnxruntime', 'skl2onnx', 'matplotlib'}"
+    heavy = "{'onnx', 'onnxruntime', 'skl2onnx', 'matplotlib', 'dask'}"
     assert python(f"import sys, sklearn_bcs; print({heavy} & set(sys.modules))") == "set()"
 
 

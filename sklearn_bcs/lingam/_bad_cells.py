@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import ndtri, pdtrc
 
 from .._core import Array, saved_as
-from ._columns import has_two_values, some_rows, sorted_values
+from ._columns import has_two_values, some_rows, sorted_rows
 from ._missing import complete, precision_of
 from ._sample import standardize
 
@@ -27,9 +27,12 @@ _RESPONSE = 3.0  # deviations by which a prediction must move for the rest of a 
 _LEAST_RESPONSE = 0.05  # and the share of the cell's own distance
 _IN_STEP = 0.9  # the squared cosine of two columns' far cells, if one event moves both
 _BY_CHANCE = 0.01  # that any two columns of a table share so many far rows
+_LONGEST_TAILS = 3.0  # the most by which the tails may widen the spread of a column's body
+_MOST_GROWTH = 12.0  # between two quantiles of a real tail; more is a heap of bad cells
 _TAIL_REACH = 2.5  # a power of the growth between two quantiles; 9 deviations if normal
 _LEAST_ROWS = 20  # below this, and twice the columns, no cell stands out reliably
-_LEARNING_ROWS = 2000
+_LEARNING_ROWS = 1000  # the covariance of ordinary cells is learned from these,
+_ROWS_A_COLUMN = 4  # and these more for each column
 _ROUNDS = 3
 
 
@@ -74,11 +77,10 @@ class Screen:
         bad = self._is_code(columns)
         if np.isinf(self.threshold).all():
             return bad
-        z = self._standardized(columns)
-        z[bad] = np.nan
-        rows = np.flatnonzero(self._may_be_far(z))
+        rows = np.flatnonzero(self._may_be_far(columns, bad))
         if len(rows):
-            bad[:, rows] |= self._wild(z[:, rows].T).T
+            z = np.where(bad[:, rows], np.nan, self._standardized(columns[:, rows]))
+            bad[:, rows] |= self._wild(z.T).T
         return bad
 
     def implausible(self, columns: Array, bad: Array) -> Array:
@@ -87,8 +89,12 @@ class Screen:
         A far value of a variable without descendants may be real. The graph loses nothing without
         it, but the variable's mean and density would.
         """
-        outside = (columns < self.reach[:, :1]) | (columns > self.reach[:, 1:])
-        return np.asarray(bad & (outside | self._is_code(columns)))
+        found = self._is_code(columns) & bad
+        variables, rows = np.divmod(np.flatnonzero(bad), columns.shape[1])
+        values = columns[variables, rows]
+        low, high = self.reach[variables].T
+        found[variables, rows] |= (values < low) | (values > high)
+        return np.asarray(found)
 
     def _is_code(self, columns: Array) -> Array:
         found = np.zeros(columns.shape, bool)
@@ -109,10 +115,18 @@ class Screen:
         rows = np.where(hidden, np.nan, rows)
         return complete(rows, self.precision).rows if np.isnan(rows).any() else rows
 
-    def _may_be_far(self, z: Array) -> Array:
-        rows = self._filled(z.T) if np.isnan(z.min()) else z.T
-        distances = np.maximum(self._surprise(rows), np.abs(rows))
-        return np.asarray((distances > self.threshold).any(axis=1))
+    def _may_be_far(self, columns: Array, is_code: Array) -> Array:
+        """A mask of the rows that `_wild` has to look at. Most pass in single precision."""
+        z = np.empty(columns.shape, np.float32)
+        with np.errstate(over="ignore", invalid="ignore"):
+            np.multiply(columns - self.centre[:, None], 1 / self.spread[:, None], out=z)
+            z[is_code] = np.nan
+            incomplete = np.flatnonzero(np.isnan(z.sum(axis=0)))
+            z[:, incomplete] = self._filled(z[:, incomplete].T).T
+            to_surprise = self.precision / np.sqrt(self.precision.diagonal()[:, None])
+            distances = np.abs(to_surprise.astype(np.float32) @ z)
+            np.maximum(distances, np.abs(z, out=z), out=distances)
+        return np.asarray(~(distances <= self.threshold[:, None].astype(np.float32)).all(axis=0))
 
     def _wild(self, rows: Array) -> Array:
         """Which cells of standardised rows (n, p) are far, with no response in their row."""
@@ -121,6 +135,8 @@ class Screen:
         for _ in range(_ROUNDS):  # a bad cell makes its neighbours surprising: take the worst
             excess = self._surprise(ordinary) / self.threshold
             open_rows = np.flatnonzero(excess.max(axis=1) > 1)
+            if not len(open_rows):
+                break
             far[open_rows, excess[open_rows].argmax(axis=1)] = True
             ordinary[open_rows] = self._filled(rows[open_rows], far[open_rows])
         far &= ~np.isnan(rows)
@@ -135,81 +151,108 @@ class Screen:
         return np.asarray(far)
 
 
-def _quantiles(ordered: Array, levels: list[float]) -> Array:
-    """Interpolated alike from both ends, so that a column's sign does not matter."""
-    return np.interp(np.multiply(levels, len(ordered) - 1), np.arange(len(ordered)), ordered)
+def _quantiles(ordered: Array, counts: Array, levels: list[float]) -> Array:
+    """(levels, p), interpolated alike from both ends, so that a column's sign does not matter."""
+    last = np.maximum(counts - 1, 0)
+    positions = np.outer(levels, last)
+    below = positions.astype(int)
+    columns = np.arange(len(ordered))
+    lower = ordered[columns, below]
+    upper = ordered[columns, np.minimum(below + 1, last)]
+    return np.nan_to_num(lower + (positions - below) * (upper - lower))  # type: ignore[no-any-return]
 
 
-def _centre_and_spread(ordered: Array) -> tuple[float, float]:
-    """The median, and a deviation that follows long tails but not a quarter of bad cells."""
-    (median,) = _quantiles(ordered, [0.5])
-    distances = np.sort(np.abs(ordered - median))
-    if not distances[-1]:
-        return median, 1.0
-    body, tail = _quantiles(distances, [0.7, 0.9]) / ndtri([0.85, 0.95])
-    if body == 0:  # mostly one value: the others show the column's unit
-        return median, float(np.median(distances[distances > 0]))
-    return median, float(np.clip(tail, body, 3 * body))
+def _centre_and_spread(ordered: Array, counts: Array) -> tuple[Array, Array]:
+    """The medians, and deviations that follow long tails but not a tenth of bad cells."""
+    levels = [0.05, 0.15, 0.5, 0.85, 0.95]
+    lowest, low, median, high, highest = _quantiles(ordered, counts, levels)
+    body = (high - low) / (2 * ndtri(levels[3]))
+    tails = (highest - lowest) / (2 * ndtri(levels[4]))
+    spread = np.clip(tails, body, _LONGEST_TAILS * body)
+    for i in np.flatnonzero(body == 0):  # mostly one value: the others show the column's unit
+        distances = np.abs(ordered[i, : counts[i]] - median[i])
+        spread[i] = np.median(distances[distances > 0]) if distances.any() else 1.0
+    return median, spread
 
 
-def _reach(ordered: Array) -> Array:
+def _reach(ordered: Array, counts: Array) -> Array:
     """How far each tail would go if it kept growing as it does among the ordinary rows."""
-    levels = _quantiles(ordered, [0.05, 0.2, 0.5, 0.8, 0.95])
+    levels = _quantiles(ordered, counts, [0.05, 0.2, 0.5, 0.8, 0.95])
     outer = levels[[0, 4]] - levels[2]
     inner = levels[[1, 3]] - levels[2]
-    growth = np.divide(outer, inner, out=np.full(2, 2.0), where=inner != 0)
-    return np.asarray(levels[2] + outer * growth**_TAIL_REACH)
+    growth = np.divide(outer, inner, out=np.full(outer.shape, 2.0), where=inner != 0)
+    return np.asarray(levels[2] + outer * np.minimum(growth, _MOST_GROWTH) ** _TAIL_REACH).T
 
 
-def _codes(ordered: Array, spread: float) -> Array:
+def _codes(ordered: Array) -> Array:
     """The value at each end, if it is repeated and a wide gap parts it from all the others."""
     ends = ordered[[0, -1]]
-    repeats = np.array([ordered.searchsorted(ends[0], "right"), (ordered == ends[1]).sum()])
-    if repeats.max() < 2 or repeats.sum() >= len(ordered):
-        return np.full(2, np.nan)
-    gaps = np.abs(ordered[[repeats[0], -1 - repeats[1]]] - ends)
-    is_code = (repeats > 1) & (repeats < len(ordered) / 2) & (gaps > _FAR * spread)
-    return np.where(is_code, ends, np.nan)
+    repeats = (ordered == ends[:, None]).sum(axis=1)
+    codes = np.full(2, np.nan)
+    for end, rest in enumerate([ordered[repeats[0] :], ordered[: -repeats[1]]]):
+        if 1 < repeats[end] < len(rest):
+            _, spread = _centre_and_spread(rest[None], np.array([len(rest)]))
+            if rest[0] < rest[-1] and np.abs(rest - ends[end]).min() > _FAR * spread[0]:
+                codes[end] = ends[end]
+    return codes
 
 
-def _columns_in_step(z: Array, is_rare: Array) -> Array:
+def _columns_in_step(screen: Screen, columns: Array, is_rare: Array) -> Array:
     """Which columns have their rare values in the same rows, and in a steady ratio."""
-    p, n = z.shape
-    rows = is_rare.sum(axis=0) > 1
+    p, n = columns.shape
+    rows = np.flatnonzero(is_rare.sum(axis=0, dtype=np.uint16) > 1)
     marks = is_rare[:, rows].astype(float)
-    values = np.where(is_rare[:, rows], z[:, rows], 0.0)
     together = marks @ marks.T
     np.fill_diagonal(together, 0)
     in_step = together > 1
     if in_step.any():
-        counts = is_rare.sum(axis=1)
+        values = np.where(marks, screen._standardized(columns[:, rows]), 0.0).clip(-1e50, 1e50)
         squares = values**2 @ marks.T
         in_step &= (values @ values.T) ** 2 > _IN_STEP * squares * squares.T
-        in_step &= pdtrc(together - 1, np.outer(counts, counts) / n) < _BY_CHANCE / p**2
+        counts = np.array([np.count_nonzero(row) for row in is_rare])
+        by_chance = np.outer(counts, counts)[in_step] / n
+        in_step[in_step] = pdtrc(together[in_step] - 1, by_chance) < _BY_CHANCE / p**2
     return np.asarray(in_step)
+
+
+def _beyond(screen: Screen, columns: Array, distance: Array | float) -> Array:
+    """A mask of the cells that are farther than this from their column's centre."""
+    reach = screen.spread * distance
+    low = screen.centre - reach
+    high = screen.centre + reach
+    return np.asarray((columns < low[:, None]) | (columns > high[:, None]))
 
 
 def _marginal_screen(columns: Array) -> Screen:
     """What each column shows by itself, and which columns have far cells together."""
-    screen = Screen.passing_all(len(columns))
-    for i, ordered in enumerate(sorted_values(columns)):
+    ordered, counts = sorted_rows(columns)
+    centre, spread = _centre_and_spread(ordered, counts)
+    threshold = np.where(counts >= _LEAST_ROWS, _FAR, np.inf)
+    codes = np.full((len(columns), 2), np.nan)
+    lowest, second_lowest, second_highest, highest = ordered[
+        np.arange(len(columns)), [0 * counts, 0 * counts + 1, counts - 2, counts - 1]
+    ]
+    for i in np.flatnonzero((lowest == second_lowest) | (second_highest == highest)):
         if has_two_values(columns[i]):
-            # Never bad. In these units the rarer value is far, as an event that others may follow.
-            screen.centre[i] = np.nanmedian(columns[i])
-            screen.spread[i] = np.nanmax(np.abs(columns[i] - screen.centre[i])) / _FAR
-        elif len(ordered) >= _LEAST_ROWS:
-            screen.centre[i], screen.spread[i] = _centre_and_spread(ordered)
-            screen.codes[i] = _codes(ordered, screen.spread[i])
-            screen.reach[i] = _reach(ordered)
-            screen.threshold[i] = _FAR
-    z = screen._standardized(columns)
-    is_rare = np.abs(z) > _SUSPECT
-    is_code = screen._is_code(columns)
-    screen.moves_with[:] = _columns_in_step(z, is_rare & ~is_code)
-    if is_code.any():  # a repeated value that readings in other columns follow is a real setting
-        has_codes = is_code.any(axis=1)
-        screen.codes[_columns_in_step(z, is_rare)[:, ~has_codes].any(axis=1)] = np.nan
-    return screen
+            # Never bad. In these units the other value is far, as an event that others may follow.
+            spread[i] = np.nanmax(np.abs(columns[i] - centre[i])) / _FAR
+            threshold[i] = np.inf
+        else:
+            codes[i] = _codes(ordered[i, : counts[i]])
+    screen = replace(
+        Screen.passing_all(len(columns)),
+        centre=centre,
+        spread=spread,
+        threshold=threshold,
+        codes=codes,
+        reach=_reach(ordered, counts),
+    )
+    is_rare = _beyond(screen, columns, _SUSPECT)
+    has_codes = ~np.isnan(codes).all(axis=1)
+    if has_codes.any():  # a repeated value that other columns' readings follow is a real setting
+        codes[_columns_in_step(screen, columns, is_rare)[:, ~has_codes].any(axis=1)] = np.nan
+        is_rare &= ~screen._is_code(columns)
+    return replace(screen, moves_with=_columns_in_step(screen, columns, is_rare))
 
 
 def _with_precision(screen: Screen, columns: Array, hidden: Array) -> Screen:
@@ -229,19 +272,19 @@ def learn_screen(columns: Array) -> Screen:
     if n < _LEAST_ROWS + 2 * p:
         return Screen.passing_all(p)
     marginal = _marginal_screen(columns)
-    columns = columns[:, some_rows(n, _LEARNING_ROWS + 2 * p)]
+    columns = columns[:, some_rows(n, _LEARNING_ROWS + _ROWS_A_COLUMN * p)]
     present = np.maximum((~np.isnan(columns)).sum(axis=1), 1)
     is_code = marginal._is_code(columns)
-    hidden = is_code | (np.abs(marginal._standardized(columns)) > marginal.threshold[:, None])
+    hidden = is_code | _beyond(marginal, columns, marginal.threshold)
     threshold = marginal.threshold.copy()
     for _ in range(_ROUNDS):
         screen = replace(_with_precision(marginal, columns, hidden), threshold=threshold)
         bad = screen.bad_cells(columns)
         n_wild = (bad & ~is_code).sum(axis=1)
-        is_infested = (threshold == _FAR) & (n_wild > np.maximum(_INFESTED * present, 1))
+        is_infested = (threshold == _FAR) & (n_wild > np.maximum(_INFESTED * present, 2))
         is_natural = n_wild > _MOST_BAD * present
         threshold = np.select([is_natural, is_infested], [np.inf, _SUSPECT], threshold)
-        if (threshold == screen.threshold).all() and (bad != hidden).mean() < _INFESTED / 10:
+        if (threshold == screen.threshold).all() and (bad != hidden).mean() < _INFESTED / 4:
             break
         hidden = np.where(is_natural[:, None], is_code, bad)
     return replace(screen, threshold=threshold)

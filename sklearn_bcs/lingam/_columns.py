@@ -3,6 +3,7 @@
 `columns` holds one variable a row, with NaN for a missing value.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from .._core import Array, check_limit, saved_as
 
 MAX_VARIABLES = 2000
-_SORTED_ROWS = 4096  # enough to measure ties and quantiles
+_SORTED_ROWS = 2048  # enough to measure ties and quantiles
 _WORKABLE = 1e140  # the square of a value, or of its inverse, must stay finite
 # An end of a column is a floor or a ceiling if it holds this share of the rows, and this many
 # times the rows of the next value.
@@ -69,11 +70,20 @@ def some_rows(n_rows: int, most: int) -> Array | slice:
     return np.asarray(edges[:-1] + (golden_fractions * np.diff(edges)).astype(int))
 
 
-def sorted_values(columns: Array) -> list[Array]:
-    """For each column, the values that some of the rows have, in order."""
+def sorted_rows(columns: Array) -> tuple[Array, Array]:
+    """Some of the rows, with each column in order and its NaN last; and how many values each has."""
     ordered = np.sort(columns[:, some_rows(columns.shape[1], _SORTED_ROWS)], axis=1)
-    counts = ordered.shape[1] - np.isnan(ordered).sum(axis=1)
-    return [values[:count] for values, count in zip(ordered, counts, strict=True)]
+    counts = np.full(len(ordered), ordered.shape[1])
+    for i in np.flatnonzero(np.isnan(ordered[:, -1])):
+        counts[i] = ordered[i].searchsorted(np.nan)
+    return ordered, counts
+
+
+def _with_ties(columns: Array) -> Iterator[tuple[int, Array]]:
+    """The columns that repeat a value, and their values in order."""
+    ordered, counts = sorted_rows(columns)
+    for i in np.flatnonzero((ordered[:, 1:] == ordered[:, :-1]).any(axis=1)).tolist():
+        yield i, ordered[i, : counts[i]]
 
 
 def _run_starts(ordered: Array) -> Array:
@@ -84,8 +94,6 @@ def _run_starts(ordered: Array) -> Array:
 def _rounding(ordered: Array) -> float:
     """Tied rows are taken to stand for the interval that as many of their neighbours cover."""
     n = len(ordered)
-    if not (ordered[1:] == ordered[:-1]).any():
-        return 0.0
     bounds = _run_starts(ordered)
     starts = bounds[:-1]
     stops = bounds[1:]
@@ -102,7 +110,10 @@ def rounding_noise(columns: Array) -> Array:
 
     Without this floor a density could put infinite likelihood on a repeated value.
     """
-    return np.array([_rounding(ordered) for ordered in sorted_values(columns)])
+    rounding = np.zeros(len(columns))
+    for i, ordered in _with_ties(columns):
+        rounding[i] = _rounding(ordered)
+    return rounding
 
 
 def has_two_values(column: Array) -> bool:
@@ -126,13 +137,15 @@ def _limits(ordered: Array) -> tuple[float, float]:
 
 def describe_columns(columns: Array) -> ColumnModel:
     """Find each column's rounding noise, and its two values or its limits."""
-    values = sorted_values(columns)
-    rounding = np.array([_rounding(ordered) for ordered in values])
-    two_valued = np.array([has_two_values(column) for column in columns])
-    low = np.full(len(columns), -np.inf)
-    high = np.full(len(columns), np.inf)
-    for i in np.flatnonzero(rounding > 0):
-        low[i], high[i] = _limits(values[i])
+    p = len(columns)
+    rounding = np.zeros(p)
+    two_valued = np.zeros(p, bool)
+    low = np.full(p, -np.inf)
+    high = np.full(p, np.inf)
+    for i, ordered in _with_ties(columns):
+        rounding[i] = _rounding(ordered)
+        two_valued[i] = has_two_values(columns[i])
+        low[i], high[i] = _limits(ordered)
     low[two_valued] = np.fmin.reduce(columns[two_valued], axis=1)
     high[two_valued] = np.fmax.reduce(columns[two_valued], axis=1)
     return ColumnModel(rounding, two_valued, low, high)

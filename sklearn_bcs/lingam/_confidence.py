@@ -1,5 +1,6 @@
 """The evidence that each edge points the right way, and the reason for any doubt."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +23,8 @@ _NO_DOUBT, WEAK_EVIDENCE, _NORMAL, _NO_NOISE, _MISFIT_NEARBY, _FIRST_MISFIT = ra
 _MISFIT_LEVEL = 0.01  # of each kind's test: about one sound edge in twenty fails one
 _GROSS_MISFIT_LEVEL = 5e-4  # a misfit this clear spoils the disturbance for the other edges too
 _MOST_ROWS = 20_000  # with more, the tests would reject every model of real measurements
+_FIRST_ROWS = 1000  # on these most edges are already beyond doubt
+_CERTAIN = 1 - 1e-6
 _LEAST_ROWS = 10
 
 
@@ -38,77 +41,90 @@ def _luck(size: float) -> float:
     Fitted to the largest values in simulations of 60 to 5,000 rows. The last term is there because
     on few rows one far value goes a long way.
     """
-    return float(np.log(size) + 7 + 150 / np.sqrt(size))
+    return math.log(size) + 7 + 150 / math.sqrt(size)
+
+
+def _expit(x: float) -> float:
+    return (1 + math.tanh(x / 2)) / 2
 
 
 class _Judge:
-    """Compares edges with their reversals."""
+    """Compares edges with their reversals, on the rows of one sample."""
 
     def __init__(self, sample: Sample, equations: Equations, parents: Array) -> None:
         self._sample = sample
         self._equations = equations
         self._parents = parents
-        self._shapes: dict[int, tuple[float, float]] = {}
-        self._is_rarely_missing = ~evidence_of(sample).incomplete
+        self._evidence = evidence_of(sample)
+        self._shapes: dict[int, tuple[float, float]] = {}  # on all the rows
 
     def _shape(self, i: int, weights: Array, size: float) -> tuple[float, float]:
         """A disturbance's entropy and negentropy."""
-        if weights is self._sample.weights and i in self._shapes:
+        on_all_rows = weights is self._sample.weights
+        if on_all_rows and i in self._shapes:
             return self._shapes[i]
         e = self._equations.disturbances[i]
-        unit = 1 / np.sqrt(max(float((e * e) @ weights) / size, EXACT))
+        unit = 1 / math.sqrt(max(float((e * e) @ weights) / size, EXACT))
         own = entropy(e, weights, size, self._sample.rounding[i])
         shape = own, negentropy(e, e, unit, 0.0, weights, size)
-        if weights is self._sample.weights:
+        if on_all_rows:
             self._shapes[i] = shape
         return shape
 
-    def _continuous(self, effect: int, cause: int, weights: Array, size: float) -> float:
-        """The log-likelihood ratio against the reversal that has the same covariance."""
+    def _reversal_entropy(self, effect: int, cause: int, weights: Array, size: float) -> float:
+        """Of the two disturbances that the reversed edge would have, with the same covariance."""
         e = self._equations.disturbances
-        weight = self._equations.weights[effect, cause]
+        weight = float(self._equations.weights[effect, cause])
         variances = self._equations.variances
-        back = weight * variances[cause] / (variances[effect] + weight**2 * variances[cause])
-        source = e[effect] + np.float32(weight) * e[cause]
+        back = float(weight * variances[cause] / (variances[effect] + weight**2 * variances[cause]))
+        source = e[effect] + weight * e[cause]
         rounding = self._sample.rounding
-        reversal = entropy(source, weights, size, rounding[effect])
-        reversal += entropy(e[cause] - np.float32(back) * source, weights, size, rounding[cause])
-        own = self._shape(effect, weights, size)[0] + self._shape(cause, weights, size)[0]
-        return float(size * (reversal - own))
+        of_source = entropy(source, weights, size, rounding[effect])
+        return float(of_source + entropy(e[cause] - back * source, weights, size, rounding[cause]))
 
-    def _two_valued(self, effect: int, cause: int, involved: Array) -> float:
-        """The same for an edge with a logistic equation on either side."""
-        evidence = evidence_of(self._sample)
+    def _involved(self, effect: int, cause: int) -> Array:
+        return np.asarray(family(self._parents, effect) | self._parents[cause])
+
+    def _two_valued_ratio(self, effect: int, cause: int) -> float:
+        """The log-likelihood ratio of an edge with a logistic equation on either side."""
+        involved = self._involved(effect, cause)
+        outcomes = self._sample.outcomes
         shared = involved.copy()
         shared[[effect, cause]] = False
 
         def cost(first: int, second: int) -> float:
             with_first = shared.copy()
             with_first[first] = True
-            source = equation_cost(evidence, first, shared, involved)
-            return float(sum(source) + sum(equation_cost(evidence, second, with_first, involved)))
+            source = equation_cost(self._evidence, outcomes, first, shared, involved)
+            target = equation_cost(self._evidence, outcomes, second, with_first, involved)
+            return float(sum(source) + sum(target))
 
         return cost(effect, cause) - cost(cause, effect)
 
-    def judge(self, effect: int, cause: int, scarcity: float) -> tuple[float, int]:
-        """An edge's confidence if the model fits it, and what keeps that low if it is."""
-        involved = family(self._parents, effect) | self._parents[cause]
-        gappy = involved & ~self._is_rarely_missing
-        weights = self._sample.weights_with(gappy) if gappy.any() else self._sample.weights
-        size = float(weights.sum())
+    def judge(self, effect: int, cause: int, inflation: float) -> tuple[float, int]:
+        """An edge's confidence if the model fits it, and what keeps that low if it is.
+
+        Serial dependence divides the evidence by `inflation`.
+        """
+        weights = self._sample.weights
+        size = self._sample.size
+        if self._sample.observed is not None:
+            weights = self._sample.weights_with(self._involved(effect, cause))
+            size = float(weights.sum())
         if size < _LEAST_ROWS:
             return 0.5, WEAK_EVIDENCE
+        # A ratio counts by half, since the search has already picked the luckier direction.
         outcomes = self._sample.outcomes
         if outcomes is not None and outcomes.row[[effect, cause]].max() >= 0:
-            ratio = self._two_valued(effect, cause, involved) / scarcity - _luck(size)
-            return max(float(expit(ratio / 2)), 0.5), WEAK_EVIDENCE
-        # The ratio counts only as far as the disturbances are shown not to be normal, and then by
-        # half, since the search has already picked the luckier of the two directions.
-        ratio = self._continuous(effect, cause, weights, size) / scarcity
-        shape = self._shape(effect, weights, size)[1] + self._shape(cause, weights, size)[1]
-        non_normal = expit(size * shape / scarcity - _luck(size))
-        confidence = 0.5 + non_normal * max(expit(ratio / 2) - 0.5, 0)
-        return float(confidence), _NORMAL if non_normal < DECIDED else WEAK_EVIDENCE
+            ratio = self._two_valued_ratio(effect, cause) / inflation - _luck(size)
+            return max(_expit(ratio / 2), 0.5), WEAK_EVIDENCE
+        of_effect = self._shape(effect, weights, size)
+        of_cause = self._shape(cause, weights, size)
+        gain = self._reversal_entropy(effect, cause, weights, size) - of_effect[0] - of_cause[0]
+        lead = max(_expit(size * gain / inflation / 2) - 0.5, 0)
+        # It counts only as far as the disturbances are shown not to be normal.
+        non_normal = _expit(size * (of_effect[1] + of_cause[1]) / inflation - _luck(size))
+        return 0.5 + non_normal * lead, _NORMAL if non_normal < DECIDED else WEAK_EVIDENCE
 
 
 def edge_p_values(sample: Sample, equations: Equations, parents: Array, edges: Array) -> Array:
@@ -138,6 +154,12 @@ def misfits(p_values: Array) -> Array:
     return np.where(is_misfit, p_values.argmin(axis=1), -1)
 
 
+def _on_some_rows(sample: Sample, equations: Equations, most: int) -> tuple[Sample, Equations]:
+    rows = some_rows(len(sample.weights), most)
+    disturbances = np.ascontiguousarray(equations.disturbances[:, rows])
+    return sample.take(rows), equations._replace(disturbances=disturbances)
+
+
 def judge_edges(
     sample: Sample, equations: Equations, parents: Array, serial_inflation: Array
 ) -> Verdicts:
@@ -149,12 +171,10 @@ def judge_edges(
     edges = np.argwhere(is_edge & has_noise & has_noise[:, None])
     if not len(edges):
         return verdicts
-    rows = some_rows(len(sample.weights), _MOST_ROWS)
-    sample = sample.take(rows)
-    equations = equations._replace(
-        disturbances=np.ascontiguousarray(equations.disturbances[:, rows])
-    )
-    judge = _Judge(sample, equations, parents)
+    sample, equations = _on_some_rows(sample, equations, _MOST_ROWS)
+    judges = [_Judge(sample, equations, parents)]
+    if len(sample.weights) > 2 * _FIRST_ROWS:
+        judges.insert(0, _Judge(*_on_some_rows(sample, equations, _FIRST_ROWS), parents))
     p_values = edge_p_values(sample, equations, parents, edges)
     kinds = misfits(p_values)
     is_spoilt = np.isin(np.arange(p), edges[p_values.min(axis=1) < _GROSS_MISFIT_LEVEL, 0])
@@ -162,7 +182,10 @@ def judge_edges(
         if kind >= 0 or is_spoilt[effect] or is_spoilt[cause]:
             verdicts.doubts[effect, cause] = _FIRST_MISFIT + kind if kind >= 0 else _MISFIT_NEARBY
             continue
-        confidence, doubt = judge.judge(effect, cause, serial_inflation[effect, cause])
+        for judge in judges:
+            confidence, doubt = judge.judge(effect, cause, serial_inflation[effect, cause])
+            if confidence > _CERTAIN:
+                break
         verdicts.confidence[effect, cause] = confidence
         verdicts.doubts[effect, cause] = doubt if confidence < DECIDED else _NO_DOUBT
     return verdicts

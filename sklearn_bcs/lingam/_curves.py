@@ -4,6 +4,9 @@ Where two effects bend alike with their common causes, a straight line leaves th
 disturbances, and the two look linked. Such an edge vanishes once the bend is in the equation.
 """
 
+from functools import reduce
+from itertools import combinations_with_replacement
+
 import numpy as np
 
 from .._core import Array
@@ -13,7 +16,7 @@ from .search._discover import Graph
 from .search._prune import EXACT, edge_cost, regress
 
 _BENT = 4.0  # standard errors by which a disturbance follows a parent's square, if there is a curve
-_BENDING_PARENTS = 5  # the strongest ones get squares and products
+_BENDING_PARENTS = 5  # the strongest ones get squares, cubes and products
 _FARTHEST = 4.0  # deviations; beyond them a square would rest on a few rows
 
 
@@ -29,24 +32,23 @@ def _bent_equations(sample: Sample, parents: Array, disturbances: Array) -> Arra
 
 
 def _needed_parents(sample: Sample, i: int, chosen: Array, costs: Array, required: Array) -> Array:
-    """Those of `chosen`, strongest first, that a quadratic equation of variable i still needs."""
+    """Those of `chosen`, strongest first, that a curved equation of variable i still needs."""
     k = len(chosen)
-    first, second = np.triu_indices(min(k, _BENDING_PARENTS))
-    near = sample.z[chosen].clip(-_FARTHEST, _FARTHEST)
-    terms = np.vstack([sample.z[chosen], near[first] * near[second], sample.z[i]])
+    bending = range(min(k, _BENDING_PARENTS))
+    factors = [*combinations_with_replacement(bending, 2), *((a, a, a) for a in bending)]
+    near = sample.z[chosen[: len(bending)]].clip(-_FARTHEST, _FARTHEST)
+    products = [reduce(np.multiply, (near[a] for a in term)) for term in factors]
+    terms = np.vstack([sample.z[chosen], *products, sample.z[i]])
     weights = sample.weights_with(np.append(chosen, i))
     if weights.sum() < 2 * len(terms):
         return chosen
-    quadratic = standardize(terms, weights, np.zeros(len(terms)))
-    # [parent, term]: the terms that a parent is in
-    uses = np.hstack(
-        [np.eye(k, dtype=bool), np.eye(k, dtype=bool)[:, first] | np.eye(k, dtype=bool)[:, second]]
-    )
+    curved = standardize(terms, weights, np.zeros(len(terms)))
+    is_in_term = np.array([[a in term for term in [*zip(range(k)), *factors]] for a in range(k)])
 
     def fit(kept: Array) -> tuple[float, int]:
-        used = np.flatnonzero(~uses[~kept].any(axis=0))
-        variance = regress(quadratic.correlation, len(terms) - 1, used)[-1, -1]
-        return quadratic.size * np.log(max(variance, EXACT)) / 2, len(used)
+        used = np.flatnonzero(~is_in_term[~kept].any(axis=0))
+        variance = regress(curved.correlation, len(terms) - 1, used)[-1, -1]
+        return curved.size * np.log(max(variance, EXACT)) / 2, len(used)
 
     kept = np.ones(k, bool)
     for a in np.flatnonzero(~required)[::-1]:
@@ -58,7 +60,7 @@ def _needed_parents(sample: Sample, i: int, chosen: Array, costs: Array, require
 
 
 def without_curve_edges(sample: Sample, graph: Graph, required: Array, penalty: float) -> Graph:
-    """The graph without the edges that a quadratic in the effect's other parents makes needless."""
+    """The graph without the edges that a curve in the effect's other parents makes needless."""
     equations = fit_equations(sample, graph.parents)
     parents = graph.parents.copy()
     costs = np.full(len(parents), penalty * edge_cost(sample.size, len(parents)))

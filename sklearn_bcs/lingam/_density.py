@@ -9,150 +9,203 @@ import numpy as np
 
 from .._core import Array, kernel
 
-WARP = 3.0
+WARP = 3.0  # deviations; within them the knots are nearly evenly spaced in z
 KNOTS = 129
 STEP = 2 / (KNOTS - 1)
 Z_LIMIT = 1e9  # beyond it the density is held constant, so that products do not underflow
-_MIN_SCALE = 1e-6
-_BLOCK = 512
-_FLOOR = 0.3  # pseudo-rows spread evenly over u
+LEVELS = np.sin(np.linspace(0, np.pi / 2, 513)) ** 2  # of `quantiles`; closer together in the tails
 
+_MIN_SCALE = 1e-6
+_BLOCK = 512  # rows that stay in cache, and over which float32 sums stay accurate
+_FLOOR = 0.3 / KNOTS  # pseudo-rows at each knot, so that no value is impossible
+_NORMAL_SPREAD = np.sqrt(np.pi / 2)  # a normal deviation over the mean distance from 0
 _QUANTILE_ROWS = 2**15
-LEVELS = np.sin(np.linspace(0, np.pi / 2, 513)) ** 2  # closer together in the tails
+COLUMNS_A_LOGARITHM = 8  # the product of this many densities cannot underflow
+
+# Widths of the smoothing bell, in deviations times rows to the power -1/5. The search tries a wide
+# one, and a narrow one that shows the sharp edges of a randomised setting. A fitted density narrows
+# from 1 by steps.
+_WIDE = 0.8
+_NARROW = 0.25
+_NARROWING = 0.6
+_MOST_WIDTHS = 5
+# The nats by which a cautious density must gain from more detail: at most, and times the rows.
+_MOST_MARGIN = 3.0
+_MARGIN_ROWS = 200.0
 
 _U = np.linspace(-1 + STEP / 4, 1 - STEP / 4, KNOTS)
 _U[1:-1] = np.linspace(-1, 1, KNOTS)[1:-1]
 _Z = WARP * _U / np.sqrt(1 - _U**2)
 _SLOPE = (1 - _U**2) ** 1.5 / WARP  # du/dz at the knots
 _LOG_SLOPE = np.log(_SLOPE)
+_TRAPEZOID = STEP * np.concatenate([[0.5], np.ones(KNOTS - 2), [0.5]])
 
 
 @kernel(reorder=True)
-def _spread(e: Array, weights: Array, size: float, rounding: float) -> float:
-    """A deviation that outliers inflate less than the standard one, and equal to it if normal."""
-    total = 0.0
-    for r in range(len(e)):
-        total += weights[r] * abs(e[r])
-    return max(1.2533 * total / size, rounding, _MIN_SCALE)
+def _histogram(e: Array, weights: Array, size: float, rounding: float) -> tuple[Array, float]:
+    """Each row's weight, shared between the two knots around it; and the scale.
 
+    That is a deviation that outliers inflate less than the standard one, and equal to it if normal.
+    """
+    n = len(e)
+    distance = 0.0
+    for start in range(0, n, _BLOCK):
+        part = np.float32(0)
+        for r in range(np.uint64(start), np.uint64(min(start + _BLOCK, n))):
+            part += weights[r] * abs(e[r])
+        distance += part
+    scale = max(_NORMAL_SPREAD * distance / size, max(rounding, _MIN_SCALE))
 
-@kernel(reorder=True)
-def _histogram(e: Array, weights: Array, scale: float) -> Array:
-    """Each row's weight, shared between the two knots around it."""
-    counts = np.zeros(2 * KNOTS)
-    cell, upper = np.empty(_BLOCK, np.uint32), np.empty(_BLOCK, np.float32)
-    warp, half = np.float32((WARP * scale) ** 2), np.float32(1 / STEP)
-    for start in range(0, len(e), _BLOCK):
-        block, share = e[start : start + _BLOCK], weights[start : start + _BLOCK]
-        for r in range(len(block)):
-            position = half + half * block[r] / np.sqrt(warp + block[r] * block[r])
+    sums = np.empty(2 * KNOTS)  # for each cell between knots, its weight and the upper knot's part
+    for k in range(2 * KNOTS):
+        sums[k] = 0.0
+    cells = np.empty(_BLOCK, np.uint32)
+    upper = np.empty(_BLOCK, np.float32)
+    warp = np.float32(WARP * scale * WARP * scale)
+    half = np.float32(1 / STEP)
+    for start in range(0, n, _BLOCK):
+        values = e[start : start + _BLOCK]
+        shares = weights[start : start + _BLOCK]
+        for r in range(len(values)):
+            position = half + half * values[r] / np.sqrt(warp + values[r] * values[r])
             knot = min(max(np.int32(position), np.int32(0)), np.int32(KNOTS - 2))
-            cell[r] = 2 * knot
-            upper[r] = (position - np.float32(knot)) * share[r]
-        for r in range(len(block)):
-            counts[cell[r]] += share[r]
-            counts[cell[r] + np.uint32(1)] += upper[r]
-    shared = np.zeros(KNOTS)
-    for k in range(KNOTS - 1):
-        shared[k] += counts[2 * k] - counts[2 * k + 1]
-        shared[k + 1] += counts[2 * k + 1]
-    return shared
+            cells[r] = 2 * knot
+            upper[r] = (position - np.float32(knot)) * shares[r]
+        for r in range(len(values)):
+            sums[cells[r]] += shares[r]
+            sums[cells[r] + np.uint32(1)] += upper[r]
+    counts = np.empty(KNOTS)
+    from_below = 0.0
+    for k in range(KNOTS):
+        counts[k] = from_below + sums[2 * k] - sums[2 * k + 1]
+        from_below = sums[2 * k + 1]
+    return counts, scale
 
 
 @kernel(reorder=True)
-def _smooth(counts: Array, width: float) -> tuple[Array, float]:
-    """Counts under a bell of deviation `width` knots, and the share that stays on its knot."""
-    reach = min(int(3 * width) + 1, KNOTS - 1)
-    padded = np.zeros(3 * KNOTS)
+def _smooth(counts: Array, size: float, rounding: float, factor: float) -> tuple[Array, float]:
+    """The counts under a bell, and the share of each that stays on its knot.
+
+    The bell narrows with more rows, but not below the rounding noise, which is in scales.
+    """
+    extent = 3 * max(factor * size**-0.2, 2 * rounding) / (WARP * STEP)  # in knots
+    reach = min(int(extent), KNOTS - 1)
+    padded = np.empty(3 * KNOTS)
+    smooth = np.empty(KNOTS)
     for k in range(KNOTS):  # mirrored at both ends, so that no weight is lost
         padded[KNOTS - 1 - k] = padded[KNOTS + k] = padded[3 * KNOTS - 1 - k] = counts[k]
-    smooth, total = np.zeros(KNOTS), 0.0
+        smooth[k] = 0.0
+    total = 0.0
     for shift in range(-reach, reach + 1):
-        bell = max(1 - (shift / (3 * width)) ** 2, 0.0) ** 3
+        root = 1 - shift * shift / (extent * extent)
+        bell = root * root * root
         total += bell
-        shifted = padded[KNOTS + shift :]
-        for k in range(KNOTS):
-            smooth[k] += bell * shifted[k]
+        first = np.uint64(KNOTS + shift)
+        for k in range(np.uint64(KNOTS)):
+            smooth[k] += bell * padded[first + k]
     for k in range(KNOTS):
-        smooth[k] = smooth[k] / total + _FLOOR / KNOTS
+        smooth[k] = smooth[k] / total + _FLOOR
     return smooth, 1 / total
 
 
-@kernel
-def _width(size: float, rounding: float, scale: float, factor: float) -> float:
-    """The bell's deviation in knots: it narrows with more rows, but not below the rounding."""
-    return max(factor * size**-0.2, 2 * rounding / scale) / (WARP * STEP)
-
-
-@kernel
-def entropy(e: Array, weights: Array, size: float, rounding: float) -> float:
-    """Minus the mean log-likelihood of `e` under its own smoothed histogram."""
-    scale = _spread(e, weights, size, rounding)
-    counts = _histogram(e, weights, scale)
-    smooth, _ = _smooth(counts, _width(size, rounding, scale, 0.8))
-    total = _log_likelihood(counts, smooth, 0.0)
-    smooth, own = _smooth(counts, _width(size, rounding, scale, 0.25))
-    total = max(total, _log_likelihood(counts, smooth, own))
-    for k in range(KNOTS):
-        total += counts[k] * _LOG_SLOPE[k]
-    return float(np.log(scale * size * STEP) - total / size)
-
-
-@kernel
-def _pool(values: Array, weights: Array, first: int, stop: int, step: int) -> None:
-    """Make `values` non-decreasing along range(first, stop, step), keeping the weighted sum."""
-    level, mass, length = np.empty(KNOTS), np.empty(KNOTS), np.empty(KNOTS, np.int64)
-    top = -1
-    for k in range(first, stop, step):
-        top += 1
-        level[top], mass[top], length[top] = values[k], weights[k], 1
-        while top > 0 and level[top - 1] > level[top]:
-            top -= 1
-            joined = mass[top] + mass[top + 1]
-            level[top] = (level[top] * mass[top] + level[top + 1] * mass[top + 1]) / joined
-            mass[top] = joined
-            length[top] += length[top + 1]
-    for block in range(top + 1):
-        for _ in range(length[block]):
-            values[first] = level[block]
-            first += step
-
-
-@kernel
-def _make_unimodal(table: Array) -> None:
-    """Replace a table by the likeliest one whose density in z has a single mode."""
-    density, extent, mode = np.empty(KNOTS), np.empty(KNOTS), 0
-    for k in range(KNOTS):
-        density[k], extent[k] = table[k] * _SLOPE[k], 1 / _SLOPE[k]
-        if density[k] > density[mode]:
-            mode = k
-    _pool(density, extent, 0, mode + 1, 1)
-    _pool(density, extent, KNOTS - 1, mode, -1)
-    for k in range(KNOTS):
-        table[k] = density[k] * extent[k]
-
-
-@kernel
+@kernel(allocates=False)
 def _log_likelihood(counts: Array, smooth: Array, own: float) -> float:
     """Of the counts under smoothed ones, from which each row's `own` share is first removed."""
     total = 0.0
     for k in range(KNOTS):
         if counts[k] > 1e-3:
-            total += counts[k] * np.log(max(smooth[k] - own * min(counts[k], 1.0), _FLOOR / KNOTS))
+            total += counts[k] * np.log(max(smooth[k] - own * min(counts[k], 1.0), _FLOOR))
     return total
 
 
 @kernel
-def _normal(size: float, deviation: float) -> Array:
-    """The smoothed counts of a normal sample."""
-    smooth = np.empty(KNOTS)
+def entropy(e: Array, weights: Array, size: float, rounding: float) -> float:
+    """Minus the mean log-likelihood of `e` under its own smoothed histogram."""
+    counts, scale = _histogram(e, weights, size, rounding)
+    smooth, _ = _smooth(counts, size, rounding / scale, _WIDE)
+    total = _log_likelihood(counts, smooth, 0.0)
+    smooth, own = _smooth(counts, size, rounding / scale, _NARROW)
+    total = max(total, _log_likelihood(counts, smooth, own))  # each row is left out of this one
     for k in range(KNOTS):
-        height = np.exp(-0.5 * (_Z[k] / deviation) ** 2) / (deviation * np.sqrt(2 * np.pi))
-        smooth[k] = size * STEP * height / _SLOPE[k] + _FLOOR / KNOTS
-    return smooth
+        total += counts[k] * _LOG_SLOPE[k]
+    return np.log(scale * size * STEP) - total / size  # type: ignore[no-any-return]
+
+
+@kernel(allocates=False)
+def _make_unimodal(table: Array, room: Array) -> None:
+    """Replace a table by the likeliest one whose density in z has a single mode.
+
+    From each end up to the mode, neighbours that are out of order are pooled. `room` is (3, KNOTS).
+    """
+    mode = 0
+    for k in range(KNOTS):
+        if table[k] * _SLOPE[k] > table[mode] * _SLOPE[mode]:
+            mode = k
+    mass = room[0]
+    extent = room[1]
+    ends = room[2]
+    for side in range(2):
+        n_knots = KNOTS - 1 - mode if side else mode + 1
+        top = -1
+        for step in range(n_knots):
+            k = KNOTS - 1 - step if side else step
+            top += 1
+            mass[top] = table[k]
+            extent[top] = 1 / _SLOPE[k]
+            while top > 0 and mass[top - 1] * extent[top] > mass[top] * extent[top - 1]:
+                top -= 1
+                mass[top] += mass[top + 1]
+                extent[top] += extent[top + 1]
+            ends[top] = step
+        pool = 0
+        for step in range(n_knots):
+            k = KNOTS - 1 - step if side else step
+            pool += step > ends[pool]
+            table[k] = mass[pool] / extent[pool] / _SLOPE[k]
 
 
 @kernel
+def _fit_densities(
+    disturbances: Array,
+    weights: Array,
+    size: float,
+    rounding: Array,
+    margin: float,
+    unimodal_room: Array | None,  # numba compiles no branch for None, which saves LiNGAM a second
+    scales: Array,
+    tables: Array,
+) -> float:
+    optimism = 0.0
+    for i in range(len(disturbances)):
+        counts, scales[i] = _histogram(disturbances[i], weights, size, rounding[i])
+        table = tables[i]
+        deviation = max(1.0, 2 * rounding[i] / scales[i])
+        for k in range(KNOTS):  # the smoothed counts of a normal sample
+            z = _Z[k] / deviation
+            height = np.exp(-z * z / 2) / (deviation * np.sqrt(2 * np.pi))
+            table[k] = size * STEP * height / _SLOPE[k] + _FLOOR
+        best = _log_likelihood(counts, table, 0.0) + margin
+        excess = 0.0
+        last = -np.inf
+        factor = 1.0
+        for _ in range(_MOST_WIDTHS):
+            smooth, own = _smooth(counts, size, rounding[i] / scales[i], factor)
+            if unimodal_room is not None:
+                _make_unimodal(smooth, unimodal_room)
+            held_out = _log_likelihood(counts, smooth, own)
+            if held_out <= last + margin / 2:
+                break
+            if held_out > best:
+                best = held_out
+                excess = _log_likelihood(counts, smooth, 0.0) - held_out
+                for k in range(KNOTS):
+                    table[k] = smooth[k]
+            last = held_out
+            factor *= _NARROWING
+        optimism += excess
+    return optimism
+
+
 def fit_densities(
     disturbances: Array, weights: Array, size: float, rounding: Array, cautious: bool
 ) -> tuple[Array, Array, float]:
@@ -161,29 +214,12 @@ def fit_densities(
     Each is normal, or as little smoothed as leave-one-out prefers. `cautious` ones have one mode,
     so that a class cannot swallow two, and on few rows take on detail only for a clear gain.
     """
-    scales, tables = np.empty(len(disturbances)), np.empty((len(disturbances), KNOTS))
-    optimism, margin = 0.0, cautious * min(3.0, 200 / size)
-    for i in range(len(disturbances)):
-        scales[i] = _spread(disturbances[i], weights, size, rounding[i])
-        counts = _histogram(disturbances[i], weights, scales[i])
-        table = _normal(size, max(1.0, 2 * rounding[i] / scales[i]))
-        best, excess, last, factor = _log_likelihood(counts, table, 0.0) + margin, 0.0, -np.inf, 1.0
-        for _ in range(5):
-            smooth, own = _smooth(counts, _width(size, rounding[i], scales[i], factor))
-            if cautious:
-                _make_unimodal(smooth)
-            held_out = _log_likelihood(counts, smooth, own)
-            if held_out <= last + margin / 2:
-                break
-            if held_out > best:
-                best = held_out
-                table = smooth
-                excess = _log_likelihood(counts, smooth, 0.0) - held_out
-            last, factor = held_out, factor * 0.6
-        optimism += excess
-        area = (table.sum() - (table[0] + table[-1]) / 2) * STEP
-        for k in range(KNOTS):
-            tables[i, k] = table[k] / area
+    scales = np.empty(len(disturbances))
+    tables = np.empty((len(disturbances), KNOTS))
+    margin = min(_MOST_MARGIN, _MARGIN_ROWS / size) if cautious else 0.0
+    room = np.empty((3, KNOTS)) if cautious else None
+    optimism = _fit_densities(disturbances, weights, size, rounding, margin, room, scales, tables)
+    tables /= (tables @ _TRAPEZOID)[:, None]
     return scales, tables, optimism
 
 
@@ -191,26 +227,33 @@ def fit_densities(
 def log_density(disturbances: Array, scales: Array, tables: Array) -> Array:
     """For each column of `disturbances`, the sum of its entries' log densities."""
     p, n = disturbances.shape
-    total, product = np.empty(n), np.empty(_BLOCK)
-    position, slope = np.empty(_BLOCK), np.empty(_BLOCK)
+    total = np.empty(n)
+    product = np.empty(_BLOCK)
+    position = np.empty(_BLOCK)
+    slope = np.empty(_BLOCK)
     constant = 0.0
     for i in range(p):
         constant += np.log(WARP**2 / scales[i])
     for start in range(0, n, _BLOCK):
         out = total[start : start + _BLOCK]
         for r in range(len(out)):
-            out[r], product[r] = constant, 1.0
+            out[r] = constant
+            product[r] = 1.0
         for i in range(p):
-            e, table, inverse = disturbances[i, start : start + _BLOCK], tables[i], 1 / scales[i]
+            e = disturbances[i, start : start + _BLOCK]
+            table = tables[i]
+            inverse = 1 / scales[i]
             for r in range(len(out)):
                 z = min(max(e[r] * inverse, -Z_LIMIT), Z_LIMIT)
                 shrink = 1 / np.sqrt(WARP**2 + z * z)
-                position[r], slope[r] = (z * shrink + 1) / STEP, shrink**3
+                position[r] = (z * shrink + 1) / STEP
+                slope[r] = shrink * shrink * shrink
             for r in range(len(out)):
                 knot = min(np.uint64(np.int64(position[r])), np.uint64(KNOTS - 2))
-                low, high = table[knot], table[knot + np.uint64(1)]
+                low = table[knot]
+                high = table[knot + np.uint64(1)]
                 product[r] *= (low + (position[r] - knot) * (high - low)) * slope[r]
-            if i % 8 == 7 or i == p - 1:  # one logarithm serves eight columns
+            if (i + 1) % COLUMNS_A_LOGARITHM == 0 or i == p - 1:
                 for r in range(len(out)):
                     out[r] += np.log(product[r])
                     product[r] = 1.0
@@ -219,10 +262,14 @@ def log_density(disturbances: Array, scales: Array, tables: Array) -> Array:
 
 def quantiles(disturbances: Array, weights: Array) -> Array:
     """Each disturbance's values at `LEVELS`, from rows picked in proportion to their weights."""
-    totals = np.cumsum(weights, dtype=np.float64)
-    n = min(max(round(totals[-1]), 1), _QUANTILE_ROWS)
-    picked = disturbances.take(np.searchsorted(totals, (np.arange(n) + 0.5) * totals[-1] / n), 1)
-    picked.sort(axis=1)
+    if len(weights) <= _QUANTILE_ROWS and weights.min() == weights.max():
+        picked = np.sort(disturbances, axis=1)
+    else:
+        totals = np.cumsum(weights, dtype=np.float64)
+        n_picks = min(max(round(totals[-1]), 1), _QUANTILE_ROWS)
+        rows = np.searchsorted(totals, (np.arange(n_picks) + 0.5) * totals[-1] / n_picks)
+        picked = np.sort(disturbances.take(rows, axis=1), axis=1)
+    n = picked.shape[1]
     return picked[:, np.minimum(LEVELS * n, n - 1).astype(int)]
 
 

@@ -83,7 +83,7 @@ def _edge_problems(fitted: FittedLiNGAM, windows: Array, means: Array, testable:
         sample = standardize(columns, np.ones(len(windows), np.float32), np.zeros(q))
         sample = with_outcomes(sample, columns, model.kinds, means.T)
         disturbances = (model.unmixing * sample.scale / model.noise[:, None]) @ sample.z
-        equations = Equations(model.weights, np.ones(p), disturbances)
+        equations = Equations(model.weights, np.ones(p), disturbances.astype(np.float32))
         kinds = misfits(edge_p_values(sample, equations, model.parents, edges))
         for (effect, cause), kind in zip(edges[kinds >= 0], kinds[kinds >= 0], strict=True):
             lag = f"[t-{cause // p}]" if cause >= p else ""

@@ -51,9 +51,10 @@ def _observed_disturbances(
     if sample.observed is None:
         yield slice(p), equations.disturbances, sample.weights
         return
+    parents = equations.weights != 0
     for i in range(p):
         values = equations.disturbances[i]
-        weights = sample.weights_with(family(equations.weights != 0, i))
+        weights = sample.weights_with(family(parents, i))
         if weights.sum() < min(_LEAST_ROWS, sample.size / 2):
             levels = (np.arange(len(values)) + 0.5) / len(values)
             deviation = 0 if sample.constant[i] else np.sqrt(equations.variances[i])

@@ -18,12 +18,13 @@ _PRIOR_PRECISION = 0.01  # keeps the coefficients finite where the causes part t
 def fit_logistic(
     z: Array, parents: Array, is_high: Array, offsets: Array, weights: Array, coefficients: Array
 ) -> float:
-    """Minus the log-likelihood. `coefficients`, zero on entry, get the parents' then a constant."""
+    """Minus the log-likelihood. `coefficients` get the parents', and then a constant."""
     k = len(parents)
     n = len(weights)
     # The regressors, and then the working residual, so that one matrix holds Newton's system.
     design = np.empty((k + 2, n), _F)
     for a in range(k + 1):
+        coefficients[a] = 0.0
         for r in range(n):
             design[a, r] = z[parents[a], r] if a < k else _F(1)
     curvature = np.empty(n, _F)

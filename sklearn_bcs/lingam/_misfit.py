@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtrc, ndtri
 
-from .._core import Array
+from .._core import Array, kernel
+from ._columns import some_rows
 
 KINDS = ("curved effect", "changing spread", "hidden common cause")
 
@@ -21,6 +22,7 @@ _DEGREE = 3
 # bends with the cause; or its spread moves; or they depend in a way that neither explains.
 _KIND_OF_DEGREES = np.array([[2, 1, 2], [0, 1, 2], [0, 2, 2]])
 _LEAST_TAIL_ROWS = 12  # scores of rarer bins are pulled in, or their products are far from normal
+_SORTED_ROWS = 1024  # the cuts are found among these
 _USUAL_ERROR = 1.5  # standard errors by which a fitted disturbance is off
 _LEAST_VARIANCE = 0.3  # of a statistic from which the regression has removed nearly all
 
@@ -40,21 +42,30 @@ class Binned(NamedTuple):
     flows: Array
 
 
+@kernel(allocates=False)
+def _count_cuts_below(values: Array, cuts: Array, bins: Array) -> None:
+    for i in range(len(values)):
+        for r in range(values.shape[1]):
+            count = np.int32(0)
+            for k in range(_BINS - 1):
+                count = np.int32(count + (values[i, r] > cuts[i, k]))
+            bins[i, r] = count
+
+
 def quantile_bins(values: Array, weights: Array) -> Binned:
     """Bin each row of `values`."""
-    counted = weights > weights.max() / 2
-    ordered = np.sort(values if counted.all() else values[:, counted], axis=1)
+    counted = np.flatnonzero(weights > weights.max() / 2)
+    ordered = np.sort(values.take(counted[some_rows(len(counted), _SORTED_ROWS)], axis=1), axis=1)
     n = ordered.shape[1]
     below = (_CUTS[: _BINS // 2] * n).astype(int)
     cuts = ordered[:, np.concatenate([below, n - 1 - below[-2::-1]])]
     cuts[:, len(below) :] = np.maximum(
         np.nextafter(cuts[:, len(below) :], -np.inf), cuts[:, len(below) - 1, None]
     )
-    bins = np.zeros(values.shape, np.uint8)
-    for cut in cuts.T:
-        bins += (values > cut[:, None]).view(np.uint8)
+    bins = np.empty(values.shape, np.uint8)
+    _count_cuts_below(np.ascontiguousarray(values, np.float32), np.ascontiguousarray(cuts, np.float32), bins)
     deviations = np.maximum(ordered.std(axis=1), 1e-20)
-    shift = np.float32(_USUAL_ERROR / np.sqrt(n))
+    shift = np.float32(_USUAL_ERROR / np.sqrt(len(counted)))
     # For each variable: the values up to each cut, as they are, shifted up and shifted down.
     moved = (
         cuts[:, None]
@@ -85,10 +96,17 @@ def _polynomials(counts: Array) -> Array:
     return np.asarray(basis[:, 1:])
 
 
+@kernel(allocates=False)
+def _count_pairs(first: Array, second: Array, weights: Array, table: Array) -> None:
+    for r in range(len(weights)):
+        table[first[r], second[r]] += weights[r]
+
+
 def cross_table(cause_bins: Array, disturbance_bins: Array, weights: Array) -> Array:
     """The weight of the rows in each pair of bins."""
-    cells = cause_bins * np.uint8(_BINS) + disturbance_bins
-    return np.bincount(cells, weights, _BINS**2).reshape(_BINS, _BINS)
+    table = np.zeros((_BINS, _BINS))
+    _count_pairs(cause_bins, disturbance_bins, weights, table)
+    return table
 
 
 def misfit_p_values(tables: Array, causes: Binned, disturbances: Binned, edges: Array) -> Array:

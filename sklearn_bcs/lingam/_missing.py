@@ -105,66 +105,60 @@ def precision_of(correlation: Array, size: float) -> Array:
     return np.asarray(upper + np.triu(upper, 1).T)
 
 
-def observed_moments(columns: Array, weights: Array) -> tuple[Array, Array]:
-    """Each column's mean and deviation, over the rows that have it; 0 if there are none."""
-    shares = ~np.isnan(columns) * weights
-    origin = np.nan_to_num(columns[np.arange(len(columns)), shares.argmax(axis=1)])
-    sizes = np.maximum(shares.sum(axis=1, dtype=np.float64), 1e-30)
-    shifted = np.where(shares > 0, columns - origin[:, None], 0.0)  # exactly 0 if constant
-    offset = np.einsum("ir,ir->i", shifted, shares) / sizes
-    shifted -= offset[:, None]
-    return origin + offset, np.sqrt(np.einsum("ir,ir,ir->i", shifted, shifted, shares) / sizes)
+class Moments(NamedTuple):
+    """The total weight of some rows, and their weighted sums of deviations and of products."""
+
+    size: float
+    totals: Array
+    products: Array
+
+    def plus(self, rows: Array, weights: Array) -> "Moments":
+        """With more rows (n, p)."""
+        weighted = rows.T * weights
+        size = self.size + float(weights.sum())
+        return Moments(size, self.totals + weighted.sum(axis=1), self.products + weighted @ rows)
 
 
-def _pairwise_start(rows: Array, weights: Array, gram: Array, size: float) -> Array:
-    """Covariances over the rows that have both columns, as a positive definite matrix."""
+def _pairwise_start(whole: Moments, rows: Array, weights: Array) -> Array:
+    """Correlations over the rows that have both columns, as a positive definite matrix."""
     observed = ~np.isnan(rows)
-    zeroed = np.where(observed, rows, 0.0)
-    pair_sizes = size - weights.sum() + (observed.T * weights) @ observed
-    covariance = (gram + (zeroed.T * weights) @ zeroed) / np.maximum(pair_sizes, 1)
+    pair_sizes = whole.size + (observed.T * weights) @ observed
+    products = whole.plus(np.where(observed, rows, 0.0), weights).products
+    covariance = products / np.maximum(pair_sizes, 1)
     np.fill_diagonal(covariance, 1)
+    share_missing = 1 - pair_sizes.diagonal().mean() / (whole.size + weights.sum())
     values, vectors = np.linalg.eigh(covariance)
-    least = _LEAST_START_EIGENVALUE * np.sqrt(1 - observed.sum() / observed.size)
-    return np.asarray(vectors * np.maximum(values, max(least, -values[0])) @ vectors.T)
+    least = max(_LEAST_START_EIGENVALUE * np.sqrt(max(share_missing, 0)), -values[0])
+    return np.asarray(vectors * np.maximum(values, least) @ vectors.T)
 
 
-def impute(deviations: Array, weights: Array, correlation: Array | None = None) -> Array:
-    """Fill standardised columns (p, n) in place; return the summed uncertainty of those cells.
+def impute(
+    whole: Moments, rows: Array, weights: Array, correlation: Array | None = None
+) -> Completion:
+    """Fill standardised rows (n, p). `whole` sums up the other rows, which lack nothing.
 
     With a `correlation`, that is one step of EM from it. Without, EM runs until it settles.
     """
-    is_missing = np.isnan(deviations)
-    incomplete = is_missing.any(axis=0)
-    work = np.sum(is_missing.sum(axis=0, dtype=np.float64) ** 3)
     check_limit(
         "missing cells (their number in each row, cubed and summed)",
-        work,
+        np.sum(np.isnan(rows).sum(axis=1, dtype=np.float64) ** 3),
         _MAX_WORK,
         "Drop the emptiest columns, or fit on fewer rows.",
     )
-    size = float(weights.sum(dtype=np.float64))
-    rows = np.ascontiguousarray(deviations[:, incomplete].T)
-    shares = weights[incomplete].astype(np.float64)
+    size = whole.size + weights.sum()
     if correlation is not None:
-        found = complete(rows, precision_of(correlation, size), shares)
-        deviations[:, incomplete] = found.rows.T
-        return found.uncertainty
-    whole = deviations[:, ~incomplete]
-    weighted = whole * weights[~incomplete]
-    whole_sum = weighted.sum(axis=1)
-    whole_gram = weighted @ whole.T
-    mean = np.zeros(len(deviations))
-    covariance = _pairwise_start(rows, shares, whole_gram, size)
+        return complete(rows, precision_of(correlation, size), weights)
+    mean = np.zeros(rows.shape[1])
+    covariance = _pairwise_start(whole, rows, weights)
     for _ in range(_MAX_STEPS):
         precision = precision_of(covariance, size)
-        found = complete(rows - mean, precision, shares)
-        filled = found.rows + mean
-        mean = (whole_sum + shares @ filled) / size
-        gram = whole_gram + (filled.T * shares) @ filled + found.uncertainty
-        step = gram / size - np.outer(mean, mean) - covariance
+        found = complete(rows - mean, precision, weights)
+        found.rows[:] += mean
+        _, totals, products = whole.plus(found.rows, weights)
+        mean = totals / size
+        step = (products + found.uncertainty) / size - np.outer(mean, mean) - covariance
         covariance += step
         relative = precision @ step
         if size * np.mean(relative * relative.T) < _SETTLED**2:
             break
-    deviations[:, incomplete] = filled.T
-    return found.uncertainty
+    return found

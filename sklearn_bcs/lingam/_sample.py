@@ -6,11 +6,12 @@ import numpy as np
 
 from .._core import Array
 from ._columns import ColumnModel
-from ._missing import impute, observed_moments
+from ._missing import Moments, impute
 
 RIDGE = 1e-12  # keeps the correlations of collinear columns positive definite
-_BLOCK_CELLS = 2**16  # stay in cache
 _LARGEST_Z = 1e9  # keeps squares finite in float32; only rows of no weight reach it
+# A column that lacks fewer of its cells counts as complete, with their conditional means.
+NEGLIGIBLY_MISSING = 0.005
 LEAST_RATE = 0.01  # a context in which a two-valued column never varies still has finite log odds
 
 
@@ -109,38 +110,82 @@ class Sample(NamedTuple):
         return np.asarray(self.weights * self.observed[columns].all(axis=0))
 
 
-def _fill(columns: Array, weights: Array, start: Sample | None) -> tuple[Array, Array]:
-    """The columns with conditional means for NaN, and the summed covariance that those lack."""
-    mean, scale = observed_moments(columns, weights)
+def _origin(columns: Array, weights: Array) -> Array:
+    """A value of each column, from which a constant's deviations are exactly 0."""
+    origin = columns[:, weights.argmax()].copy()
+    for i in np.flatnonzero(np.isnan(origin)):
+        origin[i] = np.nan_to_num(columns[i, (weights * ~np.isnan(columns[i])).argmax()])
+    return origin
+
+
+def _centre(deviations: Array, weights: Array) -> tuple[Array, Array]:
+    """Centre complete columns in place. Return their mean, and the weighted sums of products."""
+    mean = deviations @ weights / max(weights.sum(), 1e-300)
+    deviations -= mean[:, None]
+    if weights.min() == weights.max():
+        return mean, weights[0] * (deviations @ deviations.T)
+    weighted = deviations * np.sqrt(weights)
+    return mean, weighted @ weighted.T
+
+
+def _fill(
+    rows: Array, weights: Array, size: float, mean: Array, products: Array, start: Sample | None
+) -> Array:
+    """Fill `rows` (n, p) in place; return the summed covariance that their filled cells lack.
+
+    The complete rows have this `size`, `mean` and these sums of `products` about it. `start` is in
+    the same coordinates.
+    """
+    is_missing = np.isnan(rows)
+    shares = ~is_missing * weights[:, None]
+    sizes = np.maximum(size + shares.sum(axis=0), 1e-30)
+    zeroed = np.where(shares > 0, rows, 0.0)
+    centre = (size * mean + np.einsum("ri,ri->i", shares, zeroed)) / sizes
+    zeroed -= centre
+    squares = np.einsum("ri,ri,ri->i", shares, zeroed, zeroed)
+    scale = np.sqrt((squares + products.diagonal() + size * (mean - centre) ** 2) / sizes)
     varies = np.flatnonzero(scale > 0)
     among = np.ix_(varies, varies)
     if start is not None:
-        mean[varies] = start.mean[varies]
+        centre[varies] = start.mean[varies]
         scale[varies] = start.scale[varies]
-    is_missing = np.isnan(columns)
-    deviations = np.zeros(columns.shape)
-    uncertainty = np.zeros((len(columns), len(columns)))
-    if is_missing[varies].any():
-        standardized = (columns[varies] - mean[varies, None]) / scale[varies, None]
-        correlation = None if start is None else start.correlation[among]
-        uncertainty[among] = impute(standardized, weights, correlation)
-        deviations[varies] = standardized
-    filled = np.where(is_missing, mean[:, None] + scale[:, None] * deviations, columns)
-    return filled, uncertainty * np.outer(scale, scale)
+    uncertainty = np.zeros(products.shape)
+    filled = np.zeros(rows.shape)
+    if len(varies):
+        offset = (mean - centre)[varies] / scale[varies]
+        units = np.outer(scale[varies], scale[varies])
+        whole = Moments(size, size * offset, products[among] / units + size * np.outer(offset, offset))
+        standardized = (rows - centre)[:, varies] / scale[varies]
+        found = impute(whole, standardized, weights, None if start is None else start.correlation[among])
+        filled[:, varies] = found.rows * scale[varies]
+        uncertainty[among] = found.uncertainty * units
+    np.copyto(rows, filled + centre, where=is_missing)
+    return uncertainty
 
 
-def _moments(columns: Array, weights: Array, blocks: list[slice]) -> tuple[Array, Array]:
-    """The weighted mean, and the weighted sum of the deviations' products."""
+def _centred(columns: Array, weights: Array, start: Sample | None) -> tuple[Array, Array, Array, Array]:
+    """The deviations with NaN filled in, the mean, the sums of products, and the rows with NaN."""
+    origin = _origin(columns, weights)
+    deviations = np.subtract(columns, origin[:, None], dtype=np.float64, order="C")
+    incomplete = np.flatnonzero(np.isnan(deviations.sum(axis=0)))
     shares = weights.astype(np.float64)
-    origin = columns[:, shares.argmax(), None]  # makes a constant's deviations exactly 0
-    total = sum((columns[:, rows] - origin) @ shares[rows] for rows in blocks)
-    mean = origin[:, 0] + total / shares.sum()
-    products = np.zeros((len(columns), len(columns)))
-    for rows in blocks:
-        deviations = columns[:, rows] - mean[:, None]
-        deviations *= np.sqrt(shares[rows])
-        products += deviations @ deviations.T
-    return mean, products
+    if not len(incomplete):
+        mean, products = _centre(deviations, shares)
+        return deviations, origin + mean, products, incomplete
+    rows = np.ascontiguousarray(deviations[:, incomplete].T)
+    row_weights = shares[incomplete]
+    deviations[:, incomplete] = 0
+    shares[incomplete] = 0
+    size = shares.sum()
+    mean, products = _centre(deviations, shares)
+    start = None if start is None else start._replace(mean=start.mean - origin)
+    uncertainty = _fill(rows, row_weights, size, mean, products, start)
+    rows -= mean
+    size, totals, products = Moments(size, np.zeros(len(mean)), products).plus(rows, row_weights)
+    deviations[:, incomplete] = rows.T
+    deviations -= (totals / size)[:, None]
+    products += uncertainty - np.outer(totals, totals) / size
+    return deviations, origin + mean + totals / size, (products + products.T) / 2, incomplete
 
 
 def standardize(
@@ -150,18 +195,12 @@ def standardize(
 
     With missing values, `start` is an earlier estimate from which EM takes a single step.
     """
-    p, n = columns.shape
-    observed = None
-    uncertainty: Array | float = 0.0
-    if np.isnan(columns.min()):
-        observed = ~np.isnan(columns)
-        columns, uncertainty = _fill(columns, weights, start)
+    p = len(columns)
+    deviations, mean, products, incomplete = _centred(columns, weights, start)
+    observed = ~np.isnan(columns) if len(incomplete) else None
     size = float(weights.sum(dtype=np.float64))
-    step = max(_BLOCK_CELLS // p, p)
-    blocks = [slice(first, first + step) for first in range(0, n, step)]
-    mean, products = _moments(columns, weights, blocks)
-    covariance = (products + uncertainty) / size
-    scale = np.sqrt(covariance.diagonal())
+    covariance = products / size
+    scale = np.sqrt(np.maximum(covariance.diagonal(), 0))
     magnitude = np.abs(mean)
     constant = scale <= np.finfo(float).eps * magnitude  # nothing but the last bit varies
     if constant.any():
@@ -169,11 +208,10 @@ def standardize(
         scale = np.where(constant, stand_in, scale)
     correlation = covariance / scale / scale[:, None]
     correlation.flat[:: p + 1] = 1 + RIDGE
-    z = np.empty((p, n), np.float32)
-    for rows in blocks:
-        deviations = columns[:, rows] - mean[:, None]
-        deviations *= 1 / scale[:, None]
-        deviations.clip(-_LARGEST_Z, _LARGEST_Z, out=z[:, rows])
+    z = np.empty(columns.shape, np.float32)
+    with np.errstate(over="ignore"):
+        np.multiply(deviations, 1 / scale[:, None], out=z)
+    z.clip(-_LARGEST_Z, _LARGEST_Z, out=z)
     return Sample(z, weights, size, mean, scale, correlation, constant, rounding / scale, observed)
 
 

@@ -14,7 +14,7 @@ from ._context import Context
 from ._curves import without_curve_edges
 from ._fitted import FittedLiNGAM, series_codes
 from ._model import model_of
-from ._sample import Sample, standardize, with_outcomes
+from ._sample import NEGLIGIBLY_MISSING, Sample, standardize, with_outcomes
 from ._series import (
     choose_lags,
     has_whole_past,
@@ -168,7 +168,12 @@ class Training:
         columns, _, shifts, kinds, *_ = self.cleaned
         weights = self.weights if counts is None else (self.weights * counts).astype(np.float32)
         rounding = np.resize(kinds.rounding, len(columns))
-        return with_outcomes(standardize(columns, weights, rounding), columns, kinds, shifts)
+        sample = standardize(columns, weights, rounding)
+        if sample.observed is not None:
+            n_missing = len(weights) - min(map(np.count_nonzero, sample.observed))
+            if n_missing < NEGLIGIBLY_MISSING * len(weights) and not kinds.two_valued.any():
+                sample = sample._replace(observed=None)
+        return with_outcomes(sample, columns, kinds, shifts)
 
     def is_serial(self, sample: Sample) -> bool:
         """Whether rows depend on earlier ones, with no lags to account for it."""
@@ -209,19 +214,19 @@ class Training:
     def _with_tails(self, sample: Sample) -> Sample | None:
         """The sample with the far cells that may be real put back, in the same units."""
         tails = self.cleaned.tails
-        if tails is None or sample.observed is None:
+        if tails is None:
             return None
         observed = ~np.isnan(tails)
-        variables, rows = np.nonzero(observed & ~sample.observed)
+        cells = np.flatnonzero(observed & np.isnan(self.cleaned.columns))
+        variables = cells // len(self.weights)
         z = sample.z.copy()
-        z[variables, rows] = (tails[variables, rows] - sample.mean[variables]) / sample.scale[
-            variables
-        ]
-        moved = (z - sample.z) @ self.weights / np.float32(sample.size)
+        z.flat[cells] = (tails.flat[cells] - sample.mean[variables]) / sample.scale[variables]
+        moved = np.bincount(variables, z.flat[cells] - sample.z.flat[cells], len(z)) / z.shape[1]
+        z -= moved[:, None].astype(np.float32)
         return sample._replace(
-            z=z - moved[:, None],
+            z=z,
             mean=sample.mean + moved * sample.scale,
-            observed=None if observed.all() else observed,
+            observed=None if sample.observed is None else observed,
         )
 
 

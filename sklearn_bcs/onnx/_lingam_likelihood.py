@@ -5,14 +5,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._core import Array
-from ..lingam._density import KNOTS, STEP, WARP, Z_LIMIT
+from ..lingam._density import COLUMNS_A_LOGARITHM, KNOTS, STEP, WARP, Z_LIMIT
 from ..lingam._model import LOG_2PI, StructuralModel
 from ..lingam._sample import LEAST_RATE
 from ._graph import DOUBLE, INT64, GraphBuilder, Tensor
 
 CHUNK_CELLS = 2**14  # stay in cache
 _LEAST_CHUNK_ROWS = 16
-_GROUP = 8  # one logarithm serves this many densities, whose product cannot underflow
 
 
 class Completion(NamedTuple):
@@ -101,7 +100,7 @@ def _log_densities(
     """(rows, models): the continuous equations' share. A model's window is `centred` + offset."""
     chosen = ~models[0].kinds.two_valued
     p = int(chosen.sum())
-    n_groups = max(-(-p // _GROUP), 1)
+    n_groups = max(-(-p // COLUMNS_A_LOGARITHM), 1)
     size = max(-(-p // n_groups), 1)
     # A variable of a model is a row here, so that operators run along the samples. The rows that
     # fill the last group have z = 0 and a density of 1.

@@ -68,6 +68,24 @@ def test_the_bootstrap_shows_that_a_frequent_arrow_is_arbitrary():
     assert table.confidence[0] == 0.5
 
 
+def test_each_edge_is_told_what_looks_wrong():
+    a, b, c, d = np.random.default_rng(0).uniform(-1, 1, (4, 3000))
+    X = np.column_stack([a, a + a**2 + b, a + (1.5 + a) * c, a + d])
+    model = LiNGAM(tiers=[[0], [1, 2, 3]]).fit(X)
+    problems = check_assumptions(model, X).edge_problems.tolist()
+    assert problems == ["", "x0: curved effect", "x0: changing spread", ""]
+
+
+def test_missing_values_leave_the_tests_calibrated():
+    tables = []
+    for seed in range(40):
+        X, _ = make_lingam(1000, 5, random_state=seed)
+        tables.append(checked(np.where(np.random.default_rng(seed).random(X.shape) < 0.1, np.nan, X)))
+    assert np.mean([~table.independent for table in tables]) < 0.12
+    assert np.mean([~table.serially_independent for table in tables]) < 0.1
+    assert np.mean([table.non_gaussian for table in tables]) > 0.95
+
+
 def test_the_independence_test_is_calibrated_on_sparse_counts():
     draws = np.random.default_rng(0).poisson(0.2, (60, 500, 10))
     passed = [check_assumptions(LiNGAM().fit(X), X).independent.mean() for X in draws]

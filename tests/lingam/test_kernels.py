@@ -4,14 +4,19 @@ import numpy as np
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
-from scipy import optimize, stats
+from hypothesis.extra.numpy import arrays
+from scipy import stats
+from sklearn.isotonic import isotonic_regression
+from sklearn.linear_model import LogisticRegression
 
 from sklearn_bcs import LiNGAM
 from sklearn_bcs._core.exp import exp2_double, exp2_single
 from sklearn_bcs.datasets import make_lingam
 from sklearn_bcs.lingam import _density
-from sklearn_bcs.lingam._sample import rounding_blur, standardize
-from sklearn_bcs.lingam.mixture import _beta
+from sklearn_bcs.lingam._columns import describe_columns, rounding_noise
+from sklearn_bcs.lingam._logistic import fit_logistic
+from sklearn_bcs.lingam._missing import complete
+from sklearn_bcs.lingam._sample import standardize
 from sklearn_bcs.lingam.search import _direct, _ica, _prune
 from support import seeds
 
@@ -77,7 +82,7 @@ def test_pruning_stops_where_no_single_change_helps(seed):
     X, _ = make_lingam(80, 6, random_state=seed)
     sample, order, cost = sample_of(X), np.random.default_rng(seed).permutation(6), 3.0
     parents = _prune.prune(
-        sample.correlation, order, ~np.eye(6, dtype=bool), np.zeros((6, 6), bool), cost, 80.0
+        sample.correlation, order, ~np.eye(6, dtype=bool), np.zeros((6, 6), bool), np.full((6, 6), cost), 80.0
     )
     weights, _ = _prune.least_squares(sample.correlation, parents)
     z = stats.zscore(X)
@@ -134,15 +139,65 @@ def test_ica_steps_recover_a_scrambled_unmixing_matrix(seed):
     assert not np.triu(B[np.ix_(order, order)]).any()
 
 
-@given(seeds, st.floats(0.1, 2))
-def test_beta_divergence_gradient(seed, beta):
-    rng = np.random.default_rng(seed)
-    step = np.eye(4, 3).ravel() + rng.normal(0, 0.1, 12)
-    arguments = (rng.normal(size=(3, 50)), rng.random(3) < 0.5, beta)
-    numeric = optimize.approx_fprime(step, lambda s: _beta.beta_divergence(s, *arguments)[0])
-    np.testing.assert_allclose(_beta.beta_divergence(step, *arguments)[1], numeric, atol=1e-4)
+@given(arrays(float, 129, elements=st.floats(1e-3, 100)))
+def test_one_mode_is_an_isotonic_regression_from_each_end(table):
+    density = table * _density._SLOPE
+    mode = density.argmax()
+    weights = 1 / _density._SLOPE
+    rising = isotonic_regression(density[: mode + 1], sample_weight=weights[: mode + 1])
+    _density._make_unimodal(table, np.empty((3, 129)))
+    found = table * _density._SLOPE
+    np.testing.assert_allclose(found[: mode + 1], rising)
+    assert (np.diff(found[mode:]) <= 1e-9).all()
+    assert table.sum() == pytest.approx((density * weights).sum())
 
 
-def test_blur_is_the_rounding_noise():
+@given(st.data(), st.integers(1, 6))
+def test_missing_cells_get_their_conditional_normal(data, p):
+    root = data.draw(arrays(float, (p, p), elements=st.floats(-2, 2)))
+    row = data.draw(arrays(float, p, elements=st.floats(-9, 9) | st.just(np.nan)))
+    covariance = root @ root.T + 0.1 * np.eye(p)
+    lacks = np.isnan(row)
+    slopes = covariance[lacks][:, ~lacks] @ np.linalg.inv(covariance[~lacks][:, ~lacks])
+    conditional = covariance[lacks][:, lacks] - slopes @ covariance[~lacks][:, lacks]
+    found = complete(row[None], np.linalg.inv(covariance))
+    np.testing.assert_allclose(found.rows[0, lacks], slopes @ row[~lacks], atol=1e-8)
+    np.testing.assert_array_equal(found.rows[0, ~lacks], row[~lacks])
+    np.testing.assert_allclose(found.uncertainty[lacks][:, lacks], conditional, atol=1e-8)
+    assert found.log_determinants[0] == pytest.approx(-np.linalg.slogdet(conditional)[1], abs=1e-8)
+
+
+def test_em_corrects_for_cells_that_are_missing_because_of_another_column():
+    X, _ = make_lingam(20_000, 4, random_state=0)
+    holed = X.copy()
+    holed[X[:, 0] > 0.3, 1:3] = np.nan
+    sample = sample_of(holed)
+    np.testing.assert_allclose(sample.mean, X.mean(axis=0), atol=0.03)
+    np.testing.assert_allclose(sample.correlation, np.corrcoef(X.T), atol=0.03)
+
+
+@given(arrays(float, 3, elements=st.floats(-2, 2)))
+def test_logistic_regression_is_scikit_learns(true):
+    rng = np.random.default_rng(0)
+    z = rng.laplace(size=(2, 600)).astype("f")
+    y = (true[:2] @ z + true[2] + rng.logistic(size=600) > 0).astype("f")
+    weights = rng.uniform(0.5, 2, 600).astype("f")
+    found = np.empty(3)
+    nats = fit_logistic(z, np.arange(2), y, np.zeros(600, "f"), weights, found)
+    oracle = LogisticRegression(C=100, tol=1e-8).fit(z.T, y, weights)
+    np.testing.assert_allclose(found, [*oracle.coef_[0], *oracle.intercept_], atol=0.02)
+    likelihoods = oracle.predict_log_proba(z.T)[np.arange(600), y.astype(int)]
+    assert nats == pytest.approx(-weights @ likelihoods, abs=0.1)
+
+
+def test_rounding_noise_is_that_of_the_grid():
     x = np.random.default_rng(0).normal(0, 3, 3000)
-    np.testing.assert_allclose(rounding_blur(np.array([x, x.round()])), [0, 12**-0.5], atol=0.02)
+    np.testing.assert_allclose(rounding_noise(np.array([x, x.round()])), [0, 12**-0.5], atol=0.02)
+
+
+def test_two_values_floors_and_ceilings_are_found():
+    x = np.random.default_rng(0).normal(size=500)
+    kinds = describe_columns(np.array([x, x.clip(-1, 0.5), np.where(x > 1, np.nan, 3 + (x > 0))]))
+    assert kinds.two_valued.tolist() == [False, False, True]
+    assert kinds.low.tolist() == [-np.inf, -1, 3]
+    assert kinds.high.tolist() == [np.inf, 0.5, 4]

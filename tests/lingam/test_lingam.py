@@ -23,10 +23,25 @@ def chain(n=3000, seed=0):
 @pytest.mark.parametrize("method", ["direct", "ica"])
 def test_small_samples_give_few_errors(method):
     draws = [make_lingam(300, 10, random_state=seed) for seed in range(20)]
-    assert (
-        np.mean([graph_errors(LiNGAM(method=method).fit(X).adjacency_matrix_, B) for X, B in draws])
-        < 0.7
-    )
+    fits = [(LiNGAM(method=method).fit(X).adjacency_matrix_, B) for X, B in draws]
+    assert np.mean([graph_errors(*pair) for pair in fits]) < 0.7
+
+
+def test_skewed_and_bounded_noise_shows_edges_that_least_squares_misses():
+    noise = ["exponential", "uniform"]
+    draws = [make_lingam(150, 8, noise=noise, random_state=seed) for seed in range(40)]
+    assert np.mean([graph_errors(LiNGAM().fit(X).adjacency_matrix_, B) for X, B in draws]) < 0.45
+
+
+def test_a_dense_graph_on_few_rows_lowers_the_cost_of_an_edge():
+    draws = [make_lingam(100, 10, random_state=seed) for seed in range(40)]
+    assert np.mean([graph_errors(LiNGAM().fit(X).adjacency_matrix_, B) for X, B in draws]) < 2.4
+
+
+def test_ica_orders_nearly_collinear_columns():
+    B = np.tril(8.0 ** np.subtract.outer(np.arange(5), np.arange(1, 6)), -1)
+    X = np.linalg.solve(np.eye(5) - B, np.random.default_rng(1).uniform(size=(5, 8000))).T
+    assert LiNGAM(method="ica").fit(X).causal_order_.tolist() == [0, 1, 2, 3, 4]
 
 
 @given(seeds, methods, st.booleans(), st.sampled_from([0, 0.3, 1, 5]))
@@ -103,9 +118,9 @@ def test_impossible_knowledge_is_refused(knowledge, message):
     ("X", "message"),
     [
         (chain(3), "more rows than columns"),
-        (chain(9).assign(wet=np.nan), "NaN in column 'wet'"),
-        (chain(9).assign(wet=pd.array([1] * 8 + [None], "Int64")), "NaN in column 'wet', row 8"),
-        (chain(9).assign(wet="very"), "Column 'wet' is not numeric"),
+        (chain(9).assign(id=list("abcdefghi")), "Column 'id' has 9 different values"),
+        (chain(9).assign(wet=np.inf), "infinity"),
+        (pd.DataFrame({"site": ["a", "b"] * 5}), "no numeric column"),
         (chain(9).assign(wet=1e200), "Column 'wet' has values near"),
         (np.zeros((2002, 2001)), "limit is 2,000"),
     ],
@@ -115,10 +130,10 @@ def test_bad_tables_are_named(X, message):
         LiNGAM().fit(X)
 
 
-def test_a_constant_column_is_isolated():
-    model = LiNGAM().fit(chain().assign(unit=0.1))
+def test_constant_and_empty_columns_are_isolated():
+    model = LiNGAM().fit(chain().assign(unit=0.1, blank=np.nan))
     assert len(model.edges_) == 3
-    assert "unit" not in [*model.edges_["cause"], *model.edges_["effect"]]
+    assert not {"unit", "blank"} & {*model.edges_["cause"], *model.edges_["effect"]}
     assert (model.sample(5)[:, 3] == 0.1).all()
 
 
@@ -147,15 +162,6 @@ def test_gaussian_data_gives_no_confident_arrow(seed, n):
     assert model.direction_confidence_.max() < 0.8
 
 
-def test_only_continuous_columns_give_confidence():
-    X = chain().assign(fell=lambda t: t.slip > t.slip.median())
-    edges = LiNGAM().fit(X).edges_
-    binary = (edges["cause"] == "fell") | (edges["effect"] == "fell")
-    assert binary.any()
-    assert (edges["confidence"][binary] == 0.5).all()
-    assert (LiNGAM().fit(chain()).edges_["confidence"] > 0.99).all()
-
-
 def test_interventions_and_counterfactuals():
     X = chain()
     model = LiNGAM(random_state=0).fit(X)
@@ -176,30 +182,46 @@ def test_score_is_near_the_true_likelihood():
     )
 
 
-def test_names_stay_text_in_dot():
-    dot = LiNGAM().fit(chain().rename(columns={"rain": 'a"];\n b -> \\N &lt;'})).to_dot()
-    assert r'  n1 [label="a\"];\n b -> \\N &amp;lt;"];' in dot.splitlines()
-    assert "n1 -> n2" in dot
+def test_integer_labels_name_columns():
+    model = LiNGAM(random_state=0).fit(chain().set_axis([1, 2, 3], axis=1))
+    assert (model.sample(9, do={1: 10})[:, 0] == 10).all()
 
 
-@pytest.mark.parametrize("value", [30, 1e12])
-def test_one_wrong_cell_changes_no_edge(value):
-    e = np.random.default_rng(0).laplace(size=(3, 2000))
-    X = np.column_stack([e[0], 0.8 * e[0] + e[1], 0.64 * e[0] + 0.8 * e[1] + e[2]])
-    X[0, 1] = value
-    model = LiNGAM().fit(X)
-    np.testing.assert_allclose(model.adjacency_matrix_, 0.8 * np.eye(3, k=-1), atol=0.06)
-    np.testing.assert_allclose(model.mean_, (X if value < 100 else X[1:]).mean(axis=0), atol=1e-6)
-    drawn = model.sample(50_000, random_state=0)
-    np.testing.assert_allclose(drawn.std(axis=0), X[1:].std(axis=0), rtol=0.05)
+def test_a_series_in_do_follows_its_index():
+    X = chain()
+    rows = X.sort_values("slip")
+    changed = LiNGAM().fit(X).counterfactual(rows, {"rain": X.rain + 1})
+    np.testing.assert_allclose((changed - rows).rain, 1)
 
 
-@pytest.mark.parametrize("n_events", [2, 10])
-def test_rare_events_keep_their_effects(n_events):
-    event = np.arange(1000) < n_events
-    X = np.column_stack([event, 100 * event + np.random.default_rng(0).uniform(-1, 1, 1000)])
-    model = LiNGAM(tiers=[[0], [1]]).fit(X)
-    assert model.adjacency_matrix_[1, 0] == pytest.approx(100, abs=1)
+def test_summary_has_the_standard_errors_of_least_squares():
+    X = chain(400)
+    summary = LiNGAM().fit(X).summary().to_frame().set_index(["cause", "effect"])
+    line = stats.linregress(X.rain, X.wet)
+    edge = summary.loc["rain", "wet"]
+    assert (edge.weight, edge.standard_error) == pytest.approx((line.slope, line.stderr))
+    assert edge.standardized_weight == pytest.approx(line.rvalue)
+    assert (edge.lag, edge.doubt) == (0, "")
+
+
+@given(st.lists(st.text(st.characters(codec="utf-8", min_codepoint=32) | st.sampled_from('"\\\n&;'), min_size=1), min_size=3, max_size=3, unique=True))
+def test_names_stay_text_in_dot(names):
+    pygraphviz = pytest.importorskip("pygraphviz")
+    model = LiNGAM().fit(chain(300).set_axis(names, axis=1))
+    graph = pygraphviz.AGraph(string=model.to_dot())
+    assert (graph.number_of_nodes(), graph.number_of_edges()) == (3, len(model.edges_))
+
+
+def test_graphs_name_the_columns_and_show_doubt():
+    rng = np.random.default_rng(0)
+    X = chain().assign(alone=rng.random(3000), a=rng.normal(size=3000))
+    model = LiNGAM().fit(X.assign(b=X.a + rng.normal(size=3000)))
+    lines = model.to_dot().splitlines()
+    assert any(line.startswith('  "rain" -> "wet"') and "dashed" not in line for line in lines)
+    assert sum("style=dashed, dir=none" in line for line in lines) == 1
+    graph = model.to_networkx()
+    assert list(graph) == [*X, "b"]
+    assert graph.edges["rain", "wet"]["weight"] == pytest.approx(2, abs=0.1)
 
 
 def test_heavy_tails_make_few_false_edges():

@@ -23,7 +23,7 @@ _ODD_WEIGHT = 7.4129
 # For an order that is only a start: the standard errors within which a correlation counts as
 # chance, and the rows that are looked at.
 _CHANCE = 2.5
-_STARTING_ROWS = 3000
+_STARTING_ROWS = 2000
 
 
 @kernel(reorder=True, allocates=False)
@@ -117,7 +117,7 @@ def _regress_out(contest: _Contest, cause: int) -> None:
 
 def _contest(sample: Sample, exact: bool) -> _Contest:
     p, n = sample.z.shape
-    rows = slice(None) if exact else some_rows(n, _STARTING_ROWS)
+    rows = slice(None) if exact else some_rows(n, _STARTING_ROWS + 2 * p)
     z = np.array(sample.z[:, rows], order="C")
     weights = np.array(sample.weights[rows])
     size = float(weights.sum(dtype=np.float64))

@@ -7,17 +7,15 @@ import numpy as np
 from ..._core import Array, kernel
 from .._density import entropy
 from .._logistic import fit_logistic
-from .._sample import Outcomes, Sample
+from .._sample import NEGLIGIBLY_MISSING, Outcomes, Sample
 from ._prune import members, regress
 
 _LEAST_VARIANCE = 1e-12
 _LEAST_ROWS = 10.0  # fewer say nothing about a shape
-# A column that lacks fewer of its cells counts as complete, with their conditional means.
-_NEGLIGIBLY_MISSING = 0.005
 
 
 class Evidence(NamedTuple):
-    """A `Sample` with no optional part, as the kernels take it."""
+    """The rows of a `Sample`, as the kernels take them."""
 
     z: Array
     weights: Array
@@ -26,22 +24,17 @@ class Evidence(NamedTuple):
     rounding: Array
     incomplete: Array  # (p,) a mask of the columns whose row of `observed` counts
     observed: Array
-    outcome_row: Array
-    is_high: Array
-    offsets: Array
 
 
 def evidence_of(sample: Sample) -> Evidence:
     """The sample as the kernels take it."""
     p = len(sample.z)
-    no_rows = np.empty((0, 0), np.float32)
-    outcomes = sample.outcomes or Outcomes(np.full(p, -1), no_rows, no_rows)
     if sample.observed is None:
         observed = np.empty((p, 0), bool)
         incomplete = np.zeros(p, bool)
     else:
         observed = np.ascontiguousarray(sample.observed)
-        incomplete = ~observed @ sample.weights > _NEGLIGIBLY_MISSING * sample.size
+        incomplete = np.einsum("ir,r->i", ~observed, sample.weights) > NEGLIGIBLY_MISSING * sample.size
     return Evidence(
         z=sample.z,
         weights=sample.weights,
@@ -50,21 +43,21 @@ def evidence_of(sample: Sample) -> Evidence:
         rounding=sample.rounding,
         incomplete=incomplete,
         observed=observed,
-        outcome_row=outcomes.row,
-        is_high=outcomes.is_high,
-        offsets=outcomes.offsets,
     )
 
 
 @kernel(reorder=True)
 def equation_cost(
-    evidence: Evidence, i: int, chosen: Array, involved: Array
+    evidence: Evidence, outcomes: Outcomes | None, i: int, chosen: Array, involved: Array
 ) -> tuple[float, float]:
     """Minus the log-likelihood of variable i given the `chosen` parents, in two parts.
 
     The first is that of a normal disturbance, from the correlations of all the rows. The second
     is what its true shape adds, on the rows that have every `involved` column. Equations that are
     compared must use the same rows, or the luck of the rows would decide between them.
+
+    `outcomes` is an argument of its own because numba then compiles no logistic regression for
+    None, which is a fifth of a first fit's time.
     """
     z = evidence.z
     n = len(evidence.weights)
@@ -74,33 +67,40 @@ def equation_cost(
     floor = max(evidence.rounding[i] * evidence.rounding[i], _LEAST_VARIANCE)
     normal = evidence.size * np.log(max(solution[k], floor)) / 2
 
-    weights = np.empty(n, np.float32)
     residual = np.empty(n, np.float32)
     for r in range(n):
-        weights[r] = evidence.weights[r]
         residual[r] = z[i, r]
-    for j in range(len(involved)):
-        if involved[j] and evidence.incomplete[j]:
-            for r in range(n):
-                weights[r] = weights[r] if evidence.observed[j, r] else np.float32(0)
     for a in range(k):
         weight = np.float32(solution[a])
         cause = parents[a]
         for r in range(n):
             residual[r] -= weight * z[cause, r]
-    size = 0.0
-    squares = 0.0
-    for r in range(n):
-        size += weights[r]
-        squares += weights[r] * residual[r] * residual[r]
+    weights = evidence.weights
+    size = evidence.size
+    variance = solution[k]
+    lacks_rows = False
+    for j in range(len(involved)):
+        if involved[j] and evidence.incomplete[j]:
+            kept = np.empty(n, np.float32)
+            for r in range(n):
+                kept[r] = weights[r] * np.float32(evidence.observed[j, r])
+            weights = kept
+            lacks_rows = True
+    if lacks_rows:
+        size = 0.0
+        squares = 0.0
+        for r in range(n):
+            size += weights[r]
+            squares += weights[r] * residual[r] * residual[r]
+        variance = squares / size
     if size < _LEAST_ROWS:
         return normal, 0.0
 
-    row = evidence.outcome_row[i]
-    if row < 0:
-        nats = size * entropy(residual, weights, size, evidence.rounding[i])
-    else:
-        coefficients = np.zeros(k + 1)
-        is_high = evidence.is_high[row]
-        nats = fit_logistic(z, parents, is_high, evidence.offsets[row], weights, coefficients)
-    return normal, nats - size * np.log(max(squares / size, floor)) / 2
+    of_normal = size * np.log(max(variance, floor)) / 2
+    if outcomes is not None:
+        row = outcomes.row[i]
+        if row >= 0:
+            is_high = outcomes.is_high[row]
+            nats = fit_logistic(z, parents, is_high, outcomes.offsets[row], weights, np.empty(k + 1))
+            return normal, nats - of_normal
+    return normal, size * entropy(residual, weights, size, evidence.rounding[i]) - of_normal

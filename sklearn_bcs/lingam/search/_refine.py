@@ -5,11 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._core import Array, Constraints, kernel
-from .._sample import Sample
+from .._sample import Outcomes, Sample
 from ._likelihood import Evidence, equation_cost, evidence_of
 from ._prune import select_parents, variance_ratios
 
 _PATIENCE = 3  # edges a variable may cross without a gain before its walk ends
+_HOPELESS = 30.0  # so does a loss of these nats,
+_HOPELESS_A_ROW = 0.15  # plus these for each row
 _MIN_GAIN = 0.01  # nats
 _MAX_SWEEPS = 20
 _CACHE_SLOTS = 509  # for each variable; a prime
@@ -34,7 +36,7 @@ class _Search(NamedTuple):
 
 
 @kernel(allocates=False)
-def _reverse(search: _Search, position: int) -> float:
+def _reverse(search: _Search, outcomes: Outcomes | None, position: int) -> float:
     """Choose parents again for a cause and effect just swapped at `position`; the gain."""
     order = search.order
     parents = search.parents
@@ -77,14 +79,14 @@ def _reverse(search: _Search, position: int) -> float:
         cached = search.cached_costs[i, slot]
         if search.cached_keys[i, slot] != key:
             search.cached_keys[i, slot] = key
-            cached[0], cached[1] = equation_cost(search.evidence, i, chosen, involved)
+            cached[0], cached[1] = equation_cost(search.evidence, outcomes, i, chosen, involved)
         nats += cached[0] + search.scarcity[old_effect, old_cause] * cached[1]
         gain += nats if term < 2 else -nats
     return gain
 
 
 @kernel(allocates=False)
-def _walk(search: _Search, start: int, direction: int) -> bool:
+def _walk(search: _Search, outcomes: Outcomes | None, start: int, direction: int) -> bool:
     """Move the variable at `start` to the best place in one direction; whether it moved."""
     order = search.order
     parents = search.parents
@@ -95,7 +97,8 @@ def _walk(search: _Search, start: int, direction: int) -> bool:
     gain = 0.0
     best = 0.0
     misses = 0
-    while 0 <= position < p - 1 and misses < _PATIENCE:
+    hopeless = _HOPELESS + _HOPELESS_A_ROW * search.evidence.size
+    while 0 <= position < p - 1 and misses < _PATIENCE and gain > best - hopeless:
         first = order[position]
         second = order[position + 1]
         if search.known.after[second, first]:
@@ -104,7 +107,7 @@ def _walk(search: _Search, start: int, direction: int) -> bool:
         order[position + 1] = first
         was_reversed[position] = parents[second, first]
         if was_reversed[position]:  # otherwise the swap changes no equation
-            gain += _reverse(search, position)
+            gain += _reverse(search, outcomes, position)
             misses += 1
             if gain > best + _MIN_GAIN:
                 best = gain
@@ -162,14 +165,14 @@ def _bring_together(
     return low, high
 
 
-def _challenge_edges(search: _Search, causes: Array, effect: int) -> None:
+def _challenge_edges(search: _Search, outcomes: Outcomes | None, causes: Array, effect: int) -> None:
     """Try to reverse each of these edges, from either end."""
     graph = search.order, search.parents, search.known.after
     for cause in causes.tolist():
         if search.parents[effect, cause]:
             low, high = _bring_together(*graph, cause, effect, search.masks)
-            if not _walk(search, high, -1):
-                _walk(search, low, 1)
+            if not _walk(search, outcomes, high, -1):
+                _walk(search, outcomes, low, 1)
 
 
 def _around(changed: Array, parents: Array) -> Array:
@@ -208,7 +211,7 @@ def refine_order(
         before = parents.copy()
         for effect in order[unsettled[order]].tolist():
             reversible = parents[effect] & ~known.after[effect]
-            _challenge_edges(search, order[reversible[order]], effect)
+            _challenge_edges(search, sample.outcomes, order[reversible[order]], effect)
         unsettled = _around(parents != before, parents)
         if not unsettled.any():
             break

@@ -7,7 +7,7 @@ sharp side, and so does a false one.
 import numpy as np
 
 from ..._core import Array, Constraints
-from .._sample import Sample
+from .._sample import Outcomes, Sample
 from ._likelihood import Evidence, equation_cost, evidence_of
 from ._prune import best_addition, regress, variance_ratios
 
@@ -16,7 +16,7 @@ _LEAST_GAIN = 0.3
 _MOST_GAIN = 2.0
 
 
-def _gain(evidence: Evidence, i: int, chosen: Array, j: int, scarcity: float) -> float:
+def _gain(evidence: Evidence, outcomes: Outcomes | None, i: int, chosen: Array, j: int, scarcity: float) -> float:
     """The log-likelihood that j adds to the other `chosen` parents of i."""
     involved = chosen.copy()
     involved[[i, j]] = True
@@ -24,7 +24,7 @@ def _gain(evidence: Evidence, i: int, chosen: Array, j: int, scarcity: float) ->
     costs = []
     for is_parent in (False, True):
         parents[j] = is_parent
-        normal, shape = equation_cost(evidence, i, parents, involved)
+        normal, shape = equation_cost(evidence, outcomes, i, parents, involved)
         costs.append(normal + scarcity * shape)
     return float(costs[0] - costs[1])
 
@@ -45,6 +45,11 @@ def revise_parents(
     position = np.argsort(order)
     candidates = known.allowed & (position[:, None] > position)
     ratios = variance_ratios(_LEAST_GAIN * costs, sample.size)
+
+    def is_worth_it(i: int, j: int) -> bool:
+        gain = _gain(evidence, sample.outcomes, i, parents[i], j, scarcity[i, j])
+        return bool(gain > costs[i, j])
+
     for i in np.flatnonzero(candidates.any(axis=1)).tolist():
         chosen = parents[i]
         untried = candidates[i] & ~chosen
@@ -53,7 +58,7 @@ def revise_parents(
             if j < 0:
                 break
             untried[j] = False
-            chosen[j] = _gain(evidence, i, chosen, j, scarcity[i, j]) > costs[i, j]
+            chosen[j] = is_worth_it(i, j)
         for j in _weak_parents(sample, i, chosen, costs[i]):
             if not known.required[i, j]:
-                chosen[j] = _gain(evidence, i, chosen, j, scarcity[i, j]) > costs[i, j]
+                chosen[j] = is_worth_it(i, j)

@@ -1,0 +1,68 @@
+"""Confidence in a direction, and graphs where the model does not hold."""
+
+import numpy as np
+import pytest
+from causal_tables import arrows
+
+from sklearn_bcs import LiNGAM
+from sklearn_bcs.datasets import make_lingam
+
+
+@pytest.mark.parametrize("noise", ["exponential", "uniform", "laplace"])
+def test_sound_edges_are_confident(noise):
+    fits = [LiNGAM().fit(make_lingam(2500, 8, noise=noise, random_state=s)[0]) for s in range(15)]
+    assert np.concatenate([model.edges_["confidence"] > 0.95 for model in fits]).mean() > 0.85
+
+
+@pytest.mark.parametrize("flaw", ["curved effect", "changing spread", "hidden common cause"])
+@pytest.mark.parametrize("seed", range(3))
+def test_an_edge_that_does_not_fit_is_undecided(flaw, seed):
+    rng = np.random.default_rng(seed)
+    x, noise = rng.uniform(-1, 1, (2, 3000))
+    hidden = 2 * rng.exponential(size=3000)
+    pair = {
+        "curved effect": (x, x + 0.4 * x**2 + noise),
+        "changing spread": (x, x + (1 + 0.4 * x) * noise),
+        "hidden common cause": (hidden + rng.laplace(size=3000) / 2, hidden + rng.laplace(size=3000)),
+    }[flaw]
+    summary = LiNGAM().fit(np.column_stack(pair)).summary()
+    assert summary.confidence.tolist() == [0.5]
+    assert summary.doubt[0] == flaw or flaw == "hidden common cause"
+
+
+def test_a_gross_misfit_puts_the_rest_of_its_equation_in_doubt():
+    a, b, noise = np.random.default_rng(0).uniform(-1, 1, (3, 3000))
+    summary = LiNGAM().fit(np.column_stack([a, b, a + a**2 + b + noise])).summary()
+    doubts = dict(zip(summary.cause, summary.doubt, strict=True))
+    assert doubts == {"x0": "curved effect", "x1": "misfit next to it"}
+
+
+def test_an_arrow_forced_against_the_data_is_rated_as_a_coin_toss():
+    cause, noise = np.random.default_rng(0).laplace(size=(2, 300))
+    model = LiNGAM(tiers=[[1], [0]]).fit(np.column_stack([cause, cause + noise]))
+    assert model.edges_["confidence"].tolist() == [0.5]
+
+
+def test_a_two_valued_cause_is_confident_only_with_non_normal_noise():
+    rng = np.random.default_rng(0)
+    given = rng.random(3000) < 0.4
+    skewed = LiNGAM().fit(np.column_stack([given + rng.exponential(size=3000), given]))
+    assert arrows(skewed) == {("x1", "x0")}
+    assert skewed.edges_["confidence"][0] > 0.95
+    normal = LiNGAM().fit(np.column_stack([given + rng.normal(size=3000), given]))
+    assert normal.edges_["confidence"][0] < 0.6
+
+
+def lamps(seed, n=10_000):
+    """Three randomised settings, and two sensors whose response bends and whose noise grows."""
+    rng = np.random.default_rng(seed)
+    settings = rng.integers(86, size=(3, n))
+    light = np.array([[6, 3.5, 2.5], [6, 3.4, 2.6]]) @ settings
+    bend = 0.0002 * (light - 500) ** 2
+    return np.vstack([settings, light + bend + (25 + 0.045 * light) * rng.normal(size=(2, n))]).T
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_settings_are_causes_and_a_shared_curve_is_no_edge(seed):
+    expected = {(cause, effect) for cause in ("x0", "x1", "x2") for effect in ("x3", "x4")}
+    assert arrows(LiNGAM().fit(lamps(seed))) == expected

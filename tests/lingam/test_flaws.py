@@ -1,0 +1,234 @@
+"""Missing values, bad cells, two-valued columns, limits and contexts."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from causal_tables import CHAIN, arrows, chain, with_holes
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+
+from sklearn_bcs import LiNGAM
+from sklearn_bcs._tables import read_table
+from sklearn_bcs.datasets import make_lingam
+from sklearn_bcs.lingam import bootstrap_graph, check_assumptions
+from sklearn_bcs.lingam._sums import sum_rows, with_sums
+from support import graph_errors, is_acyclic
+
+
+def wild(X, rng):
+    readings = rng.choice([-1, 1], X.shape) * rng.uniform(5, 30, X.shape)
+    return np.where(rng.random(X.shape) < 0.02, readings, X)
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        wild,
+        lambda X, rng: np.where(rng.random(X.shape) < 0.03, -999, X),
+        lambda X, rng: np.where(rng.random((len(X), 1)) < 0.02, 9999, X),
+        lambda X, rng: np.where(rng.random(X.shape) < 0.25, np.nan, X),
+        lambda X, rng: with_holes(wild(X, rng), 0.1, seed=99),
+    ],
+    ids=["wild", "codes", "rows of codes", "missing", "wild and missing"],
+)
+def test_flawed_cells_leave_the_graph(spoil):
+    errors = []
+    for seed in range(10):
+        X, B = make_lingam(2500, 9, random_state=seed)
+        model = LiNGAM().fit(spoil(X, np.random.default_rng(seed)))
+        errors.append(graph_errors(model.adjacency_matrix_, B))
+    assert np.mean(errors) <= 0.6
+
+
+@given(
+    st.sampled_from("abcd"),
+    st.sets(st.integers(0, 1999), min_size=1, max_size=30),
+    st.floats(40, 1e30) | st.floats(-1e30, -40),
+)
+def test_bad_cells_change_no_edge_mean_or_spread(column, rows, value):
+    X = chain()
+    model = LiNGAM().fit(X.assign(**{column: X[column].mask(X.index.isin(rows), value)}))
+    assert arrows(model) == CHAIN
+    np.testing.assert_allclose(model.edges_["weight"], 0.8, atol=0.05)
+    np.testing.assert_allclose(model.mean_, X.mean(), atol=0.03)
+    np.testing.assert_allclose(model.sample(20_000, random_state=0).std(0), X.std(), rtol=0.07)
+
+
+def test_a_code_in_a_third_of_the_rows_is_missing():
+    X = chain()
+    assert arrows(LiNGAM().fit(X.assign(b=X.b.mask(X.index % 3 == 0, -999)))) == CHAIN
+
+
+@pytest.mark.parametrize("n_events", [2, 10])
+@pytest.mark.parametrize("jitter", [0, 0.01])
+def test_an_effect_that_only_rare_events_show_is_found(n_events, jitter):
+    noise = np.random.default_rng(0).uniform(-1, 1, (2, 1000))
+    event = (np.arange(1000) % 37 == 0) * (np.arange(1000) < 37 * n_events)
+    X = np.column_stack([event + jitter * noise[0], 20 * event + noise[1]])
+    assert LiNGAM(tiers=[[0], [1]]).fit(X).adjacency_matrix_[1, 0] == pytest.approx(20, rel=0.15)
+
+
+def test_one_shock_that_reaches_the_descendants_is_no_bad_cell():
+    X = chain()
+    X.iloc[0, :3] += 60 * 0.8 ** np.arange(3)
+    X.iloc[1, 1] = 60
+    bad = LiNGAM().fit(X)._fitted.screen.bad_cells(X.to_numpy().T)
+    assert not bad[:, 0].any()
+    assert bad[:, 1].tolist() == [False, True, False, False]
+
+
+def test_a_distant_mode_is_part_of_its_column():
+    X = chain().assign(d=lambda t: t.d + 500 * (t.index % 9 == 0))
+    assert (LiNGAM().fit(X).sample(9000, random_state=0)[:, 3] > 400).mean() > 0.09
+
+
+def test_a_long_tail_stays_in_the_mean():
+    X = np.random.default_rng(0).lognormal(0, 1.2, (5000, 2))
+    np.testing.assert_allclose(LiNGAM().fit(X).mean_, X.mean(axis=0), rtol=0.02)
+
+
+def test_no_row_need_be_complete():
+    X = chain().mask(np.arange(2000)[:, None] % 4 == np.arange(4))
+    model = LiNGAM().fit(X)
+    assert arrows(model) == CHAIN
+    np.testing.assert_allclose(model.edges_["weight"], 0.8, atol=0.06)
+    assert (model.edges_["confidence"] > 0.95).all()
+    assert bootstrap_graph(model, X, n_resamples=10).frequency[:2].tolist() == [1, 1]
+
+
+def test_missing_values_make_no_false_edges():
+    draws = (make_lingam(500, 10, edges_per_feature=0, random_state=s)[0] for s in range(40))
+    assert np.mean([len(LiNGAM().fit(with_holes(X, 0.4)).edges_) for X in draws]) < 0.2
+
+
+@pytest.mark.parametrize("column", "abcd")
+def test_the_score_of_a_row_with_a_gap_is_near_its_integral(column):
+    X = pd.DataFrame(make_lingam(4000, 4, noise="gaussian", random_state=0)[0], columns=[*"abcd"])
+    model = LiNGAM().fit(X)
+    grid = np.linspace(-8, 8, 2001)
+    row = X.iloc[[1]]
+    densities = np.exp(model.score_samples(row.iloc[[0] * len(grid)].assign(**{column: grid})))
+    found = model.score_samples(row.assign(**{column: np.nan}))[0]
+    assert found == pytest.approx(np.log(np.trapezoid(densities, grid)), abs=0.15)
+    assert model.score_samples(row * np.nan)[0] == pytest.approx(0, abs=1e-9)
+
+
+cells = st.sampled_from([0, 1, 2.5, -999, np.nan]) | st.floats(-9, 9, width=16)
+
+
+@settings(max_examples=60)
+@given(arrays(float, st.tuples(st.integers(14, 45), st.integers(1, 4)), elements=cells), st.data())
+@pytest.mark.filterwarnings("ignore:Column .* is an exact linear function")
+def test_any_table_gives_finite_answers(values, data):
+    X = pd.DataFrame(values).add_prefix("x")
+    if data.draw(st.booleans()):
+        sites = st.sampled_from(["u", "v", None])
+        X["site"] = ["u", *data.draw(st.lists(sites, min_size=len(X) - 1, max_size=len(X) - 1))]
+    model = LiNGAM(lags=data.draw(st.sampled_from([0, 0, 1, "auto"])), random_state=0).fit(X)
+    assert is_acyclic(model.adjacency_matrix_)
+    assert (model.edges_["confidence"] >= 0.5).all()
+    answers = model.transform(X), model.score_samples(X), model.sample(3), model.counterfactual(X, {})
+    assert all(np.isfinite(answer).all() for answer in answers)
+    if len(X) >= 20:
+        assert np.isfinite(check_assumptions(model, X).independence_p).all()
+
+
+def treated(n=3000, seed=0):
+    """age → treated → outcome, and age → outcome."""
+    rng = np.random.default_rng(seed)
+    age = rng.laplace(size=n)
+    given = age + rng.logistic(size=n) > 0
+    outcome = 1.5 * given + age + rng.laplace(size=n) / 2
+    return pd.DataFrame({"outcome": outcome, "treated": np.where(given, 7, 3), "age": age})
+
+
+@pytest.mark.parametrize("missing", [0, 0.15])
+@pytest.mark.parametrize("seed", range(4))
+def test_a_two_valued_treatment_is_oriented_and_estimated(seed, missing):
+    model = LiNGAM().fit(with_holes(treated(seed=seed), missing))
+    assert arrows(model) == {("age", "treated"), ("treated", "outcome"), ("age", "outcome")}
+    assert 4 * model.total_effects_[0, 1] == pytest.approx(1.5, abs=0.12)
+
+
+def test_a_two_valued_column_keeps_its_values_and_its_probabilities():
+    X = treated()
+    model = LiNGAM(random_state=0).fit(X)
+    drawn = model.sample(20_000, do={"age": 1})[:, 1]
+    assert set(drawn) == {3, 7}
+    assert (drawn == 7).mean() == pytest.approx(1 / (1 + np.exp(-1)), abs=0.03)
+    np.testing.assert_allclose(model.counterfactual(X, {"age": X.age}), X, atol=1e-6)
+    assert model.counterfactual(X, {"age": 1})[:, 1].mean() == pytest.approx(drawn.mean(), abs=0.12)
+    both = pd.DataFrame({"outcome": np.nan, "treated": [3, 7, np.nan], "age": 0.5})
+    low, high, either = np.exp(model.score_samples(both))
+    assert low + high == pytest.approx(either)
+
+
+def test_samples_keep_to_a_floor():
+    X = chain().assign(c=lambda t: t.c.clip(0))
+    assert LiNGAM(random_state=0).fit(X).sample(500)[:, 2].min() == 0
+
+
+def at_sites(n=2000, seed=0):
+    rng = np.random.default_rng(seed)
+    site, shift = rng.integers(4, size=n), rng.integers(3, size=n)
+    moved = chain(n, seed) + rng.normal(0, 3, (4, 4))[site] + rng.normal(0, 3, (3, 4))[shift]
+    return moved.assign(site=np.array(list("wxyz"))[site], shift=shift)
+
+
+@pytest.mark.parametrize("missing", [0, 0.1])
+def test_contexts_are_adjusted_for(missing):
+    X = at_sites()
+    X[[*"abcd"]] = with_holes(X[[*"abcd"]], missing)
+    X.loc[:9, "b"] = -999
+    model = LiNGAM(context_columns=["site", "shift"]).fit(X)
+    assert arrows(model) == CHAIN
+    assert model.get_feature_names_out().tolist() == [*"abcd"]
+    disturbances = pd.DataFrame(model.transform(X[10:]))
+    assert disturbances.groupby(X.site[10:].to_numpy()).mean().abs().max().max() < 0.1
+    auto = LiNGAM().fit(X.astype({"shift": "category"}))
+    np.testing.assert_allclose(auto.adjacency_matrix_, model.adjacency_matrix_)
+
+
+def test_a_small_distant_site_is_not_bad_cells():
+    X = chain().assign(site=lambda t: np.where(t.index % 50, "main", "annex"))
+    X.loc[X.site == "annex", "d"] += 300
+    assert LiNGAM().fit(X).sample(200, do={"site": "annex"})[:, 3].mean() > 299
+
+
+def test_contexts_can_be_set_and_may_be_unknown():
+    X = at_sites().astype({"shift": str})
+    model = LiNGAM(random_state=0).fit(X)
+    np.testing.assert_allclose(model.sample(20_000).std(axis=0), X[[*"abcd"]].std(), rtol=0.06)
+    moved = model.counterfactual(X, {"site": "x"})
+    np.testing.assert_allclose(moved.mean(axis=0), X[X.site == "x"][[*"abcd"]].mean(), atol=0.4)
+    assert np.isfinite(model.score_samples(X.assign(site="new"))).all()
+    with pytest.raises(ValueError, match="one value that this context column had"):
+        model.sample(do={"site": "new"})
+    with pytest.raises(ValueError, match="an edge into 'site'"):
+        LiNGAM(required_edges=[("a", "site")]).fit(X)
+
+
+def test_many_small_contexts_make_no_false_edges():
+    draws = (make_lingam(400, 10, edges_per_feature=0, random_state=s)[0] for s in range(40))
+    tables = (np.column_stack([X, np.arange(400) // 2]) for X in draws)
+    assert np.mean([len(LiNGAM(context_columns=[10]).fit(X).edges_) for X in tables]) < 0.2
+
+
+@settings(max_examples=10)
+@given(st.sets(st.integers(1, 5999), max_size=4), st.sampled_from([0, 0.1]))
+def test_sums_over_parts_give_the_model_of_all_rows(cuts, missing):
+    X = at_sites(6000).astype({"shift": str})
+    X[[*"abcd"]] = with_holes(X[[*"abcd"]], missing)
+    X.loc[::400, "b"] = -999
+    model = LiNGAM().fit(X[::7])
+    bounds = [0, *sorted(cuts), len(X)]
+    parts = [read_table(X[a:b]) for a, b in zip(bounds, bounds[1:], strict=False)]
+    first, *rest = (sum_rows(model._fitted, part) for part in parts)
+    model._adopt(with_sums(model._fitted, sum(rest, first)))
+    whole = LiNGAM().fit(X)
+    tolerance = 0.002 + missing / 8
+    np.testing.assert_allclose(model.adjacency_matrix_, whole.adjacency_matrix_, atol=tolerance)
+    np.testing.assert_allclose(model.transform(X[1:9]), whole.transform(X[1:9]), atol=10 * tolerance)
+    errors = model.summary().standard_error, whole.summary().standard_error
+    np.testing.assert_allclose(*errors, rtol=0.05)

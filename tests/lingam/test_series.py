@@ -1,0 +1,135 @@
+"""Rows that depend on earlier rows."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from causal_tables import CHAIN, arrows, chain, with_holes
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+from scipy.signal import lfilter
+
+from sklearn_bcs import LiNGAM
+from sklearn_bcs.lingam import bootstrap_graph, check_assumptions
+from sklearn_bcs.lingam._series import previous_rows
+
+LAGGED = {("heat", "heat", 1), ("heat", "wear", 2)}
+
+
+def persistent(noise, by=0.95):
+    return lfilter([1], [1, -by], noise, axis=0)
+
+
+def plant(n=1500, seed=0):
+    """heat follows itself, moves load at once, and moves wear two rows later."""
+    e = np.random.default_rng(seed).laplace(size=(3, n + 2))
+    heat = persistent(e[0], 0.6)
+    wear = e[2, 2:] + 0.5 * heat[:-2]
+    return pd.DataFrame({"load": 0.7 * heat[2:] + e[1, 2:], "heat": heat[2:], "wear": wear})
+
+
+def lagged_arrows(model):
+    return set(model.lagged_edges_[["cause", "effect", "lag"]].tolist())
+
+
+@pytest.mark.parametrize("by", [0.8, 0.95, 1.0])
+@pytest.mark.parametrize("trend", [0, 0.1])
+def test_unrelated_series_get_no_edges(by, trend):
+    draws = (np.random.default_rng(seed).laplace(size=(1000, 5)) for seed in range(10))
+    assert sum(len(LiNGAM().fit(persistent(e + trend, by)).edges_) for e in draws) <= 3
+
+
+def test_related_series_keep_their_edges_with_wider_errors():
+    X = pd.DataFrame(persistent(chain(), 0.8), columns=[*"abcd"])
+    model = LiNGAM().fit(X)
+    assert {frozenset(edge) for edge in arrows(model)} == set(map(frozenset, CHAIN))
+    shuffled = LiNGAM().fit(X.sample(frac=1, random_state=0))
+    assert model.summary().standard_error.min() > 1.7 * shuffled.summary().standard_error[:2].min()
+    assert not check_assumptions(model, X).serially_independent.any()
+
+
+@pytest.mark.parametrize("column", "abcd")
+def test_a_sorted_table_is_not_a_time_series(column):
+    X = chain()
+    model = LiNGAM().fit(X.sort_values(column))
+    assert arrows(model) == CHAIN
+    expected = LiNGAM().fit(X).summary().standard_error
+    np.testing.assert_allclose(model.summary().standard_error, expected, rtol=0.02)
+
+
+@pytest.mark.parametrize("lags", [2, 3, "auto"])
+@pytest.mark.parametrize("missing", [0, 0.15])
+def test_lagged_effects_are_found(lags, missing):
+    X = with_holes(plant(), missing)
+    model = LiNGAM(lags=lags).fit(X)
+    assert arrows(model) == {("heat", "load")}
+    assert lagged_arrows(model) == LAGGED
+    assert model.lagged_matrices_.shape == (3 if lags == 3 else 2, 3, 3)
+    assert model.lagged_matrices_[1, 2, 1] == pytest.approx(0.5, abs=0.06)
+    assert (check_assumptions(model, X).serial_p > 0.001).all()
+    assert '"heat[t-2]" -> "wear"' in model.to_dot()
+
+
+def test_independent_rows_need_no_lags():
+    assert LiNGAM(lags="auto").fit(chain()).lagged_matrices_.shape == (0, 4, 4)
+
+
+def test_constraints_hold_at_every_lag():
+    X = plant()
+    for knowledge in ({"forbidden_edges": [("heat", "wear")]}, {"tiers": [["wear"], ["heat"]]}):
+        found = lagged_arrows(LiNGAM(lags=2, **knowledge).fit(X))
+        assert ("heat", "heat", 1) in found
+        assert not any(edge[:2] == ("heat", "wear") for edge in found)
+    assert LAGGED <= lagged_arrows(LiNGAM(lags=2, required_edges=[("wear", "heat")]).fit(X))
+
+
+@given(st.lists(st.integers(0, 3), min_size=1))
+def test_each_row_follows_the_last_of_its_series(series):
+    last = [max((k for k in range(r) if series[k] == s), default=-1) for r, s in enumerate(series)]
+    assert previous_rows(np.array(series), len(series)).tolist() == last
+
+
+def test_series_may_be_interleaved_shifted_and_new():
+    parts = [(plant(300, seed) + 5 * seed).assign(unit=seed) for seed in range(5)]
+    X = pd.concat(parts).sort_index(kind="stable")
+    model = LiNGAM(lags=2, series_column="unit").fit(X)
+    assert (arrows(model), lagged_arrows(model)) == ({("heat", "load")}, LAGGED)
+    np.testing.assert_allclose(model.transform(X)[X.unit == 3], model.transform(parts[3]))
+    new = model.score_samples(X.assign(unit=X.unit + 10))
+    np.testing.assert_allclose(new[X.unit == 3], model.score_samples(parts[3].assign(unit=13)))
+
+
+def test_short_series_share_their_mean():
+    X = chain(6000).assign(unit=np.arange(6000) // 4)
+    assert not len(LiNGAM(lags=1, series_column="unit").fit(X).lagged_edges_)
+    with pytest.raises(ValueError, match="lags=4 needs more than 20 rows"):
+        LiNGAM(lags=4, series_column="unit").fit(X)
+
+
+def test_effects_run_on_through_time():
+    X = plant()
+    model = LiNGAM(lags=2, random_state=0).fit(X)
+    np.testing.assert_allclose(model.inverse_transform(model.transform(X)), X, atol=1e-9)
+    change = model.counterfactual(X, {"heat": X.heat + (X.index == 10)}) - X
+    np.testing.assert_allclose(change.wear[10:14], [0, 0, 0.5, 0], atol=0.05)
+    drawn = pd.DataFrame(model.sample(20_000), columns=X.columns)
+    assert drawn.heat.autocorr() == pytest.approx(0.6, abs=0.05)
+    fresh = plant(seed=1)
+    assert model.score(fresh) == pytest.approx(-3 * stats.laplace.entropy(), abs=0.1)
+    # A row with no past is scored by how the series is spread in general.
+    first = [model.score_samples(fresh[r : r + 1])[0] for r in range(0, 1500, 5)]
+    assert np.mean(first) == pytest.approx(LiNGAM().fit(X).score(fresh[::5]), abs=0.2)
+
+
+def test_the_bootstrap_respects_time():
+    table = bootstrap_graph(LiNGAM(lags=2), plant(), n_resamples=20, random_state=0).to_frame()
+    table = table.set_index(["cause", "effect", "lag"])
+    assert table.frequency["heat", "wear", 2] == 1
+    assert table.total["heat", "load", 1] == pytest.approx(0.6 * 0.7, abs=0.06)
+    X = pd.DataFrame(persistent(chain()[["a", "b"]], 0.9), columns=["a", "b"])
+    model = LiNGAM(tiers=[["a"], ["b"]], random_state=0)
+    in_time, shuffled = (
+        bootstrap_graph(model, rows, n_resamples=60) for rows in (X, X.sample(frac=1, random_state=0))
+    )
+    widths = [table.direct_high[0] - table.direct_low[0] for table in (in_time, shuffled)]
+    assert widths[0] > 2 * widths[1]

@@ -1,60 +1,169 @@
-"""LiNGAM beside the lingam package."""
+"""LiNGAM beside the lingam package, and beside causal-learn's BOSS and GES."""
+
+import random
 
 import lingam
 import numpy as np
+from causallearn.search.PermutationBased.BOSS import boss
+from causallearn.search.ScoreBased.GES import ges
 
 from sklearn_bcs import LiNGAM
 from sklearn_bcs.datasets import make_lingam
 from sklearn_bcs.lingam import bootstrap_graph, check_assumptions
 
-from ._measure import beside, graph_errors, read, seconds, shown, times, warm
+from ._causal_data import FLAWS, cause_effect_pairs, make_series, real_graphs, tiered_tables
+from ._measure import beside, graph_errors, seconds, shown, warm
 
-MODELS = {
-    "ours": LiNGAM,
-    'ours, "ica"': lambda: LiNGAM(method="ica"),
-    "DirectLiNGAM": lingam.DirectLiNGAM,
-    "ICALiNGAM": lambda: lingam.ICALiNGAM(random_state=0),
-}
-SETTINGS = {
+SMALL_SAMPLES = {
+    "8 × 150, skewed and bounded": {
+        "n_samples": 150,
+        "n_features": 8,
+        "noise": ["exponential", "uniform"],
+    },
     "10 × 100": {"n_samples": 100},
     "10 × 200": {"n_samples": 200},
     "20 × 300": {"n_samples": 300, "n_features": 20},
-    "20 × 1,000, twice the edges": {"n_features": 20, "edges_per_feature": 4},
     "10 × 300, skewed": {"n_samples": 300, "noise": ["exponential", "gumbel", "lognormal"]},
     "10 × 300, heavy-tailed": {"n_samples": 300, "noise": ["student", "laplace"]},
 }
 
 
-def speed(_):
-    yield (
-        "Variables × 5,000 rows",
-        "ours",
-        "DirectLiNGAM",
-        "ratio",
-        "ICALiNGAM",
-        "ratio",
-        'ours, "ica"',
-        "ratio to ICALiNGAM",
-    )
-    for p in (10, 30, 50):
-        X, _ = make_lingam(5000, p, random_state=100 + p)
-        ours, ica, direct, theirs = (seconds(make().fit, X, budget=3) for make in MODELS.values())
-        yield p, *beside(ours, direct), *beside(ours, theirs)[1:], shown(ica), times(theirs / ica)
-    yield 500, shown(seconds(LiNGAM().fit, make_lingam(5000, 500, random_state=0)[0])), *[""] * 6
+def _marks(graph):
+    """causal-learn's graph as [effect, cause]: 1 for an arrow, and a half each way for a line."""
+    ends = graph.graph
+    return ((ends == 1) & (ends.T == -1)) + ((ends == -1) & (ends.T == -1)) / 2
 
 
-def accuracy(_):
-    yield "Graph errors, mean of 20 draws", *MODELS
-    totals = np.zeros(len(MODELS))
-    for name, setting in SETTINGS.items():
+def _boss(X):
+    random.seed(0)
+    return _marks(boss(X, verbose=False))
+
+
+PEERS = {
+    "BOSS": _boss,
+    "GES": lambda X: _marks(ges(X)["G"]),
+    "DirectLiNGAM": lambda X: lingam.DirectLiNGAM().fit(X).adjacency_matrix_ != 0,
+    "VARLiNGAM": lambda X: lingam.VARLiNGAM(criterion=None).fit(X).adjacency_matrices_[0] != 0,
+}
+
+
+def _for_peers(table):
+    """Standardised numbers, centred within each context, with medians for missing values."""
+    numbers = table.select_dtypes("number")
+    for context in table.columns.difference(numbers.columns):
+        numbers = numbers - numbers.groupby(table[context]).transform("mean")
+    X = numbers.fillna(numbers.median()).to_numpy(float)
+    varies = X.std(axis=0) > 1e-12 * np.abs(X).max(axis=0)
+    return (X[:, varies] - X[:, varies].mean(axis=0)) / X[:, varies].std(axis=0), varies
+
+
+def _f1(found, true):
+    return 2 * (found * true).sum() / (found.sum() + true.sum())
+
+
+def real(data):
+    yield "Directed F1", "ours", *PEERS
+    rows = []
+    for name, table, true in real_graphs(data):
+        scores = [_f1(LiNGAM().fit(table).adjacency_matrix_ != 0, true)]
+        X, varies = _for_peers(table)
+        for peer in PEERS.values():
+            found = np.zeros(true.shape)
+            found[np.ix_(varies, varies)] = peer(X)
+            scores.append(_f1(found, true))
+        rows.append(scores)
+        yield name, *(f"{score:.2f}" for score in scores)
+    yield "Mean", *(f"{score:.2f}" for score in np.mean(rows, axis=0))
+
+
+def confidence(data):
+    yield "Arrows of known direction", "right", "backward", "above 0.95: right", "backward"
+    forward = np.array([[False, False], [True, False]])
+    groups = {
+        "Real graphs": [(table, true) for _, table, true in real_graphs(data)],
+        "Tiered tables": [(table, true) for _, table, true in tiered_tables(data)],
+        "Cause-effect pairs": [(pair, forward) for pair in cause_effect_pairs(data)],
+    }
+    for name, tables in groups.items():
+        counts = np.zeros(4, int)
+        for table, true in tables:
+            rated = LiNGAM().fit(table).direction_confidence_
+            counts += [((rated > bar) & way).sum() for bar in (0, 0.95) for way in (true, true.T)]
+        yield name, *counts
+
+
+def flaws(_):
+    yield "Flaw, 9 × 2,500", "Graph errors, mean of 30 draws", "Edges above 0.95"
+    for name, spoil in FLAWS.items():
+        errors = []
+        confident = []
+        for seed in range(1000, 1030):
+            X, B = make_lingam(2500, 9, random_state=seed)
+            model = LiNGAM().fit(spoil(X, np.random.default_rng(seed)))
+            errors.append(graph_errors(model.adjacency_matrix_, B))
+            confident += list(model.edges_["confidence"] > 0.95)
+        yield name, np.mean(errors), f"{np.mean(confident):.0%}"
+
+
+def small_samples(_):
+    models = {
+        "ours": LiNGAM,
+        'ours, "ica"': lambda: LiNGAM(method="ica"),
+        "DirectLiNGAM": lingam.DirectLiNGAM,
+    }
+    yield "Graph errors, mean of 20 draws", *models
+    totals = np.zeros(len(models))
+    for name, setting in SMALL_SAMPLES.items():
         draws = [make_lingam(**setting, random_state=1000 + seed) for seed in range(20)]
         means = [
             np.mean([graph_errors(make().fit(X).adjacency_matrix_, B) for X, B in draws])
-            for make in MODELS.values()
+            for make in models.values()
         ]
         totals += means
         yield name, *means
     yield "Sum", *totals
+
+
+def series(_):
+    def errors(same_time, lagged, true):
+        return graph_errors(same_time, true[0]) + ((lagged != 0) != (true[1:] != 0)).sum()
+
+    counts = []
+    for seed in range(1000, 1010):
+        X, true = make_series(1500, 12, 2, seed)
+        ours = LiNGAM(lags=2).fit(X)
+        theirs = np.array(lingam.VARLiNGAM(lags=2, criterion=None).fit(X).adjacency_matrices_)
+        counts.append(
+            [
+                errors(ours.adjacency_matrix_, ours.lagged_matrices_, true),
+                errors(theirs[0], theirs[1:], true),
+            ]
+        )
+    yield "Graph errors, mean of 10 draws", "ours", "VARLiNGAM"
+    yield "12 × 1,500, two lags", *np.mean(counts, axis=0)
+
+
+def speed(data):
+    yield "Fit", "ours", "peer", "ratio", "the peer"
+    for p in (10, 50):
+        X, _ = make_lingam(5000, p, random_state=100 + p)
+        ours = warm(LiNGAM().fit, X)
+        direct = seconds(lingam.DirectLiNGAM().fit, X)
+        ica = seconds(lingam.ICALiNGAM(random_state=0).fit, X)
+        yield f"{p} × 5,000", *beside(ours, direct), "DirectLiNGAM"
+        yield f'{p} × 5,000, "ica"', *beside(warm(LiNGAM(method="ica").fit, X), ica), "ICALiNGAM"
+    for share in (0.1, 0.25):
+        holed = np.where(np.random.default_rng(0).random(X.shape) < share, np.nan, X)
+        timed = beside(warm(LiNGAM().fit, holed), direct)
+        yield f"50 × 5,000, {share:.0%} missing", *timed, "DirectLiNGAM, none missing"
+    X, _ = make_series(1500, 12, 2, 0)
+    theirs = seconds(lingam.VARLiNGAM(lags=2, criterion=None).fit, X)
+    yield "12 × 1,500, two lags", *beside(warm(LiNGAM(lags=2).fit, X), theirs), "VARLiNGAM"
+    name, table, _ = next(real_graphs(data))
+    yield name, *beside(warm(LiNGAM().fit, table), seconds(_boss, _for_peers(table)[0])), "BOSS"
+    for n in (1050, 5000):
+        X, _ = make_lingam(n, 1000, random_state=0)
+        yield f"1,000 × {n:,}", shown(seconds(LiNGAM().fit, X)), "", "", ""
 
 
 def calibration(_):
@@ -84,42 +193,6 @@ def calibration(_):
     valid = [make_lingam(1000, 6, random_state=s)[0] for s in range(300)]
     alarms = [~check_assumptions(LiNGAM().fit(X), X).independent for X in valid]
     yield "False alarms of the 5% independence test", f"{np.mean(alarms):.1%}"
-    X, _ = make_lingam(100_000, 20, random_state=0)
-    yield "`check_assumptions`, 20 × 100,000", shown(warm(check_assumptions, LiNGAM().fit(X), X))
 
 
-def real(data):
-    yield "Data", "Measure", *MODELS
-    table = read(data, "causal/sachs").drop(columns="condition")
-    edges = read(data, "causal/sachs_edges")
-    true = np.array(
-        [[((edges.cause == j) & (edges.effect == i)).any() for j in table] for i in table]
-    )
-    for name, X in (("Sachs", table), ("log Sachs", np.log(table))):
-        found = [make().fit(X).adjacency_matrix_ != 0 for make in MODELS.values()]
-        yield (
-            name,
-            "F1 / errors",
-            *(
-                f"{2 * (f & true).sum() / (f.sum() + true.sum()):.2f} / {graph_errors(f, true)}"
-                for f in found
-            ),
-        )
-    for name, tiers in read(data, "causal/tiers").groupby("dataset"):
-        table = (
-            read(data, f"causal/{name}")
-            .select_dtypes("number")
-            .drop(columns="family", errors="ignore")
-            .dropna()
-        )
-        level = table.columns.map(tiers.set_index("variable").tier).to_numpy(float)
-        backward, across = level[:, None] < level, np.abs(level[:, None] - level) > 0
-        found = [make().fit(table.astype(float)).adjacency_matrix_ != 0 for make in MODELS.values()]
-        yield (
-            name,
-            "backward / all edges across tiers",
-            *(f"{(f & backward).sum()} / {(f & across).sum()}" for f in found),
-        )
-
-
-TABLES = [speed, accuracy, calibration, real]
+TABLES = [real, confidence, flaws, small_samples, series, calibration, speed]

@@ -20,6 +20,7 @@ from ._sample import standardize
 # many cells do, bad cells are about, and those beyond the second would still add false edges.
 _FAR = 8.0
 _SUSPECT = 4.0
+_REMOTE = 50.0  # cells beyond this say nothing of how many are near
 _INFESTED = 0.004  # the share of a column's cells that is "many"
 _MOST_BAD = 0.08  # a larger share of far cells is part of what the column is
 _EXPLAINED = 0.1  # a cell is predicted well if this share of its distance is left
@@ -281,7 +282,8 @@ def learn_screen(columns: Array) -> Screen:
         screen = replace(_with_precision(marginal, columns, hidden), threshold=threshold)
         bad = screen.bad_cells(columns)
         n_wild = (bad & ~is_code).sum(axis=1)
-        is_infested = (threshold == _FAR) & (n_wild > np.maximum(_INFESTED * present, 2))
+        n_near = (bad & ~is_code & ~_beyond(screen, columns, _REMOTE)).sum(axis=1)
+        is_infested = (threshold == _FAR) & (n_near > np.maximum(_INFESTED * present, 2))
         is_natural = n_wild > _MOST_BAD * present
         threshold = np.select([is_natural, is_infested], [np.inf, _SUSPECT], threshold)
         if (threshold == screen.threshold).all() and (bad != hidden).mean() < _INFESTED / 4:

@@ -22,6 +22,7 @@ _DEGREE = 3
 # bends with the cause; or its spread moves; or they depend in a way that neither explains.
 _KIND_OF_DEGREES = np.array([[2, 1, 2], [0, 1, 2], [0, 2, 2]])
 _LEAST_TAIL_ROWS = 12  # scores of rarer bins are pulled in, or their products are far from normal
+_DISTURBANCE_TAIL = 0.1  # so are a disturbance's beyond this share: a sharp edge there is unsteady
 _SORTED_ROWS = 1024  # the cuts are found among these
 _USUAL_ERROR = 1.5  # standard errors by which a fitted disturbance is off
 _LEAST_VARIANCE = 0.3  # of a statistic from which the regression has removed nearly all
@@ -80,11 +81,11 @@ def quantile_bins(values: Array, weights: Array) -> Binned:
     return Binned(bins, sums / (n * deviations[:, None]), flows)
 
 
-def _polynomials(counts: Array) -> Array:
+def _polynomials(counts: Array, least_tail: float = 0.0) -> Array:
     """(edges, degree, bins): orthonormal under the bins' counts; zero where they are too few."""
     size = np.maximum(counts.sum(axis=1, keepdims=True), 1e-9)
     shares = counts / size
-    least = np.minimum(_LEAST_TAIL_ROWS / size, 0.1)
+    least = np.clip(_LEAST_TAIL_ROWS / size, least_tail, _DISTURBANCE_TAIL)
     scores = ndtri(np.clip(shares.cumsum(axis=1) - shares / 2, least, 1 - least))
     basis = scores[:, None] ** np.arange(_DEGREE + 1)[:, None]
     for degree in range(_DEGREE + 1):
@@ -112,7 +113,7 @@ def cross_table(cause_bins: Array, disturbance_bins: Array, weights: Array) -> A
 def misfit_p_values(tables: Array, causes: Binned, disturbances: Binned, edges: Array) -> Array:
     """For the cross table of each (effect, cause), the p-value of each of the `KINDS` of misfit."""
     cause = _polynomials(tables.sum(axis=2))
-    disturbance = _polynomials(tables.sum(axis=1))
+    disturbance = _polynomials(tables.sum(axis=1), _DISTURBANCE_TAIL)
     sizes = np.maximum(tables.sum(axis=(1, 2)), 1)[:, None, None]
     squares = (cause @ tables @ disturbance.transpose(0, 2, 1)) ** 2 / sizes
     # The error in the edge's weight leaves a trace of the cause in the disturbance. Where that has

@@ -1,7 +1,8 @@
 """Missing values, through the means and covariances that the observed cells imply.
 
-The best linear prediction of a missing cell needs no normality, so the EM algorithm of a normal
-model estimates the covariance of a linear non-Gaussian one as well (Dempster et al. 1977).
+The best linear prediction of a missing cell needs no normality. So where cells are missing by
+chance, or because of their observed causes, the EM algorithm of a normal model (Dempster et al.
+1977) estimates the covariance of a linear non-Gaussian one as well.
 """
 
 from typing import NamedTuple

@@ -15,6 +15,7 @@ _MOST_AUTO_LAGS = 12  # a year of months
 _ROWS_A_LAGGED_COLUMN = 5  # the fewest with which "auto" considers a further lag
 _SERIAL = 4.0  # standard errors of an autocorrelation that show serial dependence
 _LEAST_AUTOCORRELATION = 0.15  # less raises no variance by more than 5%
+_FILTER_ROUNDS = 3  # a filter needs the weights, and those are better after filtering
 _FILTER_LENGTH = 12
 _ROWS_A_FILTER_TERM = 25
 _SORTED = 0.95  # the share of a column's steps that go one way, if the table is sorted by it
@@ -130,11 +131,28 @@ def _whitening_filter(disturbance: Array) -> Array:
     return np.append(1, -solve_toeplitz(by_lag[:-1], by_lag[1:]))
 
 
-def _disturbance(sample: Sample, parents: Array, effect: int) -> Array:
-    chosen = np.flatnonzero(parents[effect])
-    among = sample.correlation[np.ix_(chosen, chosen)]
-    weights = np.linalg.lstsq(among, sample.correlation[effect, chosen])[0]
-    return np.asarray(sample.z[effect] - weights @ sample.z[chosen])
+def _whitened(sample: Sample, members: Array) -> Array | None:
+    """The correlations of an equation's columns, its effect last, once its rows are independent.
+
+    None if they already are, or if too few of them are whole.
+    """
+    z = sample.z[members].astype(np.float64)
+    weights = sample.weights_with(members)
+    correlation = sample.correlation[np.ix_(members, members)]
+    whitened = None
+    for _ in range(_FILTER_ROUNDS):
+        slopes = np.linalg.lstsq(correlation[:-1, :-1], correlation[-1, :-1])[0]
+        scale = np.ones(len(z)) if whitened is None else whitened.scale
+        disturbance = z[-1] - (slopes * scale[-1] / scale[:-1]) @ z[:-1]
+        if not _stands_out(autocorrelations(disturbance), len(weights)):
+            break
+        taps = _whitening_filter(disturbance)
+        if weights[len(taps) - 1 :].sum() <= len(members):
+            break
+        filtered = np.array([np.convolve(column, taps, "valid") for column in z])
+        whitened = standardize(filtered, weights[len(taps) - 1 :], np.zeros(len(members)))
+        correlation = whitened.correlation
+    return None if whitened is None else correlation
 
 
 def without_drift_edges(sample: Sample, graph: Graph, required: Array, penalty: float) -> Graph:
@@ -144,7 +162,6 @@ def without_drift_edges(sample: Sample, graph: Graph, required: Array, penalty: 
     of a true equation leaves it true, so each equation gets the filter that whitens its
     disturbance (Cochrane and Orcutt 1949), and its parents are tested again.
     """
-    n = len(sample.weights)
     parents = graph.parents.copy()
     costs = penalty * edge_cost(sample.size, len(parents)) * sample.scarcity()
     ratios = variance_ratios(costs, sample.size)
@@ -152,16 +169,10 @@ def without_drift_edges(sample: Sample, graph: Graph, required: Array, penalty: 
         n_before = np.inf
         while 0 < (n_parents := parents[i].sum()) < n_before:
             n_before = n_parents
-            disturbance = _disturbance(sample, parents, i)
-            if not _stands_out(autocorrelations(disturbance), n):
-                break
             members = np.append(np.flatnonzero(parents[i]), i)
-            taps = _whitening_filter(disturbance)
-            filtered = np.array([np.convolve(z, taps, "valid") for z in sample.z[members]])
-            weights = sample.weights_with(members)[len(taps) - 1 :]
-            if weights.sum() <= len(members):
+            correlation = _whitened(sample, members)
+            if correlation is None:
                 break
-            correlation = standardize(filtered, weights, np.zeros(len(members))).correlation
             kept = members != i
             limits = required[i, members], ratios[i, members]
             select_parents(correlation, n_parents, kept, kept.copy(), *limits)

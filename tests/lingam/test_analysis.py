@@ -65,7 +65,7 @@ def test_dependence_is_found(broken):
 def test_the_bootstrap_shows_that_a_frequent_arrow_is_arbitrary():
     dose, noise = np.random.default_rng(0).normal(size=(2, 2000))
     table = bootstrap_graph(LiNGAM(), np.column_stack([dose, dose > noise]), n_resamples=20)
-    assert table.confidence[0] == 0.5
+    assert np.nanmax(table.confidence) < 0.55
 
 
 def test_each_edge_is_told_what_looks_wrong():

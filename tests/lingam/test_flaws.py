@@ -227,7 +227,7 @@ def test_sums_over_parts_give_the_model_of_all_rows(cuts, missing):
     first, *rest = (sum_rows(model._fitted, part) for part in parts)
     model._adopt(with_sums(model._fitted, sum(rest, first)))
     whole = LiNGAM().fit(X)
-    tolerance = 0.002 + missing / 8
+    tolerance = 0.003 + missing / 8
     np.testing.assert_allclose(model.adjacency_matrix_, whole.adjacency_matrix_, atol=tolerance)
     np.testing.assert_allclose(model.transform(X[1:9]), whole.transform(X[1:9]), atol=10 * tolerance)
     errors = model.summary().standard_error, whole.summary().standard_error

@@ -167,8 +167,8 @@ def test_missing_cells_get_their_conditional_normal(data, p):
     assert found.log_determinants[0] == pytest.approx(-np.linalg.slogdet(conditional)[1], abs=1e-8)
 
 
-def test_em_corrects_for_cells_that_are_missing_because_of_another_column():
-    X, _ = make_lingam(20_000, 4, random_state=0)
+def test_em_corrects_for_cells_that_are_missing_because_of_their_cause():
+    X = np.random.default_rng(0).laplace(size=(20_000, 4)).cumsum(axis=1) / 2
     holed = X.copy()
     holed[X[:, 0] > 0.3, 1:3] = np.nan
     sample = sample_of(holed)

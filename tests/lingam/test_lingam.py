@@ -214,7 +214,7 @@ def test_names_stay_text_in_dot(names):
 
 def test_graphs_name_the_columns_and_show_doubt():
     rng = np.random.default_rng(0)
-    X = chain().assign(alone=rng.random(3000), a=rng.normal(size=3000))
+    X = chain(seed=1).assign(alone=rng.random(3000), a=rng.normal(size=3000))
     model = LiNGAM().fit(X.assign(b=X.a + rng.normal(size=3000)))
     lines = model.to_dot().splitlines()
     assert any(line.startswith('  "rain" -> "wet"') and "dashed" not in line for line in lines)

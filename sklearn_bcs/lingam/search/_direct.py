@@ -112,6 +112,7 @@ def _regress_out(contest: _Contest, cause: int) -> None:
             partial = (correlation[i, j] - r * correlation[cause, j]) * unit
             correlation[i, j] = correlation[j, i] = min(max(partial, -1.0), 1.0)
             ratios[i, j] = ratios[j, i] = np.inf
+        correlation[i, i] = 1.0
         own[i] = negentropy(z[i], z[i], 1.0, 0.0, weights, size)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from ..._core import Array, Constraints
 from .._sample import Outcomes, Sample
 from ._likelihood import Evidence, equation_cost, evidence_of
-from ._prune import best_addition, regress, variance_ratios
+from ._prune import EXACT, best_addition, regress, variance_ratios
 
 # An edge is marginal if by least squares it adds between these multiples of its cost.
 _LEAST_GAIN = 0.3
@@ -33,8 +33,9 @@ def _weak_parents(sample: Sample, i: int, chosen: Array, costs: Array) -> Array:
     parents = np.flatnonzero(chosen)
     matrix = regress(sample.correlation, i, parents)
     variances = np.abs(matrix.diagonal())
-    gains = sample.size * matrix[-1, :-1] ** 2 / 2
-    return np.asarray(parents[gains < _MOST_GAIN * costs[parents] * variances[:-1] * variances[-1]])
+    gains = sample.size * matrix[-1, :-1] ** 2 / (2 * variances[:-1] * variances[-1] + EXACT)
+    weakest_first = np.argsort(gains)
+    return np.asarray(parents[weakest_first[(gains < _MOST_GAIN * costs[parents])[weakest_first]]])
 
 
 def revise_parents(

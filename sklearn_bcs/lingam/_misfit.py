@@ -64,7 +64,9 @@ def quantile_bins(values: Array, weights: Array) -> Binned:
         np.nextafter(cuts[:, len(below) :], -np.inf), cuts[:, len(below) - 1, None]
     )
     bins = np.empty(values.shape, np.uint8)
-    _count_cuts_below(np.ascontiguousarray(values, np.float32), np.ascontiguousarray(cuts, np.float32), bins)
+    _count_cuts_below(
+        np.ascontiguousarray(values, np.float32), np.ascontiguousarray(cuts, np.float32), bins
+    )
     deviations = np.maximum(ordered.std(axis=1), 1e-20)
     shift = np.float32(_USUAL_ERROR / np.sqrt(len(counted)))
     # For each variable: the values up to each cut, as they are, shifted up and shifted down.

@@ -154,16 +154,22 @@ def _fill(
     if len(varies):
         offset = (mean - centre)[varies] / scale[varies]
         units = np.outer(scale[varies], scale[varies])
-        whole = Moments(size, size * offset, products[among] / units + size * np.outer(offset, offset))
+        whole = Moments(
+            size, size * offset, products[among] / units + size * np.outer(offset, offset)
+        )
         standardized = (rows - centre)[:, varies] / scale[varies]
-        found = impute(whole, standardized, weights, None if start is None else start.correlation[among])
+        found = impute(
+            whole, standardized, weights, None if start is None else start.correlation[among]
+        )
         filled[:, varies] = found.rows * scale[varies]
         uncertainty[among] = found.uncertainty * units
     np.copyto(rows, filled + centre, where=is_missing)
     return uncertainty
 
 
-def _centred(columns: Array, weights: Array, start: Sample | None) -> tuple[Array, Array, Array, Array]:
+def _centred(
+    columns: Array, weights: Array, start: Sample | None
+) -> tuple[Array, Array, Array, Array]:
     """The deviations with NaN filled in, the mean, the sums of products, and the rows with NaN."""
     origin = _origin(columns, weights)
     deviations = np.subtract(columns, origin[:, None], dtype=np.float64, order="C")

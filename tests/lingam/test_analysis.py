@@ -80,7 +80,9 @@ def test_missing_values_leave_the_tests_calibrated():
     tables = []
     for seed in range(40):
         X, _ = make_lingam(1000, 5, random_state=seed)
-        tables.append(checked(np.where(np.random.default_rng(seed).random(X.shape) < 0.1, np.nan, X)))
+        tables.append(
+            checked(np.where(np.random.default_rng(seed).random(X.shape) < 0.1, np.nan, X))
+        )
     assert np.mean([~table.independent for table in tables]) < 0.12
     assert np.mean([~table.serially_independent for table in tables]) < 0.1
     assert np.mean([table.non_gaussian for table in tables]) > 0.95

@@ -23,7 +23,10 @@ def test_an_edge_that_does_not_fit_is_undecided(flaw, seed):
     pair = {
         "curved effect": (x, x + 0.4 * x**2 + noise),
         "changing spread": (x, x + (1 + 0.4 * x) * noise),
-        "hidden common cause": (hidden + rng.laplace(size=3000) / 2, hidden + rng.laplace(size=3000)),
+        "hidden common cause": (
+            hidden + rng.laplace(size=3000) / 2,
+            hidden + rng.laplace(size=3000),
+        ),
     }[flaw]
     summary = LiNGAM().fit(np.column_stack(pair)).summary()
     assert summary.confidence.tolist() == [0.5]

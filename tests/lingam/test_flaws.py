@@ -128,7 +128,12 @@ def test_any_table_gives_finite_answers(values, data):
     model = LiNGAM(lags=data.draw(st.sampled_from([0, 0, 1, "auto"])), random_state=0).fit(X)
     assert is_acyclic(model.adjacency_matrix_)
     assert (model.edges_["confidence"] >= 0.5).all()
-    answers = model.transform(X), model.score_samples(X), model.sample(3), model.counterfactual(X, {})
+    answers = (
+        model.transform(X),
+        model.score_samples(X),
+        model.sample(3),
+        model.counterfactual(X, {}),
+    )
     assert all(np.isfinite(answer).all() for answer in answers)
     if len(X) >= 20:
         assert np.isfinite(check_assumptions(model, X).independence_p).all()
@@ -229,6 +234,8 @@ def test_sums_over_parts_give_the_model_of_all_rows(cuts, missing):
     whole = LiNGAM().fit(X)
     tolerance = 0.003 + missing / 8
     np.testing.assert_allclose(model.adjacency_matrix_, whole.adjacency_matrix_, atol=tolerance)
-    np.testing.assert_allclose(model.transform(X[1:9]), whole.transform(X[1:9]), atol=10 * tolerance)
+    np.testing.assert_allclose(
+        model.transform(X[1:9]), whole.transform(X[1:9]), atol=10 * tolerance
+    )
     errors = model.summary().standard_error, whole.summary().standard_error
     np.testing.assert_allclose(*errors, rtol=0.05)

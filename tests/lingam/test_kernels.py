@@ -82,7 +82,12 @@ def test_pruning_stops_where_no_single_change_helps(seed):
     X, _ = make_lingam(80, 6, random_state=seed)
     sample, order, cost = sample_of(X), np.random.default_rng(seed).permutation(6), 3.0
     parents = _prune.prune(
-        sample.correlation, order, ~np.eye(6, dtype=bool), np.zeros((6, 6), bool), np.full((6, 6), cost), 80.0
+        sample.correlation,
+        order,
+        ~np.eye(6, dtype=bool),
+        np.zeros((6, 6), bool),
+        np.full((6, 6), cost),
+        80.0,
     )
     weights, _ = _prune.least_squares(sample.correlation, parents)
     z = stats.zscore(X)

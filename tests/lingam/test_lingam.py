@@ -204,7 +204,16 @@ def test_summary_has_the_standard_errors_of_least_squares():
     assert (edge.lag, edge.doubt) == (0, "")
 
 
-@given(st.lists(st.text(st.characters(codec="utf-8", min_codepoint=32) | st.sampled_from('"\\\n&;'), min_size=1), min_size=3, max_size=3, unique=True))
+@given(
+    st.lists(
+        st.text(
+            st.characters(codec="utf-8", min_codepoint=32) | st.sampled_from('"\\\n&;'), min_size=1
+        ),
+        min_size=3,
+        max_size=3,
+        unique=True,
+    )
+)
 def test_names_stay_text_in_dot(names):
     pygraphviz = pytest.importorskip("pygraphviz")
     model = LiNGAM().fit(chain(300).set_axis(names, axis=1))

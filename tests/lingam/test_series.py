@@ -80,7 +80,7 @@ def test_constraints_hold_at_every_lag():
         found = lagged_arrows(LiNGAM(lags=2, **knowledge).fit(X))
         assert ("heat", "heat", 1) in found
         assert not any(edge[:2] == ("heat", "wear") for edge in found)
-    assert LAGGED <= lagged_arrows(LiNGAM(lags=2, required_edges=[("wear", "heat")]).fit(X))
+    assert lagged_arrows(LiNGAM(lags=2, required_edges=[("wear", "heat")]).fit(X)) >= LAGGED
 
 
 @given(st.lists(st.integers(0, 3), min_size=1))
@@ -129,7 +129,8 @@ def test_the_bootstrap_respects_time():
     X = pd.DataFrame(persistent(chain()[["a", "b"]], 0.9), columns=["a", "b"])
     model = LiNGAM(tiers=[["a"], ["b"]], random_state=0)
     in_time, shuffled = (
-        bootstrap_graph(model, rows, n_resamples=60) for rows in (X, X.sample(frac=1, random_state=0))
+        bootstrap_graph(model, rows, n_resamples=60)
+        for rows in (X, X.sample(frac=1, random_state=0))
     )
     widths = [table.direct_high[0] - table.direct_low[0] for table in (in_time, shuffled)]
     assert widths[0] > 2 * widths[1]

@@ -34,7 +34,9 @@ def evidence_of(sample: Sample) -> Evidence:
         incomplete = np.zeros(p, bool)
     else:
         observed = np.ascontiguousarray(sample.observed)
-        incomplete = np.einsum("ir,r->i", ~observed, sample.weights) > NEGLIGIBLY_MISSING * sample.size
+        incomplete = (
+            np.einsum("ir,r->i", ~observed, sample.weights) > NEGLIGIBLY_MISSING * sample.size
+        )
     return Evidence(
         z=sample.z,
         weights=sample.weights,
@@ -101,6 +103,8 @@ def equation_cost(
         row = outcomes.row[i]
         if row >= 0:
             is_high = outcomes.is_high[row]
-            nats = fit_logistic(z, parents, is_high, outcomes.offsets[row], weights, np.empty(k + 1))
+            nats = fit_logistic(
+                z, parents, is_high, outcomes.offsets[row], weights, np.empty(k + 1)
+            )
             return normal, nats - of_normal
     return normal, size * entropy(residual, weights, size, evidence.rounding[i]) - of_normal

@@ -165,7 +165,9 @@ def _bring_together(
     return low, high
 
 
-def _challenge_edges(search: _Search, outcomes: Outcomes | None, causes: Array, effect: int) -> None:
+def _challenge_edges(
+    search: _Search, outcomes: Outcomes | None, causes: Array, effect: int
+) -> None:
     """Try to reverse each of these edges, from either end."""
     graph = search.order, search.parents, search.known.after
     for cause in causes.tolist():

@@ -16,7 +16,9 @@ _LEAST_GAIN = 0.3
 _MOST_GAIN = 2.0
 
 
-def _gain(evidence: Evidence, outcomes: Outcomes | None, i: int, chosen: Array, j: int, scarcity: float) -> float:
+def _gain(
+    evidence: Evidence, outcomes: Outcomes | None, i: int, chosen: Array, j: int, scarcity: float
+) -> float:
     """The log-likelihood that j adds to the other `chosen` parents of i."""
     involved = chosen.copy()
     involved[[i, j]] = True

@@ -52,8 +52,7 @@ def convert(
         raise ValueError(
             f"{type(model).__name__} takes {model.n_features_in_} columns, not {width}."
         )
-    if hasattr(getattr(model, "_fitted", None), "schema"):  # BRIDGE
-        ask_for_types(model._fitted.schema, inputs)
+    ask_for_types(model._fitted.schema, inputs)
     module = converter_of(model)
     names = (module.transform if transform_only else module.convert)(g, model, inputs)
     return {t.name: t._replace(name=name) for t, name in zip(outputs, names, strict=True)}

@@ -207,6 +207,12 @@ class GraphBuilder:
         threshold = self.Sub(self.reduce("ReduceMax", probabilities), TIE_TOLERANCE)
         return self.ArgMax(self.Min(probabilities, threshold), axis=1, keepdims=0)
 
+    def top_k(self, matrix: str, k: int, largest: bool = True) -> list[str]:
+        """Each row's k largest or smallest values, and where they are. The first wins a tie."""
+        padded = self.Pad(matrix, [0, 0, 1, 0])  # onnxruntime 1.22 crashes on no rows
+        results = self.multi_node("TopK", 2, padded, [k], axis=1, largest=int(largest))
+        return [self.Slice(result, [0], [-1], [0]) for result in results]
+
     def matrix(self, tensors: Sequence[Tensor], dtype: Any = DOUBLE) -> str:
         """Tensors side by side, in one type."""
         parts = [self._as_type(tensor, dtype) for tensor in tensors]

@@ -21,7 +21,7 @@ def best_k(
     if not classes or source is None or source.width != prod(shape):
         raise ValueError("top_k needs a classifier that gives probabilities.")
     k = min(k, prod(shape))
-    best, places = g.multi_node("TopK", 2, g.matrix([source]), [k], axis=1)
+    best, places = g.top_k(g.matrix([source]), k)
     ranked = {}
     for target, codes in enumerate(np.indices(shape).reshape(len(shape), -1)):
         labels = portable(np.asarray(classes[target]))[codes]

@@ -205,7 +205,9 @@ def test_users_is_refused_where_another_step_holds_the_ids():
 def test_top_k_is_predict_top_k(targets, k):
     X, y = printer_frames()
     model = collaborative().fit(X, y[targets])
-    *labels, probabilities = run(to_onnx(model, X, top_k=k), X).values()
+    graph = to_onnx(model, X, top_k=k)
+    assert len(run(graph, X[:0])["top_probabilities"]) == 0
+    *labels, probabilities = run(graph, X).values()
     expected_labels, expected = model.predict_top_k(X, k)
     np.testing.assert_allclose(probabilities, expected, atol=1e-6)
     found = np.stack(labels, axis=-1).reshape(expected_labels.shape)

@@ -67,6 +67,7 @@ def as_array(table):
 
 
 def assert_same_answers(model, graph, rows):
+    assert len(run(graph, rows[:0])["label"]) == 0
     found = run(graph, rows)
     is_clear = np.ones(len(rows), bool)
     if hasattr(model, "predict_proba"):

@@ -105,7 +105,7 @@ def _from_neighbours(g: GraphBuilder, step: Any, rows: str) -> str:
     can_give = g.And(g.Gather(mask, column), g.Greater(n_shared, 0.0))
     distances = g.Where(can_give, g.Div(squares, n_shared), np.inf)
     k = min(step.n_neighbors, len(donors))
-    nearest, places = g.multi_node("TopK", 2, distances, [k], axis=1, largest=0)
+    nearest, places = g.top_k(distances, k, largest=False)
 
     weights = g.cast(g.Less(nearest, np.inf), DOUBLE)
     if step.weights == "distance":  # rows at no distance share all the weight

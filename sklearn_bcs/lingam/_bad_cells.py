@@ -29,6 +29,7 @@ _LEAST_RESPONSE = 0.05  # and the share of the cell's own distance
 _IN_STEP = 0.9  # the squared cosine of two columns' far cells, if one event moves both
 _BY_CHANCE = 0.01  # that any two columns of a table share so many far rows
 _LONGEST_TAILS = 3.0  # the most by which the tails may widen the spread of a column's body
+_SPARSE = 1.5  # a spread this many times the standard deviation is that of a sparse column
 _MOST_GROWTH = 12.0  # between two quantiles of a real tail; more is a heap of bad cells
 _TAIL_REACH = 2.5  # a power of the growth between two quantiles; 9 deviations if normal
 _LEAST_ROWS = 20  # below this, and twice the columns, no cell stands out reliably
@@ -172,7 +173,7 @@ def _centre_and_spread(ordered: Array, counts: Array) -> tuple[Array, Array]:
     spread = np.clip(tails, body, _LONGEST_TAILS * body)
     for i in np.flatnonzero(body == 0):  # mostly one value: the others show the column's unit
         distances = np.abs(ordered[i, : counts[i]] - median[i])
-        spread[i] = np.median(distances[distances > 0]) if distances.any() else 1.0
+        spread[i] = np.quantile(distances[distances > 0], 0.7) if distances.any() else 1.0
     return median, spread
 
 
@@ -263,7 +264,9 @@ def _with_precision(screen: Screen, columns: Array, hidden: Array) -> Screen:
     is_judged = np.isfinite(screen.threshold) & ~sample.constant
     spread = np.where(is_judged, np.maximum(sample.scale, screen.spread), screen.spread)
     units = np.where(sample.constant, 1 / _FAR, spread / sample.scale)
-    precision = precision_of(sample.correlation, n) * np.outer(units, units)
+    # A column that is mostly one value varies less than its ordinary other values suggest.
+    slack = np.where(is_judged & (units > _SPARSE), units**2 - 1, 0)
+    precision = precision_of(sample.correlation + np.diag(slack), n) * np.outer(units, units)
     return replace(screen, centre=sample.mean, spread=spread, precision=precision)
 
 

@@ -71,7 +71,7 @@ def some_rows(n_rows: int, most: int) -> Array | slice:
 
 
 def sorted_rows(columns: Array) -> tuple[Array, Array]:
-    """Some of the rows, with each column in order and its NaN last; and how many values each has."""
+    """Some of the rows, each column in order with its NaN last; and how many values each has."""
     ordered = np.sort(columns[:, some_rows(columns.shape[1], _SORTED_ROWS)], axis=1)
     counts = np.full(len(ordered), ordered.shape[1])
     for i in np.flatnonzero(np.isnan(ordered[:, -1])):

@@ -53,7 +53,7 @@ def _histogram(e: Array, weights: Array, size: float, rounding: float) -> tuple[
         part = np.float32(0)
         for r in range(np.uint64(start), np.uint64(min(start + _BLOCK, n))):
             part += weights[r] * abs(e[r])
-        distance += part
+        distance += np.float64(part)
     scale = max(_NORMAL_SPREAD * distance / size, max(rounding, _MIN_SCALE))
 
     sums = np.empty(2 * KNOTS)  # for each cell between knots, its weight and the upper knot's part

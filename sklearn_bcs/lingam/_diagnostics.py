@@ -51,7 +51,7 @@ def _pairwise_independence(
     p = len(features)
     flat = features.reshape(p * _DEGREE, -1)
     squares = (flat @ flat.T).reshape(p, _DEGREE, p, _DEGREE) ** 2
-    present = features.any(axis=2)
+    present = np.asarray(features.any(axis=2))
     plain = ~adjacent & np.outer(present[:, 0], present[:, 0])
     statistic = squares[:, :, :, 1:].sum(axis=(1, 3)) + squares[:, 0, :, 0] * plain
     freedom = np.outer(present.sum(axis=1), present[:, 1:].sum(axis=1)) + plain

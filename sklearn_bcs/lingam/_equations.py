@@ -88,7 +88,7 @@ def logistic_equations(sample: Sample, parents: Array) -> tuple[Array, Array]:
         return np.empty((0, parents.shape[1])), np.empty(0)
     slopes = np.zeros((len(outcomes.is_high), parents.shape[1]))
     constants = np.zeros(len(slopes))
-    for row, i in enumerate(np.flatnonzero(outcomes.row >= 0)):
+    for row, i in enumerate(np.flatnonzero(outcomes.row >= 0).tolist()):
         chosen = np.flatnonzero(parents[i])
         weights = sample.weights_with(family(parents, i))
         if weights.sum() < _LEAST_ROWS:  # the parents' conditional means must then do

@@ -124,7 +124,7 @@ def misfit_p_values(tables: Array, causes: Binned, disturbances: Binned, edges: 
     moment = disturbances.moments[edges[:, 0], None] @ disturbance.transpose(0, 2, 1)
     flow = disturbances.flows[edges[:, 0], None] @ disturbance.transpose(0, 2, 1)
     squares /= np.maximum(1 + linear**2 * flow * (flow - 2 * moment), _LEAST_VARIANCE)
-    exists = cause.any(axis=2)[:, :, None] & disturbance.any(axis=2)[:, None]
+    exists = np.abs(cause).sum(axis=2)[:, :, None] * np.abs(disturbance).sum(axis=2)[:, None] > 0
     counts_for = np.arange(len(KINDS))[:, None, None] == _KIND_OF_DEGREES
     statistics = np.tensordot(squares, counts_for, ((1, 2), (1, 2)))
     freedom = np.tensordot(exists.astype(int), counts_for, ((1, 2), (1, 2)))

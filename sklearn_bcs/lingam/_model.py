@@ -101,7 +101,7 @@ class StructuralModel:
     @cached_property
     def families(self) -> Array:
         """(p, q): a mask of each variable and its parents."""
-        return np.asarray(self.parents | np.eye(*self.parents.shape, dtype=bool))
+        return np.asarray(self.parents | (np.eye(*self.parents.shape) > 0))
 
     @cached_property
     def _densities(self) -> tuple[Array, Array]:

@@ -1,5 +1,7 @@
 """Missing values, bad cells, two-valued columns, limits and contexts."""
 
+from itertools import pairwise
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -81,6 +83,12 @@ def test_one_shock_that_reaches_the_descendants_is_no_bad_cell():
 def test_a_distant_mode_is_part_of_its_column():
     X = chain().assign(d=lambda t: t.d + 500 * (t.index % 9 == 0))
     assert (LiNGAM().fit(X).sample(9000, random_state=0)[:, 3] > 400).mean() > 0.09
+
+
+def test_the_wet_hours_of_a_mostly_dry_column_are_no_bad_cells():
+    rng = np.random.default_rng(0)
+    X = chain(5000).assign(d=rng.exponential(size=5000) * (rng.random(5000) < 0.03))
+    assert LiNGAM().fit(X)._fitted.screen.bad_cells(X.to_numpy().T)[3].sum() <= 1
 
 
 def test_a_long_tail_stays_in_the_mean():
@@ -228,7 +236,7 @@ def test_sums_over_parts_give_the_model_of_all_rows(cuts, missing):
     X.loc[::400, "b"] = -999
     model = LiNGAM().fit(X[::7])
     bounds = [0, *sorted(cuts), len(X)]
-    parts = [read_table(X[a:b]) for a, b in zip(bounds, bounds[1:], strict=False)]
+    parts = [read_table(X[a:b]) for a, b in pairwise(bounds)]
     first, *rest = (sum_rows(model._fitted, part) for part in parts)
     model._adopt(with_sums(model._fitted, sum(rest, first)))
     whole = LiNGAM().fit(X)

@@ -59,10 +59,6 @@ def _fit_mixture(model: LatentClassLiNGAM, job: Job) -> LatentClassLiNGAM:
     return model.fit(job.sample().X)
 
 
-def _merge_draws(parts: list[Any], plan: Any) -> Any:
-    return _partitions.merge_parts(plan, _present(parts)) if _present(parts) else None
-
-
 def _fit_song(model: SONGClassifier, job: Job) -> SONGClassifier:
     if not model._settings().may_forget:
         raise ValueError(
@@ -70,9 +66,9 @@ def _fit_song(model: SONGClassifier, job: Job) -> SONGClassifier:
             "max_nodes."
         )
     pilot = model.fit(*job.sample())
-    plan = constant(_partitions.make_plan(pilot))
-    parts = _map(_partitions.make_part, plan, job.partitions(), job)
-    drawn = job.run(tree_reduce(_merge_draws, parts, plan), "Drawing the trees' rows")
+    plan = _partitions.make_plan(pilot, job.survey.n_rows)
+    parts = _map(_partitions.make_part, constant(plan), job.partitions(), job)
+    drawn = _partitions.merge_parts(plan, _present(job.run(parts, "Drawing the trees' rows")))
     return _partitions.finish(pilot, drawn)
 
 

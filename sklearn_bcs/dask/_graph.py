@@ -10,7 +10,7 @@ from dask import delayed
 from dask.base import get_scheduler
 from dask.diagnostics import ProgressBar
 
-_FAN_IN = 4  # results that one task merges, and so holds at once
+_FAN_IN = 2  # results that one task merges, and so holds at once
 
 
 def tree_reduce(merge: Callable[..., Any], parts: Sequence[Any], *arguments: Any) -> Any:

@@ -1,9 +1,8 @@
 """Training from partitions that never meet in one process.
 
 A grove within its budget can use only so many rows, and `fit` draws that many at random. Here
-each partition makes such a draw among its own rows, and a merge repeats it. So the memory is
-bounded, sorted partitions do no harm, and the trees grow from
-rows of all of them, by the code that `fit` runs.
+each partition draws its share of them. So the memory is bounded, sorted partitions do no harm, and
+the trees grow from rows of all partitions, by the code that `fit` runs.
 """
 
 import copy
@@ -11,6 +10,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.optimize import brentq
 
 from .._core import Array
 from .._tables import Schema, encode_labels, read_labels, read_table, read_weights
@@ -18,8 +18,11 @@ from ._experts import frequencies
 from ._grove import Tally
 from ._input import read_values, with_weight
 from ._reviews import tally_of
-from ._rows import Rows, concatenate, draw, hash_keys
+from ._rows import Rows, boosts, concatenate, draw, hash_keys
 from ._song import SONGClassifier
+
+# The partitions offer a few more rows than the grove takes, since the sample's counts are not exact.
+_SPARE = 1.03
 
 
 class Plan(NamedTuple):
@@ -30,6 +33,7 @@ class Plan(NamedTuple):
     classes: Array
     counts: Array  # of each class in the sample, which decide how far rare classes are favoured
     most_rows: int
+    chances: Array  # for each class, that a partition offers a row of it
     seed: int
 
 
@@ -41,16 +45,26 @@ class Part(NamedTuple):
     n_rows: int
 
 
-def make_plan(pilot: SONGClassifier) -> Plan:
-    """From an estimator fitted on a uniform sample that holds every category and class."""
+def _chances(counts: Array, n_rows: int, most_rows: int) -> Array:
+    """Each class's chance of being drawn, so that a little over `most_rows` are, of `n_rows`."""
+    wanted = _SPARE * most_rows
+    if n_rows <= wanted:
+        return np.ones(len(counts))
+    expected = counts * (n_rows / counts.sum())
+    favour = boosts(counts)
+    scale = brentq(lambda scale: expected @ np.minimum(scale * favour, 1) - wanted, 0, 1)
+    return np.asarray(np.minimum(scale * favour, 1))
+
+
+def make_plan(pilot: SONGClassifier, n_rows: int) -> Plan:
+    """From an estimator fitted on a uniform sample of `n_rows`, with every category and class."""
     grove = pilot._fitted
     counts = grove.tally.counts[grove.class_numbers]
     most_rows = grove.settings.most_rows(grove.n_columns)
-    return Plan(grove.schema, grove.n_columns, pilot.classes_, counts, most_rows, grove.seed)
-
-
-def _drawn(plan: Plan, rows: Rows) -> Rows:
-    return rows.take(draw(rows.labels, rows.keys, plan.most_rows, plan.counts))
+    chances = _chances(counts, n_rows, most_rows)
+    return Plan(
+        grove.schema, grove.n_columns, pilot.classes_, counts, most_rows, chances, grove.seed
+    )
 
 
 def make_part(plan: Plan, X: Any, y: Any, sample_weight: Any = None) -> Part:
@@ -64,7 +78,8 @@ def make_part(plan: Plan, X: Any, y: Any, sample_weight: Any = None) -> Part:
     weights = read_weights(sample_weight, table, may_be_zero=True)
     values, labels, weights = with_weight(values, labels, weights)
     rows = Rows(values, labels, weights, _keys(values, plan.seed))
-    return Part(_drawn(plan, rows), tally_of(rows, len(classes)), table.n_rows)
+    offered = rows.take(np.flatnonzero(rows.keys < plan.chances[labels]))
+    return Part(offered, tally_of(rows, len(classes)), table.n_rows)
 
 
 def _keys(values: Any, seed: int) -> Array:
@@ -79,7 +94,8 @@ def merge_parts(plan: Plan, parts: Sequence[Part]) -> Part:
     """One part for several, with no more rows than one may have. Any grouping gives the same."""
     totals = np.sum([part.tally.totals for part in parts], axis=0)
     counts = np.sum([part.tally.counts for part in parts], axis=0)
-    rows = _drawn(plan, concatenate([part.rows for part in parts]))
+    rows = concatenate([part.rows for part in parts])
+    rows = rows.take(draw(rows.labels, rows.keys, plan.most_rows, plan.counts))
     return Part(
         rows, Tally(counts, totals, frequencies(totals)), sum(part.n_rows for part in parts)
     )

@@ -277,7 +277,7 @@ def test_an_oversized_grove_is_refused_early(rng):
 
 def from_partitions(estimator, X, y, partitions, fan_in):
     pilot = clone(estimator).fit(X[::10], y[::10])
-    plan = pickle.loads(pickle.dumps(_partitions.make_plan(pilot)))
+    plan = pickle.loads(pickle.dumps(_partitions.make_plan(pilot, len(X))))
     parts = [_partitions.make_part(plan, X[rows], y[rows]) for rows in partitions]
     while len(parts) > 1:
         groups = range(0, len(parts), fan_in)

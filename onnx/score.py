@@ -160,7 +160,8 @@ class Model:
     def titles(self, output, values):
         """The name of each column of an output, with its target's name for its number."""
         stem, target = re.fullmatch(r"(.*?)(?:_(\d+))?", output).groups()
-        title = f"{stem}_{self.metadata['target_names'][int(target)]}" if target else output
+        targets = self.metadata.get("target_names")
+        title = f"{stem}_{targets[int(target)]}" if target and targets else output
         names = self.metadata.get("classes" if stem == "probabilities" else stem)
         names = names[int(target)] if names and target else names or count(int("top_" in stem))
         titles = (f"{title}_{name}" for name in names)

@@ -7,7 +7,6 @@ A converter is a module with these functions:
 - `transform(g, model, inputs)`, for a transformer: the same for the one output with a width.
 - `thresholds(model)`, optional: by column, the values at which an answer jumps. The check probes
   on and beside them.
-- `expected(model, X)`, optional: Python's answers for outputs that no one method gives.
 """
 
 from collections.abc import Sequence

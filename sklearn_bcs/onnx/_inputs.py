@@ -189,16 +189,21 @@ def _narwhals_frame(like: Any, columns: list[Array], dtypes: list[Any]) -> Any:
 
 def to_python(tensors: Sequence[Tensor], cells: Array, like: Any = None) -> Any:
     """The table that Python's steps get for these cells, in the same container as `like`."""
-    if not is_frame(like) and all(t.dtype.kind == "f" and not t.is_time for t in tensors):
+    is_uniform = len({t.dtype for t in tensors}) == 1 or not is_frame(like)
+    if is_uniform and all(t.dtype.kind == "f" and not t.is_time for t in tensors):
         with np.errstate(over="ignore"):
             matrix = cells.astype(real_type(tensors))
-        return type(like)(matrix) if sparse.issparse(like) else matrix
+        if is_pandas_dataframe(like):
+            return get_pandas().DataFrame(matrix, columns=like.columns)
+        if not is_frame(like):
+            return type(like)(matrix) if sparse.issparse(like) else matrix
     arrays = split(tensors, cells)
     pairs = [(tensor, values) for tensor in tensors for values in arrays[tensor.name].T]
     columns = [_python_column(*pair) for pair in pairs]
     if is_pandas_dataframe(like):
         pd = get_pandas()
-        series = [pd.Series(values, dtype=values.dtype) for values in columns]
+        # Without a type, pandas would make objects into text, with one missing value for all.
+        series = [pd.Series(v, dtype=object) if v.dtype == object else v for v in columns]
         return pd.DataFrame(dict(enumerate(series))).set_axis(like.columns, axis=1)
     if is_frame(like):
         return _narwhals_frame(like, columns, [tensor.dtype for tensor, _ in pairs])

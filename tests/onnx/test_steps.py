@@ -191,6 +191,13 @@ def test_one_wrong_row_in_a_thousand_is_not_forgiven():
         to_onnx(make_pipeline(Special(), LogisticRegression()).fit(X, y), rows)
 
 
+def test_a_step_that_writes_to_its_input_leaves_the_sample_alone():
+    model = make_pipeline(StandardScaler(copy=False), LogisticRegression()).fit(X.copy(), y)
+    sample = X.copy()
+    to_onnx(model, sample)
+    assert (sample == X).all()
+
+
 def test_rounding_in_a_float32_step_is_forgiven():
     rows = X + 1e4  # float32 keeps three decimals of these
     model = svm.SVC(gamma=0.5).fit(rows, y)

@@ -20,13 +20,14 @@ from sklearn.ensemble import (
 from sklearn.feature_selection import RFE, SelectKBest
 from sklearn.frozen import FrozenEstimator
 from sklearn.impute import SimpleImputer
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, SGDClassifier
 from sklearn.model_selection import (
     FixedThresholdClassifier,
     GridSearchCV,
     TunedThresholdClassifierCV,
 )
 from sklearn.multiclass import OneVsRestClassifier
+from sklearn.multioutput import MultiOutputClassifier
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline, make_union
 from sklearn.svm import SVC, LinearSVC
@@ -113,6 +114,7 @@ def title(model):
         BaggingClassifier(SONG, 3, max_features=2, bootstrap_features=True, random_state=0),
         BaggingClassifier(LinearSVC(), 3, random_state=0),
         OneVsRestClassifier(LinearSVC()),
+        SGDClassifier("log_loss", random_state=0),
         RFE(SONG, n_features_to_select=2),
     ],
     ids=title,
@@ -149,6 +151,14 @@ def test_a_threshold_moves_the_labels(positive, method):
     )
     assert (model.predict(X) != plain.predict(X)).any()
     assert_same_answers(model, to_onnx(model, X[:5]), X)
+
+
+def test_a_model_for_each_target():
+    table, y = raw_table(0, 3)
+    model = MultiOutputClassifier(SONG).fit(table, np.column_stack([y, np.sort(y)]))
+    found = run(to_onnx(model, table[:5]), table)
+    assert list(found) == ["label_0", "probabilities_0", "label_1", "probabilities_1"]
+    assert found["label_1"].tolist() == model.predict(table)[:, 1].tolist()
 
 
 def test_a_member_that_never_saw_a_class():

@@ -11,7 +11,6 @@ from sklearn.feature_extraction.text import CountVectorizer
 
 from ..._core import Array
 from ..._tables import is_missing
-from .._converters import converter_of
 from .._graph import STRING
 from .._inputs import split, to_python
 from .._steps import Part, chain
@@ -38,29 +37,28 @@ def _quietly() -> Iterator[None]:
         yield
 
 
+def _call(model: Any, method: str, X: Any) -> Any:
+    """A method of the model, or of its last step if the model does not pass that on."""
+    X = X.copy() if hasattr(X, "copy") else X  # a step with copy=False writes to its input
+    if not hasattr(model, method):
+        *earlier, model = (step for _, step in chain(model))
+        for step in earlier:
+            X = step.transform(X)
+    return getattr(model, method)(X)
+
+
 def _by_output(model: Any, X: Any, outputs: list[str]) -> dict[str, Any]:
     """Python's answer for each output that a method of the model stands for."""
-    *earlier, last = (step for _, step in chain(model))
-    hook = getattr(converter_of(last), "expected", None)
-
-    def last_input() -> Any:
-        rows = X
-        for step in earlier:
-            rows = step.transform(rows)
-        return rows
-
-    answers = dict(hook(last, last_input())) if hook else {}
+    last = chain(model)[-1][1]
+    methods = _METHODS | {"variable": "predict" if hasattr(last, "predict") else "transform"}
     results: dict[str, Any] = {}
-    for output in (output for output in outputs if output not in answers):
+    answers = {}
+    for output in outputs:
         kind, _, target = output.rpartition("_") if output[-1].isdigit() else (output, "", "")
-        method = _METHODS.get(kind, "predict" if hasattr(last, "predict") else "transform")
-        if kind not in (*_METHODS, "variable") or not hasattr(last, method):
+        if not hasattr(last, method := methods.get(kind, "")):
             continue
         if method not in results:
-            is_offered = hasattr(model, method)
-            results[method] = getattr(model if is_offered else last, method)(
-                X if is_offered else last_input()
-            )
+            results[method] = _call(model, method, X)
         result = results[method]
         if target:
             is_listed = isinstance(result, list)

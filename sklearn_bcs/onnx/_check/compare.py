@@ -93,7 +93,8 @@ def _is_rounding(answers: Answers, row: Array, name: str, found: Array, allowanc
     low = nearby.min(axis=0)
     high = nearby.max(axis=0)
     margin = (high - low) / 2  # a few draws do not reach the ends of the range
-    return not _differs(found, np.clip(found, low - margin, high + margin), allowance).any()
+    nearest = np.clip(np.nan_to_num(found), low - margin, high + margin)
+    return not _differs(found, nearest, allowance).any()
 
 
 def _shown(cells: Array) -> str:

@@ -13,13 +13,14 @@ from scipy import sparse
 from sklearn import ensemble, tree
 from sklearn.base import is_classifier
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
-from sklearn.linear_model import LogisticRegression, LogisticRegressionCV
+from sklearn.linear_model import LogisticRegression, LogisticRegressionCV, SGDClassifier
 
 from ..._core import Array
 from ..._core.sklearn_private import boosted_trees
 from .._graph import DOUBLE, FLOAT, GraphBuilder, Tensor
 from .._labels import portable
 from . import maths
+from .borrowed import borrow
 
 
 def label_at(g: GraphBuilder, classes: Array, index: str) -> Tensor:
@@ -45,14 +46,26 @@ def _linear_scores(g: GraphBuilder, model: Any, inputs: list[Tensor]) -> Tensor:
     return Tensor(g.Add(product, np.asarray(model.intercept_, DOUBLE)), DOUBLE, len(weights))
 
 
+def _label_of_scores(g: GraphBuilder, model: Any, scores: Tensor) -> Tensor:
+    by_class = g.Mul(scores.name, [-1.0, 1.0]) if scores.width == 1 else scores.name
+    return best_label(g, model.classes_, by_class)
+
+
 def _from_logits(g: GraphBuilder, model: Any, scores: Tensor) -> dict[str, Tensor]:
     if scores.width == 1:
         probabilities = with_complement(g, maths.expit(g, scores.name))
-        label = best_label(g, model.classes_, g.Mul(scores.name, [-1.0, 1.0]))
     else:
         probabilities = g.Softmax(scores.name, axis=1)
-        label = best_label(g, model.classes_, scores.name)
-    return {"label": label, "probabilities": Tensor(probabilities, DOUBLE, len(model.classes_))}
+    return {
+        "label": _label_of_scores(g, model, scores),
+        "probabilities": Tensor(probabilities, DOUBLE, len(model.classes_)),
+    }
+
+
+def _sgd(g: GraphBuilder, model: Any, inputs: list[Tensor]) -> dict[str, Tensor]:
+    # skl2onnx takes the label from the probabilities, which tie where they saturate.
+    label = _label_of_scores(g, model, _linear_scores(g, model, inputs))
+    return borrow(g, model, inputs) | {"label": label}
 
 
 def _logistic(g: GraphBuilder, model: Any, inputs: list[Tensor]) -> dict[str, Tensor]:
@@ -157,6 +170,7 @@ PREDICTORS: dict[type, Callable[[GraphBuilder, Any, list[Tensor]], dict[str, Ten
     LinearDiscriminantAnalysis: _logistic,
     LogisticRegression: _logistic,
     LogisticRegressionCV: _logistic,
+    SGDClassifier: _sgd,
     ensemble.ExtraTreesClassifier: _forest,
     ensemble.ExtraTreesRegressor: _forest,
     ensemble.HistGradientBoostingClassifier: _boosted,

@@ -10,6 +10,7 @@ from sklearn.compose import ColumnTransformer
 from sklearn.ensemble import StackingClassifier, VotingClassifier
 from sklearn.feature_selection import SelectorMixin
 from sklearn.frozen import FrozenEstimator
+from sklearn.multioutput import MultiOutputClassifier
 from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.preprocessing import FunctionTransformer
 
@@ -140,6 +141,13 @@ class Walk:
     def outputs(self, model: Any, inputs: list[Tensor]) -> dict[str, Tensor]:
         """The whole graph's outputs, by their public names."""
         name, last, inputs = self._reach_last(model, inputs)
+        if isinstance(last, MultiOutputClassifier):
+            return {
+                f"{output}_{target}": self.call(member, method, inputs)
+                for target, member in enumerate(last.estimators_)
+                for method, output in _OUTPUT_OF.items()
+                if hasattr(member, method)
+            }
         if _entry(WRAPPERS, last) and is_classifier(last):
             outputs = {"label": self.call(last, "predict", inputs)}
             if hasattr(last, "predict_proba") or isinstance(last, VotingClassifier):

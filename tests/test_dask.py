@@ -190,6 +190,14 @@ def test_predictions_are_lazy_and_equal_the_models_own():
     assert dask.predict(LiNGAM().fit(X), unreadable, "transform").columns.tolist() == list("abcd")
 
 
+def test_predictions_stay_beside_their_rows_when_index_labels_repeat():
+    X = LOGS.set_axis(np.arange(len(LOGS)) % 1000)
+    model = clone(USERS).fit(LOGS[:500], CHOICES.duplex[:500])
+    lazy = split(X)
+    scored = lazy.assign(guess=dask.predict(model, lazy[list(X)])).compute()
+    assert scored.guess.tolist() == model.predict(X).tolist()
+
+
 def test_several_targets_stand_side_by_side():
     model = clone(USERS).fit(LOGS[:500], CHOICES[:500])
     labels = dask.predict(model, split(LOGS)).compute()

@@ -4,12 +4,9 @@ Straight classes can tile a curve, or stack up into a skewed, widening or steppe
 much likelihood by it. They are classes only if they still gain once such shapes are allowed.
 """
 
-from dataclasses import dataclass
-from typing import NamedTuple
-
 import numpy as np
 
-from ..._core import Array, sort_within
+from ..._core import Array
 from .._equations import fit_equations
 from .._sample import Sample
 from ..search._discover import Graph, search
@@ -25,14 +22,7 @@ _ORDERS_TRIED = 2
 _ALL_BUT_NOISE = 0.999  # the most that a product is taken to explain
 
 
-class CurvedClass(NamedTuple):
-    """A class's best fit so far, and the causal order that it has."""
-
-    fit: Fit
-    order: Array
-
-
-def _graph_fit(scale: Scale, weights: Array, graph: Graph) -> CurvedClass:
+def _graph_fit(scale: Scale, weights: Array, graph: Graph) -> Fit:
     """The fit of a model with the graph's order and at least its edges, whose cost it includes."""
     problem = scale.problem
     standard = standardized(problem.columns, weights)
@@ -52,18 +42,7 @@ def _graph_fit(scale: Scale, weights: Array, graph: Graph) -> CurvedClass:
         fit = scale.column_fit(i, straight, causes, weights)
         values += fit.values
         cost += fit.cost
-    return CurvedClass(Fit(values, cost), graph.order)
-
-
-def _order_fit(scale: Scale, sample: Sample, order: Array) -> CurvedClass:
-    known = scale.problem.known
-    order = sort_within(order, known.after)
-    graph = search(sample, known, start=order, refine=False, penalty=scale.problem.penalty)
-    return _graph_fit(scale, sample.weights, graph)
-
-
-def _best(fits: list[CurvedClass], weights: Array) -> CurvedClass:
-    return max(fits, key=lambda each: each.fit.worth(weights))
+    return Fit(values, cost)
 
 
 def _explained_shares(problem: Problem, weights: Array, order: Array, residuals: Array) -> Array:
@@ -94,64 +73,39 @@ def _misplaced(problem: Problem, sample: Sample, order: Array) -> Array:
     return np.asarray(order[ranking[shares[ranking] > _CLEAR_CURVE]])
 
 
-def _class_fit(scale: Scale, sample: Sample, graph: Graph) -> CurvedClass:
+def _class_fit(scale: Scale, sample: Sample, graph: Graph) -> Fit:
     """The best fit with the graph's order, or with a few variables moved to its end."""
-    best = _graph_fit(scale, sample.weights, graph)
-    for i in _misplaced(scale.problem, sample, graph.order):
-        moved = _order_fit(scale, sample, np.append(best.order[best.order != i], i))
-        best = _best([best, moved], sample.weights)
+    problem = scale.problem
+    weights = sample.weights
+    best = _graph_fit(scale, weights, graph)
+    for i in _misplaced(problem, sample, graph.order):
+        order = np.append(graph.order[graph.order != i], i)
+        moved = search(sample, problem.known, start=order, refine=False, penalty=problem.penalty)
+        fit = _graph_fit(scale, weights, moved)
+        if fit.worth(weights) > best.worth(weights):
+            best = fit
+            graph = moved
     return best
 
 
-@dataclass(frozen=True, eq=False)
-class CurvedMixture:
-    """A mixture's classes, each fitted with curves to the rows that it has."""
-
-    recorded: Scale
-    mixture: Mixture
-    samples: list[Sample]
-    classes: list[CurvedClass]
-
-    @classmethod
-    def of(cls, problem: Problem, mixture: Mixture) -> "CurvedMixture":
-        """Fit each class on the scale that suits it."""
-        recorded, *others = scales_of(problem)
-        samples = class_samples(recorded.problem, mixture.memberships)
-        classes = [
-            _class_fit(recorded, *each) for each in zip(samples, mixture.graphs, strict=True)
-        ]
-        for scale in others:
-            for k, sample in enumerate(class_samples(scale.problem, mixture.memberships)):
-                graph = search(sample, problem.known, penalty=problem.penalty)
-                classes[k] = _best([classes[k], _class_fit(scale, sample, graph)], sample.weights)
-        return cls(recorded, mixture, samples, classes)
-
-    def with_orders_of(self, other: "CurvedMixture") -> "CurvedMixture":
-        """Each class has also tried the order of the other's class that holds most of its rows.
-
-        On curved data an order is found partly by luck, which must not decide between the two.
-        """
-        nearest = (self.mixture.memberships @ other.mixture.memberships.T).argmax(axis=1)
-        classes = []
-        for own, sample, k in zip(self.classes, self.samples, nearest, strict=True):
-            borrowed = _order_fit(self.recorded, sample, other.classes[k].order)
-            classes.append(_best([own, borrowed], sample.weights))
-        return CurvedMixture(self.recorded, self.mixture, self.samples, classes)
-
-    @property
-    def worth(self) -> float:
-        """The penalised log-likelihood."""
-        problem = self.recorded.problem
-        mixture = self.mixture
-        memberships = top_up(mixture.memberships, len(problem.columns))
-        joint = np.array([each.fit.values for each in self.classes])
-        joint += log_priors(problem, memberships, None)[0]
-        _, likelihoods = expectation(problem, joint, mixture.sizes.sum() / problem.n_rows)
-        cost = sum(each.fit.cost for each in self.classes) + n_coefficients(problem, len(joint))
-        # The fits' costs count their own edges, in place of the straight graphs'.
-        n_edges = [graph.parents.sum() for graph in mixture.graphs]
-        cost += mixture.cost - n_edges @ np.log(memberships.sum(axis=1)) / 2
-        return float(likelihoods.sum() - cost)
+def curved_worth(problem: Problem, mixture: Mixture) -> float:
+    """The penalised log-likelihood when each class may bend, on the scale that suits it."""
+    memberships = top_up(mixture.memberships, len(problem.columns))
+    recorded, *others = scales_of(problem)
+    pairs = zip(class_samples(recorded.problem, memberships), mixture.graphs, strict=True)
+    fits = [_class_fit(recorded, sample, graph) for sample, graph in pairs]
+    for scale in others:
+        for k, sample in enumerate(class_samples(scale.problem, memberships)):
+            fit = _class_fit(scale, sample, search(sample, problem.known, penalty=problem.penalty))
+            if fit.worth(sample.weights) > fits[k].worth(sample.weights):
+                fits[k] = fit
+    joint = np.array([fit.values for fit in fits]) + log_priors(problem, memberships, None)[0]
+    _, likelihoods = expectation(problem, joint, mixture.sizes.sum() / problem.n_rows)
+    cost = sum(fit.cost for fit in fits) + n_coefficients(problem, len(fits))
+    # The fits' costs count their own edges, in place of the straight graphs'.
+    n_edges = [graph.parents.sum() for graph in mixture.graphs]
+    cost += mixture.cost - n_edges @ np.log(memberships.sum(axis=1)) / 2
+    return float(likelihoods.sum() - cost)
 
 
 def curvature(problem: Problem, mixture: Mixture) -> float:

@@ -18,7 +18,8 @@ _MOST_TERMS = 10
 _MOST_LOG_SPREAD = 2.5
 _SPREAD_STEPS = 3
 _QUANTILES = 40  # steps in which a density's mode is looked for
-_SHARP = 8.0  # a density's range over the width of its densest quarter; 6 if it is normal
+_ROBUST_STEPS = 10
+_SHARP = 15.0  # a density's range over the width of its densest quarter; 6 if it is normal
 _STRETCH_PARAMETERS = 2  # its centre and its unit, at one nat each
 
 
@@ -140,9 +141,8 @@ def _table_fit(values: Array, weights: Array) -> Fit:
     return Fit(log_density(z, scales, tables) - np.log(deviation), optimism)
 
 
-def _noise_fit(residual: Array, weights: Array) -> Fit:
-    """The fit of a density with one mode, however sharp that is beside its tails."""
-    plain = _table_fit(residual, weights)
+def _peak(residual: Array, weights: Array) -> tuple[float, float] | None:
+    """The middle and half the width of the densest quarter, if that is sharp beside the tails."""
     order = np.argsort(residual)
     totals = np.cumsum(weights[order])
     levels = np.arange(1, _QUANTILES) * totals[-1] / _QUANTILES
@@ -151,9 +151,24 @@ def _noise_fit(residual: Array, weights: Array) -> Fit:
     widths = quantiles[quarter:] - quantiles[:-quarter]
     densest = widths.argmin()
     if not 0 < _SHARP * widths[densest] < quantiles[-1] - quantiles[0]:
+        return None
+    return quantiles[densest + quarter // 2], widths[densest] / 2
+
+
+def _straight_fit(target: Array, straight: Array, weights: Array) -> Fit:
+    """The fit of a straight equation whose noise has one mode, however sharp."""
+    residual = target - _project(target, straight, weights)
+    plain = _table_fit(residual, weights)
+    peak = _peak(residual, weights)
+    if peak is None:
         return plain
-    unit = widths[densest] / 2
-    z = (residual - quantiles[densest + quarter // 2]) / unit
+    # Long tails throw least squares off by more than the peak's width, so reweight as Cauchy's do.
+    middle, unit = peak
+    residual = residual - middle
+    for _ in range(_ROBUST_STEPS if len(straight) > 1 else 0):
+        residual = target - _project(target, straight, weights / (1 + (residual / unit) ** 2))
+    middle, unit = _peak(residual, weights) or (0.0, unit)
+    z = (residual - middle) / unit
     stretched = _table_fit(np.arcsinh(z), weights)
     values = stretched.values - np.log(unit * np.sqrt(1 + z * z))
     sharp = Fit(values, stretched.cost + _STRETCH_PARAMETERS)
@@ -162,7 +177,7 @@ def _noise_fit(residual: Array, weights: Array) -> Fit:
 
 def value_fit(target: Array, straight: Array, causes: Array, weights: Array) -> Fit:
     """The better of a straight equation, and one with curves and a changing spread."""
-    plain = _noise_fit(target - _project(target, straight, weights), weights)
+    plain = _straight_fit(target, straight, weights)
     if not len(causes):
         return plain
     basis, fitted = _add_products(target, straight, causes, weights)
@@ -176,7 +191,7 @@ def value_fit(target: Array, straight: Array, causes: Array, weights: Array) -> 
     n_terms = len(basis) - len(straight) + n_spread_terms
     if not n_terms:
         return plain
-    noise = _noise_fit((target - fitted) / spread, weights)
+    noise = _table_fit((target - fitted) / spread, weights)
     curved = Fit(
         noise.values - np.log(spread), noise.cost + n_terms * term_cost(len(causes), weights.sum())
     )

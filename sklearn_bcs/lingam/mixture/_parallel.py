@@ -14,6 +14,7 @@ from ._problem import Problem
 
 _PROBE_STEPS = 2
 _WITHIN_REACH = 20.0  # nats; a start that is further behind after the probe cannot catch up
+_SMALLEST = 1 / 3  # of an average class; a smaller one only stands in for a long tail
 _SETTLED = 1e-6  # nats a row and step
 
 
@@ -53,7 +54,7 @@ def parallel_classes(problem: Problem, start: Array, rival: float, max_iter: int
         if likelihood < level + _SETTLED * n:
             break
         level = likelihood
-    if likelihood < needed:
+    if likelihood < needed or memberships.sum(axis=1).min() < _SMALLEST * n / n_classes:
         return None
     samples = class_samples(problem, memberships)
     graphs = tuple(search(sample, problem.known, penalty=problem.penalty) for sample in samples)

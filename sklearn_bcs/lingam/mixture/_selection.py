@@ -10,7 +10,7 @@ import numpy as np
 from ..._core import Array, run_tasks
 from .._equations import fit_equations
 from ._classes import class_samples
-from ._curved_classes import CurvedMixture, curvature
+from ._curved_classes import curvature, curved_worth
 from ._differences import ClassSummary, all_differ, class_moments
 from ._em import SEARCH_EVERY, Mixture, maximize, transfer
 from ._gaps import count_islands
@@ -55,14 +55,20 @@ class Split:
         return self.n_classes == 1 or bool(self.mixture.sizes.min() >= least)
 
     @cached_property
-    def curved(self) -> CurvedMixture:
-        """The same classes when each may bend."""
-        return CurvedMixture.of(self.problem, self.mixture)
+    def curved_worth(self) -> float:
+        """The penalised log-likelihood when each class may bend."""
+        return curved_worth(self.problem, self.mixture)
 
     @cached_property
     def n_islands(self) -> int:
         """How many groups of its classes have gaps between them."""
         return count_islands(continuous_columns(self.problem), self.mixture.memberships)
+
+    @property
+    def overlaps(self) -> bool:
+        """Whether many rows are in doubt between its classes."""
+        memberships = self.mixture.memberships
+        return bool((memberships.sum(axis=0) - memberships.max(axis=0)).mean() >= _DOUBT)
 
     @property
     def plain_worth(self) -> float:
@@ -91,15 +97,17 @@ class Split:
         if self.n_islands > fewer.n_islands:
             return True
         gain = self.mixture.log_likelihood - fewer.mixture.log_likelihood
-        more = self.curved.with_orders_of(fewer.curved)
-        net = more.worth - fewer.curved.with_orders_of(more).worth
+        net = self.curved_worth - fewer.curved_worth
         surviving = net + self.mixture.cost - fewer.mixture.cost
         return net > 0 and surviving >= _LEAST_SURVIVING * gain and self.classes_differ()
 
     def falls_short_of(self, fewer: "Split") -> bool:
-        """Whether its further classes gain so little that one more is not worth trying."""
+        """Whether its further classes gain so little that one more is not worth trying.
+
+        Two overlapping classes may well gain only when both are split.
+        """
         gain = self.mixture.log_likelihood - fewer.mixture.log_likelihood
-        return gain < _NEAR_MISS * (self.mixture.cost - fewer.mixture.cost)
+        return not fewer.overlaps and gain < _NEAR_MISS * (self.mixture.cost - fewer.mixture.cost)
 
 
 class Step(NamedTuple):
@@ -129,7 +137,7 @@ def _best_with_curves(splits: list[Split]) -> Split:
     splits = _most_parted(splits)
     if all(is_alike(split.mixture.memberships, splits[0].mixture.memberships) for split in splits):
         return min(splits, key=_straight_rank)
-    return max(splits, key=lambda split: round(split.mixture.worth + split.curved.worth, 1))
+    return max(splits, key=lambda split: round(split.mixture.worth + split.curved_worth, 1))
 
 
 def _run(problem: Problem, start: Mixture, max_iter: int, tol: float) -> Split:
@@ -169,8 +177,7 @@ class ClassSearch:
         """Where the classes overlap, the optimum that stochastic EM drifts to, if it is better."""
         problem = leader.problem
         memberships = leader.mixture.memberships
-        doubt = (memberships.sum(axis=0) - memberships.max(axis=0)).mean()
-        if doubt < _DOUBT or len(problem.columns) > _MOST_EXPLORED_COLUMNS:
+        if not leader.overlaps or len(problem.columns) > _MOST_EXPLORED_COLUMNS:
             return leader
         columns = continuous_columns(problem)
         usual = usual_rows(columns)
@@ -211,10 +218,6 @@ class ClassSearch:
         start = Mixture(memberships, split.mixture.graphs)
         return _run(self.problem, start, self.max_iter, self.tol)
 
-    def _one_class(self) -> Split:
-        start = Mixture(np.ones((1, self.problem.n_rows), np.float32))
-        return _run(self.problem, start, self.max_iter, self.tol)
-
     def _near(self, n_classes: int, neighbour: Split) -> Split:
         """The best split into `n_classes`, given one with a class more or less."""
         rows = self._trial_rows(n_classes)
@@ -228,7 +231,8 @@ class ClassSearch:
     def _split_into(self, n_classes: int) -> Split:
         """The best split into a given number of classes."""
         if n_classes == 1:
-            return self._one_class()
+            start = Mixture(np.ones((1, self.problem.n_rows), np.float32))
+            return _run(self.problem, start, self.max_iter, self.tol)
         problem = self.problem.take(self._trial_rows(n_classes))
         starts = make_starts(problem, n_classes, None, self.n_init, self.seed)
         best = self._best_from(problem, starts, None)

@@ -14,10 +14,11 @@ LEADING_STARTS = 2  # those from parallel classes and from the widest gap
 _GAUSSIAN_STEPS = 15
 _ROUGH_STEPS = 3  # enough to compare two cuts
 _K_MEANS_STEPS = 8
+_K_MEANS_EVERY = 3  # starts; the others are by lot, which suits classes that share their means
 _CUTS_TRIED = 4  # and one more for each class that there is to cut
 _MOST_VIEWS = 100
 _SMALLEST_SIDE = 0.02  # of a cut, as a share of the rows
-_MARKS_TRIED = 2
+_MOST_PREDICTED = 8  # columns, whose products the membership features are compared with
 _SAME_START = 0.9  # the correlation of the memberships in two starts that lead to one optimum
 
 
@@ -54,19 +55,8 @@ def _k_means(points: Array, n_classes: int, rng: np.random.Generator) -> Array:
     return np.asarray(labels)
 
 
-def _by_direction(points: Array, n_classes: int, rng: np.random.Generator) -> Array:
-    """Labels by the nearest of some lines through the centre, for classes that cross there."""
-    centred = points - points.mean(axis=1, keepdims=True)
-    axes = centred[:, rng.choice(points.shape[1], n_classes, replace=False)]
-    axes /= np.linalg.norm(axes, axis=0) + 1e-12
-    return np.asarray(np.abs(axes.T @ centred).argmax(axis=0))
-
-
 def _by_lot(points: Array, n_classes: int, rng: np.random.Generator) -> Array:
     return np.asarray(rng.integers(n_classes, size=points.shape[1]))
-
-
-_LABELLERS = (_k_means, _by_direction, _by_lot)
 
 
 def _views(points: Array) -> Array:
@@ -150,7 +140,7 @@ def _random_start(columns: Array, fewer: Array, number: int, seed: int) -> Array
     """Label all the rows afresh or, at every other number, split one class of `fewer`."""
     n_classes = len(fewer) + 1
     rng = np.random.default_rng([seed, n_classes, number])
-    labeller = _LABELLERS[number % len(_LABELLERS)]
+    labeller = _k_means if number % _K_MEANS_EVERY == 0 else _by_lot
     labels = fewer.argmax(axis=0)
     rows = np.flatnonzero(labels == number // 2 % len(fewer))
     if number % 2 == 0 or len(rows) < 2:
@@ -172,17 +162,13 @@ def _is_new(start: Array, others: list[Array]) -> bool:
     return not any(is_alike(start, other) for other in others)
 
 
-def _recorded_splits(problem: Problem, usual: Array, fewer: Array) -> list[Array]:
-    """Starts in which a two-valued column or a membership feature marks the new class."""
-    marks = np.vstack([problem.columns[problem.kinds.two_valued], problem.design[1:]])[:, usual] > 0
-    if not len(marks):
-        return []
-    # First those that the columns' values and spreads predict best.
-    white = whiten(continuous_columns(problem)[:, usual])
-    centred = marks - marks.mean(axis=1, keepdims=True)
-    explained = ((np.vstack([white, np.abs(white)]) @ centred.T) ** 2).sum(axis=0)
-    ranking = np.argsort(-explained / (centred.var(axis=1) + 1e-12), kind="stable")
-    return [np.vstack([fewer * ~mark, mark]) for mark in marks[ranking[:_MARKS_TRIED]]]
+def _by_covariates(features: Array, columns: Array, n_classes: int, seed: int) -> Array:
+    """Cluster the combinations of membership features that best predict the columns' moments."""
+    moments = whiten(products(np.tanh(columns[:_MOST_PREDICTED])).terms[1:])
+    white = whiten(features)
+    directions, strengths, _ = np.linalg.svd(white @ moments.T, full_matrices=False)
+    variates = (directions * strengths).T[: n_classes - 1] @ white
+    return _one_hot(_k_means(variates, n_classes, np.random.default_rng(seed)), n_classes)
 
 
 def widened(memberships: Array, usual: Array) -> Array:
@@ -206,7 +192,7 @@ def make_starts(
     fewer = _divide(columns, rows, n_classes - 1) if fewer is None else fewer[:, usual]
     random = [_random_start(columns, fewer, number, seed) for number in range(n_init)]
     gaps = _split_at_gaps(columns, rows, fewer)
-    by_place = random[:: len(_LABELLERS)]
+    by_place = random[::_K_MEANS_EVERY]
     starts = np.array([*gaps, *by_place, *gaps, *random])
     tied = np.arange(len(starts)) < len(gaps) + len(by_place)
     improved, scores = gaussian_em(rows, starts, tied, _GAUSSIAN_STEPS)
@@ -216,5 +202,6 @@ def make_starts(
     for start in (parallel, *improved[~tied][: min(len(gaps), 1)], *improved[ranking]):
         if len(kept) < n_init and _is_new(start, kept):
             kept.append(start)
-    kept += _recorded_splits(problem, usual, fewer)
+    if len(problem.design) > 1:
+        kept.append(_by_covariates(problem.design[1:, usual], columns, n_classes, seed))
     return [widened(start, usual) for start in kept]

@@ -49,7 +49,7 @@ def paper(_):
         return np.mean([(f[t != 0] != 0).mean() for f, t in matched(found, drawn.adjacencies)])
 
     yield (
-        "Experiment, 100 draws",
+        "Experiment, 50 draws",
         "Method",
         "K right",
         "True edges found",
@@ -57,7 +57,7 @@ def paper(_):
     )
     for experiment in ("example1", "example2", "simulation"):
         draws = [
-            make_latent_class_paper(experiment, random_state=1000 + seed) for seed in range(100)
+            make_latent_class_paper(experiment, random_state=1000 + seed) for seed in range(50)
         ]
         told = np.mean([directions(by_class(LiNGAM, d.data, d.target), d) for d in draws])
         for method in ("em", "beta"):
@@ -83,9 +83,10 @@ def overlapping(_):
         "Errors, K given",
         "GaussianMixture + DirectLiNGAM",
     )
-    for k, n, p in ((2, 500, 4), (3, 500, 4), (4, 500, 4), (3, 1000, 6), (4, 500, 10)):
+    for k, n, p in ((4, 500, 4), (3, 500, 4), (2, 500, 4), (3, 1000, 6), (4, 500, 10)):
         rows = []
-        for drawn in (make_latent_class_lingam([n] * k, p, random_state=seed) for seed in SEEDS):
+        seeds = SEEDS if p == 4 else SEEDS[:15]
+        for drawn in (make_latent_class_lingam([n] * k, p, random_state=seed) for seed in seeds):
             X, true = drawn.data, drawn.adjacencies
             rival = by_class(
                 lingam.DirectLiNGAM, X, GaussianMixture(k, random_state=0).fit_predict(X)
@@ -123,9 +124,9 @@ def more_real(data):
     yield from rand_indices(further_tables(data), n_seeds=2)
 
 
-def by_bic(X):
+def by_bic(X, most=6):
     """GaussianMixture with the number of classes that its BIC picks."""
-    models = [GaussianMixture(k, random_state=0).fit(X) for k in range(1, 7)]
+    models = [GaussianMixture(k, random_state=0).fit(X) for k in range(1, most + 1)]
     return min(models, key=lambda model: model.bic(X))
 
 
@@ -143,7 +144,7 @@ def one_population(data):
             yield (
                 name,
                 f"{right:.0%}",
-                f"{np.mean([by_bic(X).n_components == 1 for X in tables]):.0%}",
+                f"{np.mean([by_bic(X, 3).n_components == 1 for X in tables]):.0%}",
             )
 
 

@@ -201,6 +201,7 @@ def value_fit(target: Array, straight: Array, causes: Array, weights: Array) -> 
 def event_fit(happened: Array, straight: Array, causes: Array, weights: Array) -> Fit:
     """The fit of a logistic regression, for a two-valued column or a value on a limit."""
     basis, _ = _add_products(1.0 * happened, straight.clip(-_REACH, _REACH), causes, weights)
+    basis[1:] = bounded(basis[1:], weights)  # for Newton's steps in single precision
     coefficients = np.zeros(len(basis))  # the constant's comes last
     rows = (each.astype(np.float32) for each in (happened, np.zeros(len(weights)), weights))
     fit_logistic(basis.astype(np.float32), np.arange(1, len(basis)), *rows, coefficients)

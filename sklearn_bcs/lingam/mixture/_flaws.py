@@ -4,7 +4,7 @@ import numpy as np
 
 from ..._core import Array
 from .._bad_cells import learn_screen
-from .._columns import ColumnModel
+from .._columns import ColumnModel, some_rows
 from ._problem import min_class_size
 
 _TIGHT = 0.25  # far values are a group if their quartiles are this share of their distance apart
@@ -13,6 +13,10 @@ _HEAP_SHARE = 0.02
 _HEAP_RATIO = 4
 _COPIES_BY_CHANCE = 0.1  # the expected copies of a row, above which copies are taken to be real
 _FEW_INCOMPLETE = 0.05  # a share of rows that is not worth the slower steps of EM that they need
+# More rows would show only classes that are too slight to matter. A class needs this many times
+# its fewest rows too.
+_MOST_ROWS = 20_000
+_MOST_TIMES_FEWEST = 20
 
 
 def _is_group(values: Array, centre: float, least: int) -> bool:
@@ -67,8 +71,10 @@ def searched_rows(columns: Array, least: int) -> Array:
 
     A copy of a row is no new evidence, and many copies of one would be a class of their own.
     """
-    rows = _first_copies(columns)
-    n_missing = np.isnan(columns).sum(axis=0)[rows]
+    n = columns.shape[1]
+    sampled = np.arange(n)[some_rows(n, max(_MOST_ROWS, _MOST_TIMES_FEWEST * least))]
+    rows = sampled[_first_copies(columns[:, sampled])]
+    n_missing = np.isnan(columns[:, rows]).sum(axis=0)
     if np.mean(n_missing > 0) <= _FEW_INCOMPLETE:
         rows = rows[n_missing == 0]
-    return rows if len(rows) >= least else np.arange(columns.shape[1])
+    return rows if len(rows) >= least else sampled

@@ -18,7 +18,6 @@ _K_MEANS_EVERY = 3  # starts; the others are by lot, which suits classes that sh
 _CUTS_TRIED = 4  # and one more for each class that there is to cut
 _MOST_VIEWS = 100
 _SMALLEST_SIDE = 0.02  # of a cut, as a share of the rows
-_MOST_PREDICTED = 8  # columns, whose products the membership features are compared with
 _SAME_START = 0.9  # the correlation of the memberships in two starts that lead to one optimum
 
 
@@ -162,15 +161,6 @@ def _is_new(start: Array, others: list[Array]) -> bool:
     return not any(is_alike(start, other) for other in others)
 
 
-def _by_covariates(features: Array, columns: Array, n_classes: int, seed: int) -> Array:
-    """Cluster the combinations of membership features that best predict the columns' moments."""
-    moments = whiten(products(np.tanh(columns[:_MOST_PREDICTED])).terms[1:])
-    white = whiten(features)
-    directions, strengths, _ = np.linalg.svd(white @ moments.T, full_matrices=False)
-    variates = (directions * strengths).T[: n_classes - 1] @ white
-    return _one_hot(_k_means(variates, n_classes, np.random.default_rng(seed)), n_classes)
-
-
 def widened(memberships: Array, usual: Array) -> Array:
     """The memberships of the usual rows, with none for the others."""
     widened = np.zeros((len(memberships), len(usual)), np.float32)
@@ -202,6 +192,4 @@ def make_starts(
     for start in (parallel, *improved[~tied][: min(len(gaps), 1)], *improved[ranking]):
         if len(kept) < n_init and _is_new(start, kept):
             kept.append(start)
-    if len(problem.design) > 1:
-        kept.append(_by_covariates(problem.design[1:, usual], columns, n_classes, seed))
     return [widened(start, usual) for start in kept]

@@ -126,7 +126,7 @@ class Training:
         mixture = find(searched)
         memberships = mixture.memberships
         if len(rows) < n:
-            others = np.setdiff1d(np.arange(n), rows)
+            others = np.delete(np.arange(n), rows)
             memberships = np.empty((len(memberships), n), np.float32)
             memberships[:, rows] = mixture.memberships
             memberships[:, others] = transfer(searched, mixture, problem.take(others))[0]

@@ -39,8 +39,10 @@ def class_samples(
 ) -> list[Sample]:
     """Each class's rows. Missing values are estimated on from the `earlier` samples."""
     columns = problem.columns
+    # Any other type or layout would compile the graph search again.
+    memberships = np.ascontiguousarray(top_up(memberships, len(columns)), np.float32)
     samples = []
-    for k, weights in enumerate(top_up(memberships, len(columns))):
+    for k, weights in enumerate(memberships):
         start = earlier[k] if earlier else None
         sample = standardize(columns, weights, problem.kinds.rounding, start)
         samples.append(with_outcomes(sample, columns, problem.kinds))

@@ -16,7 +16,8 @@ from ._softmax import Fit, refresh
 _MAX_STEP = 1.5  # in a user's standardised slopes, since Newton's method can overshoot
 _MEAN_PRECISION = 0.04  # keeps the mean finite where an attribute decides every choice
 _FIRST_VARIANCE = 0.5
-_PRIOR_USERS = 2.0  # a slope, pull toward no correlation by this many users' worth
+_NO_VARIANCE = 1e-9  # but the covariance has an inverse
+_PRIOR_USERS = 2.0  # for each slope: users' worth of a prior that the slopes are uncorrelated
 
 
 @dataclass(frozen=True)
@@ -131,8 +132,13 @@ class SlopePrior:
     @classmethod
     def vague(cls, n_attributes: int, users_differ: bool) -> Self:
         """Where a fit starts."""
-        variance = _FIRST_VARIANCE if users_differ else 1e-9
+        variance = _FIRST_VARIANCE if users_differ else _NO_VARIANCE
         return cls(np.zeros(n_attributes), variance * np.eye(n_attributes))
+
+    @property
+    def varies(self) -> bool:
+        """Whether users' slopes differ at all."""
+        return bool((self.covariance > 10 * _NO_VARIANCE).any())
 
 
 class Slopes:

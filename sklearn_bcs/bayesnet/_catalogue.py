@@ -134,13 +134,13 @@ def _likeliest(
     return classes, counts / (np.bincount(keys, weights, shape[0]) + _CUE_PRIOR)[:, None]
 
 
-def _related(rows: Rows, n_classes: int) -> tuple[Array, Array]:
+def _related(rows: Rows, n_classes: int, prior: Array) -> tuple[Array, Array]:
     """For each class, what else the users who chose it choose.
 
-    This is the paper's mean over users, Σ_u w(u) p_u(t), given one row of evidence: w is even
-    over the users who chose the class.
+    This is the paper's mean over users, Σ_u w(u) p_u(t), given one row of evidence: w is the
+    prior, over the users who chose the class.
     """
-    n_users = int(rows.users.max(initial=0)) + 1
+    n_users = len(prior)
     weights = rows.weights * (rows.users > 0)
     classes, counts = _largest(
         _tally(rows.users, rows.labels, weights, (n_users, n_classes)), _PROFILE
@@ -149,7 +149,7 @@ def _related(rows: Rows, n_classes: int) -> tuple[Array, Array]:
     shares = counts[users, slots] / (counts.sum(axis=1)[users] + _CUE_PRIOR)
     classes = classes[users, slots]
     profiles = _tally(users, classes, shares, (n_users, n_classes))
-    choosers = _tally(classes, users, np.ones(len(users)), (n_classes, n_users))
+    choosers = _tally(classes, users, prior[users], (n_classes, n_users))
     parts = []
     for start in range(0, n_classes, _KEYS_AT_ONCE):
         together = choosers[start : start + _KEYS_AT_ONCE] @ profiles
@@ -157,7 +157,7 @@ def _related(rows: Rows, n_classes: int) -> tuple[Array, Array]:
         together.data[together.indices == keys] = 0
         parts.append(_largest(together, N_SUGGESTED))
     related, sums = map(np.concatenate, zip(*parts, strict=True))
-    return related, sums / (np.diff(choosers.indptr) + _CUE_PRIOR)[:, None]
+    return related, sums / (choosers.sum(axis=1) + _CUE_PRIOR)[:, None]
 
 
 @dataclass(frozen=True)
@@ -171,15 +171,15 @@ class Census:
         As in `Catalogue`.
     is_ordered : bool
         Whether each user's rows are in order of time.
-    collaborate : bool
-        Whether a user's choices suggest those of similar users.
+    prior : ndarray of shape (n_users + 1,), or None
+        Each user's weight as a neighbour; None without collaboration.
     """
 
     n_classes: int
     cue_variables: Array
     cue_sizes: Array
     is_ordered: bool
-    collaborate: bool
+    prior: Array | None
 
     def count(self, rows: Rows, states: Array) -> Catalogue:
         """The catalogue of some rows, which are in order of user."""
@@ -191,7 +191,7 @@ class Census:
         tables = [
             (nothing[:1], nothing[:1]),
             _likeliest(rows.labels[later - 1], rows.labels[later], rows.weights[later], (n, n)),
-            _related(rows, n) if self.collaborate else (nothing, nothing),
+            (nothing, nothing) if self.prior is None else _related(rows, n, self.prior),
         ]
         for v, size in zip(self.cue_variables, self.cue_sizes, strict=True):
             tables.append(_likeliest(states[:, v], rows.labels, rows.weights, (size, n)))

@@ -14,11 +14,10 @@ from .._tables import Table, read_features, read_weights
 from ._fitted import Fitted, side_by_side
 from ._format1 import migrate
 from ._inspection import bif_of, edges_of, fellow_choosers, neighbours_of, variable_names
-from ._learning import fit_all
 from ._predictor import gathered, joint_chunks, marginals, top_k
 from ._reading import AUTO_BINS, read_batch, read_first_batch, read_known_labels, read_settings
-from ._updating import update
-from ._users import forget_users, known_prior, known_users
+from ._updating import fit_all, update
+from ._users import forget_users, known_prior, known_users, neighbour_prior
 
 MAX_BINS = 1024
 
@@ -247,7 +246,7 @@ class CollaborativeBNClassifier(MultiOutputMixin, ClassifierMixin, Estimator):
             The estimator, to which these users are unknown.
         """
         self._check_fitted()
-        fitted = forget_users(self._fitted, users, bool(self.collaborate))
+        fitted = forget_users(self._fitted, users, self)
         prior = known_prior(self.user_prior, self._fitted, fitted)
         recorded = self._fitted_parameters | {"user_prior": prior}
         self.__dict__.update(_fitted=fitted, user_prior=prior, _fitted_parameters=recorded)
@@ -431,8 +430,11 @@ class CollaborativeBNClassifier(MultiOutputMixin, ClassifierMixin, Estimator):
         code = self._user(user)
         if self._fitted.layout.user < 0 or user is None:
             raise ValueError("similar_users needs a model with a user_column, and one of users_.")
-        uses_cues = self.collaborate and self._fitted.population.history is not None
-        users, weights = (fellow_choosers if uses_cues else neighbours_of)(self._fitted, code)
+        fitted = self._fitted
+        if fitted.population.history is None or (prior := neighbour_prior(self, fitted)) is None:
+            users, weights = neighbours_of(fitted, code)
+        else:
+            users, weights = fellow_choosers(fitted, code, prior)
         ids = self.users_
         similar = np.empty(len(users), dtype=[("user", ids.dtype), ("weight", float)])
         similar["user"] = ids[users - 1]

@@ -1,6 +1,6 @@
 """The posterior over users (Hirayama et al. 2008): whose models explain a user's rows."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
@@ -16,7 +16,8 @@ _CELLS_AT_ONCE = 2**21
 _POPULATION_MODELS = 16  # that stand for an unknown user
 _IMPOSSIBLE = -1e300  # a log-probability that differences leave finite
 _NEGLIGIBLE = 1e-8
-_LEAST_WEIGHT = 1e-3  # in a blend: a lighter neighbour would cost as much time, for nothing
+_LEAST_WEIGHT = 0.01  # in a blend: a lighter neighbour would cost as much time, for nothing
+_LEAST_GAIN = 2.0  # nats on the held-out rows; the best of the blends gains about that by chance
 # The blends that are tried. Shrunken models differ less than their users do, hence the sharpness.
 _SHARES = (0.15, 0.3, 0.5, 0.75, 0.95)
 _HALVING_ROWS = (4.0, 8.0)
@@ -158,22 +159,27 @@ def hold_out(sample: Batch, rng: np.random.Generator) -> tuple[Batch, Batch]:
 
 
 def fit_blend(
-    blend: Blend, network: Network, models: Models, partial: Models, seen: Batch, held: Batch
-) -> Blend:
-    """Choose how much users borrow, on held-out rows. `partial` has them fitted on `seen`."""
-    pool = blend.pool
+    pool: Pool,
+    n_slots: int,
+    network: Network,
+    models: Models,
+    partial: Models,
+    seen: Batch,
+    held: Batch,
+) -> Blend | None:
+    """The blend that suits held-out rows, if any helps. `partial` has users fitted on `seen`."""
     user = np.repeat(np.arange(len(seen.members)), np.diff(held.bounds))
     own = network.likelihoods(partial, held, user[:, None])
     ratios = network.likelihoods(models, held, pool.models[None]) / own
     evidence = pool.log_likelihoods(network, models, seen)
     n_seen = seen.totals[user]
-    best = replace(blend, most=0.0)
-    best_gain = 0.0
+    best = None
+    best_gain = _LEAST_GAIN
     for sharpness in _SHARPNESSES:
         posterior = softmax(pool.log_prior(seen.members) + sharpness * evidence, axis=1)
         borrowed = np.einsum("ru,ru->r", posterior[user], ratios)
         for most, halving_rows in product(_SHARES, _HALVING_ROWS):
-            trial = Blend(pool, blend.n_slots, most, halving_rows, sharpness)
+            trial = Blend(pool, n_slots, most, halving_rows, sharpness)
             gain = held.weights @ np.log1p(trial.share(n_seen) * (borrowed - 1))
             if gain > best_gain:
                 best = trial

@@ -24,7 +24,7 @@ _SHARED_CELLS = 30_000_000  # of the table
 _PERSONAL_CELLS = 150_000_000
 _ALL_ROWS_SWEEPS = 5
 _REFIT_SWEEPS = 4
-_USER_SWEEPS = 10
+_USER_SWEEPS = 7
 
 Progress = Callable[[Iterable[Any]], Iterable[Any]]
 
@@ -63,7 +63,7 @@ class Hierarchy:
     @property
     def users_differ(self) -> bool:
         """Whether users have any parameters of their own."""
-        return any(self.priors) or len(self.slope_prior.mean) > 0
+        return any(self.priors) or self.slope_prior.varies
 
     def nobody(self, network: Network) -> Models:
         """Model 0, which has only the population's weights."""

@@ -4,10 +4,11 @@ The logits fall into blocks, one for each target in turn: for every combination 
 targets, a softmax over this one.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from ._batch import Batch
 from ._terms import Lookups, Models
 
 UNAVAILABLE_LOGIT = -1e4  # far enough down that its exponential is 0 beside any other
-_PAIR_CELLS = 4096  # logits worked on at once, so that they stay in the processor's cache
+_PAIR_CELLS = 16_384  # logits worked on at once, so that they stay in the processor's cache
 
 
 @saved_as("bn_views")
@@ -91,7 +92,7 @@ class Network:
     n_classes: Array
     blocks: Array
 
-    @property
+    @cached_property
     def n_outcomes(self) -> int:
         """How many combinations the targets' states have."""
         return prod(self.blocks.tolist())
@@ -116,8 +117,13 @@ class Network:
     def predict(self, models: Models, batch: Batch) -> Array:
         """Σ_u w_s(u) p_u(t | x), as (rows, outcomes)."""
         result = np.zeros((len(batch), self.n_outcomes))
-        arguments = self._arguments(models, batch)
-        _mix(arguments, batch.users, models.neighbours, models.weights, result)
+        room = len(batch) * models.weights.shape[1]
+        rows = np.empty(room, np.int64)
+        owners = np.empty(room, np.int64)
+        shares = np.empty(room)
+        n = _list_pairs(batch.users, models.neighbours, models.weights, rows, owners, shares)
+        for some, joint in self._joint(models, batch, rows[:n], owners):
+            _add_shares(joint, rows[some], shares[some], result)
         if batch.unavailable.size:
             result[batch.unavailable] = 0
         return result
@@ -126,32 +132,52 @@ class Network:
         """p_u(t | x) of each row's targets, as (rows, candidates). One row of those serves all."""
         codes = tuple(batch.states[:, self.targets].T - 1)
         outcomes = np.ravel_multi_index(codes, self.n_classes)
-        result = np.empty((len(batch), candidates.shape[1]))
-        candidates = np.array(candidates, np.int32, order="C")
-        _pick(self._arguments(models, batch), outcomes, candidates, result)
-        return result
+        owners = np.empty((len(batch), candidates.shape[1]), np.int64)
+        owners[:] = candidates
+        rows = np.repeat(np.arange(len(batch)), owners.shape[1])
+        result = np.empty(owners.size)
+        for some, joint in self._joint(models, batch, rows, owners.ravel()):
+            n_pairs = joint.shape[1]
+            result[some] = joint.take(outcomes.take(rows[some]) * n_pairs + np.arange(n_pairs))
+        return np.maximum(result, 1e-300, out=result).reshape(owners.shape)
 
-    def _arguments(self, models: Models, batch: Batch) -> "_Arguments":
+    def _joint(
+        self, models: Models, batch: Batch, rows: Array, owners: Array
+    ) -> Iterator[tuple[slice, Array]]:
+        """p_u(t | x) as (outcomes, pairs), for a few pairs of a row and a model after another."""
         states = self.views.appended(batch.states)
-        return _Arguments(
-            lookups=models.lookups,
-            slopes=models.slopes,
-            scores=self.scores,
-            blocks=self.blocks,
-            states=states,
-            attributes=batch.attributes,
-            shared_logits=self._shared_logits(batch, states),
-        )
+        shared_logits = self._shared_logits(batch, states)
+        step = _PAIR_CELLS // self.width + 1
+        for start in range(0, len(rows), step):
+            some = slice(start, min(start + step, len(rows)))
+            logits = shared_logits.take(rows[some], axis=0)
+            _add_terms(models.lookups, self.scores, states, rows[some], owners[some], logits)
+            if batch.attributes.size:
+                slopes = models.slopes[owners[some]]
+                logits += np.einsum("pa,pak->pk", slopes, batch.attributes[rows[some]])
+            work = np.empty((self.width + 2, len(logits)))
+            _chain(logits, self.blocks, work[2:], work[0], work[1])
+            yield some, work[-self.n_outcomes :]
 
 
-class _Arguments(NamedTuple):
-    lookups: Lookups
-    slopes: Array
-    scores: Array
-    blocks: Array
-    states: Array
-    attributes: Array
-    shared_logits: Array
+@kernel(allocates=False)
+def _list_pairs(
+    users: Array, neighbours: Array, weights: Array, rows: Array, owners: Array, shares: Array
+) -> int:
+    """List each row with each of its user's neighbours, and return how many pairs there are."""
+    n = 0
+    for row in range(len(users)):
+        first = n
+        total = 0.0
+        while n - first < weights.shape[1] and weights[users[row], n - first] > 0:
+            rows[n] = row
+            owners[n] = neighbours[users[row], n - first]
+            shares[n] = weights[users[row], n - first]
+            total += shares[n]
+            n += 1
+        for pair in range(first, n):  # as float32, the weights miss 1 slightly
+            shares[pair] /= total
+    return n
 
 
 @kernel(reorder=True, allocates=False)
@@ -174,31 +200,19 @@ def _add_terms(
                     logits[i, k] += factor * lookups.table[row, k]
 
 
-@kernel(reorder=True)
-def _joint(given: _Arguments, rows: Array, owners: Array, n: int) -> Array:
-    """p_u(t | x) in the last rows of (logits, pairs), for `n` pairs of a row and a model u.
+@kernel(reorder=True, allocates=False)
+def _chain(logits: Array, blocks: Array, work: Array, top: Array, total: Array) -> None:
+    """Put p(t | x) in the last rows of `work`, which is (logits, pairs).
 
     With the pairs on the last axis, the exponentials and sums vectorise whatever the classes.
     """
-    width = given.shared_logits.shape[1]
-    logits = np.empty((n, width))
-    for i in range(n):
-        r = np.uint64(rows[i])
-        for k in range(width):
-            logits[i, k] = given.shared_logits[r, k]
-        for a in range(given.attributes.shape[1]):
-            for k in range(width):
-                logits[i, k] += given.slopes[owners[i], a] * given.attributes[r, a, k]
-    _add_terms(given.lookups, given.scores, given.states, rows, owners, logits)
-    work = np.empty((width, n))
+    n, width = logits.shape
     for k in range(width):
         for i in range(n):
             work[k, i] = LOG2_E * logits[i, k]
-    top = np.empty(n)
-    total = np.empty(n)
     first = 0
     n_groups = 1
-    for size in given.blocks:
+    for size in blocks:
         earlier = first - n_groups  # where the previous block's probabilities are
         for group in range(n_groups):
             block = work[first : first + size]
@@ -219,53 +233,11 @@ def _joint(given: _Arguments, rows: Array, owners: Array, n: int) -> Array:
                     block[k, i] *= total[i]
             first += size
         n_groups *= size
-    return work[width - n_groups :]
 
 
-@kernel(reorder=True)
-def _mix(given: _Arguments, users: Array, neighbours: Array, weights: Array, result: Array) -> None:
-    n_slots = weights.shape[1]
-    room = _PAIR_CELLS // given.shared_logits.shape[1] + n_slots
-    rows = np.empty(room, np.int64)
-    owners = np.empty(room, np.int64)
-    shares = np.empty(room)
-    r = 0
-    while r < len(users):
-        n = np.int64(0)
-        while r < len(users) and n + n_slots <= room:
-            first = n
-            total = 0.0
-            while n - first < n_slots and weights[users[r], n - first] > 0:
-                rows[n] = r
-                owners[n] = neighbours[users[r], n - first]
-                shares[n] = weights[users[r], n - first]
-                total += shares[n]
-                n += 1
-            for i in range(first, n):
-                shares[i] /= total
-            r += 1
-        joint = _joint(given, rows, owners, n)
-        for i in range(n):
-            for j in range(len(joint)):
-                result[np.uint64(rows[i]), j] += shares[i] * joint[j, i]
-
-
-@kernel
-def _pick(given: _Arguments, outcomes: Array, candidates: Array, result: Array) -> None:
-    n_rows, n_candidates = result.shape
-    step = _PAIR_CELLS // (given.shared_logits.shape[1] * n_candidates) + 1
-    rows = np.empty(step * n_candidates, np.int64)
-    owners = np.empty(step * n_candidates, np.int64)
-    for start in range(0, n_rows, step):
-        n = np.int64(0)
-        for r in range(start, min(start + step, n_rows)):
-            for slot in range(n_candidates):
-                rows[n] = r
-                owners[n] = candidates[min(r, len(candidates) - 1), slot]
-                n += 1
-        joint = _joint(given, rows, owners, n)
-        n = np.int64(0)
-        for r in range(start, min(start + step, n_rows)):
-            for slot in range(n_candidates):
-                result[r, slot] = max(joint[outcomes[r], n], 1e-300)
-                n += 1
+@kernel(allocates=False)
+def _add_shares(joint: Array, rows: Array, shares: Array, result: Array) -> None:
+    for i in range(len(rows)):
+        row = np.uint64(rows[i])
+        for outcome in range(len(joint)):
+            result[row, outcome] += shares[i] * joint[outcome, i]

@@ -44,14 +44,14 @@ def neighbours_of(fitted: Fitted, user: int) -> tuple[Array, Array]:
     return users[order], weights[order] / weights.sum()
 
 
-def fellow_choosers(fitted: Fitted, user: int) -> tuple[Array, Array]:
+def fellow_choosers(fitted: Fitted, user: int, prior: Array) -> tuple[Array, Array]:
     """The users who chose what a user chose lately, weighted as the catalogue's cues weigh them."""
     rows = fitted.records.rows_of(np.arange(1, fitted.records.n_users + 1))
     weights = np.zeros(fitted.records.n_users + 1)
     weights[user] = np.finfo(float).tiny  # a user without rows still has themselves
     for label in rows.labels[rows.users == user][-N_RECENT:]:
         choosers = np.unique(rows.users[rows.labels == label])
-        weights[choosers] += 1 / len(choosers)
+        weights[choosers] += prior[choosers] / (prior[choosers].sum() or 1)
     order = np.lexsort((np.arange(len(weights)) != user, -weights))[: _MOST_LISTED + 1]
     users = order[weights[order] > 0]
     return users, weights[users] / weights[users].sum()

@@ -162,7 +162,7 @@ class Regression:
 
     def score(self, term: Term) -> tuple[float, float]:
         """The evidence for adding a term, in nats, and its best prior variance."""
-        return score_term(self.fit, self.design(term))  # type: ignore[no-any-return]
+        return score_term(self.fit, self.design(term))
 
     def add(self, term: Term, variances: Array | float, weights: Array | None = None) -> None:
         """Add a term, at given weights or after a first step from zero."""

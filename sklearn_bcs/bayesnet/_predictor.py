@@ -59,7 +59,7 @@ def _probabilities(fitted: Fitted, values: Array, users: Array) -> Array:
 def joint_chunks(fitted: Fitted, table: Table) -> Iterator[Array]:
     """The probabilities of the joint classes, for a few rows after another."""
     width = max(fitted.targets.n_joint, fitted.population.network.width)
-    step = _CELLS_AT_ONCE // width + 1
+    step = _CELLS_AT_ONCE // max(width, fitted.models.weights.shape[1]) + 1
     if fitted.population.history is not None:
         step = min(step, _ROWS_WITH_HISTORY)
     n_read = table.n_rows

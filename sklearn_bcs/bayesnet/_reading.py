@@ -251,7 +251,8 @@ def user_code(schema: Schema, layout: Layout, user: Any) -> int:
     return int(code) if code > 0 else 0
 
 
-def _prior_of(estimator: Any, schema: Schema, layout: Layout) -> Callable[[Array], Array]:
+def read_prior(estimator: Any, schema: Schema, layout: Layout) -> Callable[[Array], Array]:
+    """What gives users their weights in `user_prior`."""
     listed = {}
     for user, weight in () if estimator.user_prior is None else estimator.user_prior.items():
         if layout.user < 0 or not isinstance(weight, Real) or not 0 <= float(weight) < np.inf:
@@ -298,7 +299,7 @@ def read_settings(estimator: Any, training: Training) -> Settings:
         equivalent_sample_size=float(estimator.equivalent_sample_size),
         alternatives=Declared.of(header, estimator.alternatives, estimator.available),
         constraints=partial(_constraints, estimator),
-        prior_of=_prior_of(estimator, training.schema, training.layout),
+        prior_of=read_prior(estimator, training.schema, training.layout),
         progress=estimator._progress,
         n_jobs=estimator.n_jobs,
     )

@@ -2,6 +2,7 @@
 
 Arrays are (classes, rows) or (classes, cells), so that the work on rows vectorises. The posterior
 of each weight is approximated by a Gaussian of its own, from which the prior variances are fitted.
+No kernel here calls another or allocates, since either would double the time to compile them.
 """
 
 from typing import NamedTuple
@@ -30,6 +31,8 @@ class Fit(NamedTuple):
     logits: Array
     residuals: Array  # weight × (indicator - probability)
     curvatures: Array  # weight × probability × (1 - probability) × classes / (classes - 1)
+    top: Array  # room for a block's largest logits
+    total: Array  # and for its sums of exponentials
 
 
 class Design(NamedTuple):
@@ -40,12 +43,12 @@ class Design(NamedTuple):
     n_cells: int
 
 
-@kernel(reorder=True)
+@kernel(reorder=True, allocates=False)
 def refresh(fit: Fit) -> None:
     """Recompute the residuals and curvatures from the logits."""
     n_classes, n = fit.logits.shape
-    top = np.empty(_BLOCK, _F)
-    total = np.empty(_BLOCK, _F)
+    top = fit.top
+    total = fit.total
     # All classes step at once, and only their differences matter.
     damping = _F(n_classes / max(n_classes - 1, 1))
     for start in range(0, n, _BLOCK):
@@ -77,22 +80,35 @@ def refresh(fit: Fit) -> None:
 def start_fit(labels: Array, weights: Array, logits: Array) -> Fit:
     """The state at given logits."""
     weights = np.maximum(weights.astype(_F), np.finfo(_F).tiny)
-    fit = Fit(labels, weights, logits, np.empty_like(logits), np.empty_like(logits))
+    fit = Fit(
+        labels=labels,
+        weights=weights,
+        logits=logits,
+        residuals=np.empty_like(logits),
+        curvatures=np.empty_like(logits),
+        top=np.empty(_BLOCK, _F),
+        total=np.empty(_BLOCK, _F),
+    )
     refresh(fit)
     return fit
 
 
-@kernel(reorder=True)
 def _sums(fit: Fit, design: Design) -> Array:
     """The gradient and curvature of each class and cell, as (classes, cells, 2)."""
-    cells = design.cells
-    values = design.values
     sums = np.zeros((len(fit.logits), design.n_cells, 2))
+    _add_up(fit.residuals, fit.curvatures, design.cells, design.values, sums)
+    return sums
+
+
+@kernel(reorder=True, allocates=False)
+def _add_up(
+    all_residuals: Array, all_curvatures: Array, cells: Array, values: Array, sums: Array
+) -> None:
     for k in range(len(sums)):
-        residuals = fit.residuals[k]
-        curvatures = fit.curvatures[k]
+        residuals = all_residuals[k]
+        curvatures = all_curvatures[k]
         out = sums[k]
-        if len(values) and design.n_cells == 1:  # a plain slope, whose sums vectorise
+        if len(values) and len(out) == 1:  # a plain slope, whose sums vectorise
             gradient = 0.0
             curvature = 0.0
             for r in range(len(cells)):
@@ -108,13 +124,15 @@ def _sums(fit: Fit, design: Design) -> Array:
             for r in range(len(cells)):
                 out[cells[r], _GRADIENT] += residuals[r]
                 out[cells[r], _CURVATURE] += curvatures[r]
-    return sums
 
 
-@kernel
 def score_term(fit: Fit, design: Design) -> tuple[float, float]:
     """The log marginal likelihood that a term would add, and the prior variance that gives it."""
-    sums = _sums(fit, design)
+    return _best_evidence(_sums(fit, design))  # type: ignore[no-any-return]
+
+
+@kernel(allocates=False)
+def _best_evidence(sums: Array) -> tuple[float, float]:
     best = -np.inf
     chosen = 0.0
     for variance in _TRIED_VARIANCES:
@@ -122,9 +140,10 @@ def score_term(fit: Fit, design: Design) -> tuple[float, float]:
         complexity = 0.0
         product = 1.0  # of many factors, to take few logarithms
         for k in range(len(sums)):
-            for cell in range(design.n_cells):
+            for cell in range(sums.shape[1]):
                 shrinkage = 1 + variance * sums[k, cell, _CURVATURE]
-                explained += variance * sums[k, cell, _GRADIENT] ** 2 / shrinkage
+                gradient = sums[k, cell, _GRADIENT]
+                explained += variance * gradient * gradient / shrinkage
                 product *= shrinkage
                 if product > 1e200:
                     complexity += np.log(product)
@@ -137,13 +156,16 @@ def score_term(fit: Fit, design: Design) -> tuple[float, float]:
     return best, chosen
 
 
-@kernel(reorder=True)
 def shift(fit: Fit, design: Design, steps: Array) -> None:
     """Add a change in a term's weights to the logits."""
-    cells = design.cells
-    values = design.values
+    _add_steps(fit.logits, design.cells, design.values, steps)
+    refresh(fit)
+
+
+@kernel(reorder=True, allocates=False)
+def _add_steps(all_logits: Array, cells: Array, values: Array, steps: Array) -> None:
     for k in range(len(steps)):
-        logits = fit.logits[k]
+        logits = all_logits[k]
         step = steps[k]
         if len(values):
             for r in range(len(cells)):
@@ -151,35 +173,44 @@ def shift(fit: Fit, design: Design, steps: Array) -> None:
         else:
             for r in range(len(cells)):
                 logits[r] += step[cells[r]]
-    refresh(fit)
 
 
-@kernel
 def newton_step(fit: Fit, design: Design, weights: Array, variances: Array, learn: bool) -> float:
     """Improve a term's weights, and its variances if `learn`; return its degrees of freedom."""
-    sums = _sums(fit, design)
-    n_classes = len(weights)
-    steps = np.empty(weights.shape, _F)
-    squares = np.empty(n_classes)
-    freedoms = np.empty(n_classes)
+    steps = np.empty_like(weights)
+    squares = np.empty(len(weights))
+    freedoms = np.empty(len(weights))
+    freedom = _step(_sums(fit, design), weights, variances, learn, steps, squares, freedoms)
+    shift(fit, design, steps)
+    return float(freedom)
+
+
+@kernel(allocates=False)
+def _step(
+    sums: Array,
+    weights: Array,
+    variances: Array,
+    learn: bool,
+    steps: Array,
+    squares: Array,
+    freedoms: Array,
+) -> float:
+    n_classes, n_cells = weights.shape
     all_squares = 0.0
     all_freedom = 0.0
     for k in range(n_classes):
         precision = 1 / variances[k]
-        square = 0.0
-        freedom = 0.0
-        for cell in range(design.n_cells):
+        squares[k] = 0.0
+        freedoms[k] = 0.0
+        for cell in range(n_cells):
             posterior = 1 / (sums[k, cell, _CURVATURE] + precision)
             step = (sums[k, cell, _GRADIENT] - precision * weights[k, cell]) * posterior
             steps[k, cell] = min(max(step, -_MAX_STEP), _MAX_STEP)
             weights[k, cell] += steps[k, cell]
-            square += weights[k, cell] ** 2
-            freedom += sums[k, cell, _CURVATURE] * posterior * (1 - 1 / n_classes)
-        squares[k] = square
-        freedoms[k] = freedom
-        all_squares += square
-        all_freedom += freedom
-    shift(fit, design, steps)
+            squares[k] += weights[k, cell] * weights[k, cell]
+            freedoms[k] += sums[k, cell, _CURVATURE] * posterior * (1 - 1 / n_classes)
+        all_squares += squares[k]
+        all_freedom += freedoms[k]
     if learn:  # MacKay's fixed point for the marginal likelihood
         common = all_squares / (all_freedom + 1e-9)
         for k in range(n_classes):

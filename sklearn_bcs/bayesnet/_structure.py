@@ -33,10 +33,25 @@ class _Data(NamedTuple):
     n_rare: Array
 
 
+class _Scratch(NamedTuple):
+    """Room to work in. Kernels that allocate nothing run, and compile, sooner."""
+
+    cells: Array  # (rows,): each row's cell in a family's table
+    other_cells: Array
+    counts: Array  # of a family
+    other_counts: Array  # of that family with a parent more or less
+    seen: Array  # (variables,)
+    stack: Array
+    changed: Array
+    trial: Array  # (variables, variables)
+    trial_scores: Array
+
+
 class _Scorer(NamedTuple):
     """Scores families, and remembers the scores."""
 
     data: _Data
+    scratch: _Scratch
     prior: float
     most_cells: int
     allowed: Array
@@ -47,7 +62,7 @@ class _Scorer(NamedTuple):
     cached_scores: Array
 
 
-@kernel(inline=True)
+@kernel(inline=True, allocates=False)
 def _log_rising(start: float, count: float) -> float:
     """log Γ(start + count) - log Γ(start)."""
     if count > _LONGEST_PRODUCT or count != np.floor(count):
@@ -58,7 +73,7 @@ def _log_rising(start: float, count: float) -> float:
     return float(np.log(product))
 
 
-@kernel
+@kernel(allocates=False)
 def bdeu(counts: Array, n_states: int, prior: float) -> float:
     """The log marginal likelihood of a family, from counts with the child's state fastest."""
     each = prior / len(counts)
@@ -74,9 +89,11 @@ def bdeu(counts: Array, n_states: int, prior: float) -> float:
     return score
 
 
-@kernel
-def _count(data: _Data, child: int, parents: Array, without: int, cells: Array) -> Array:
-    """The counts of a family's table. `cells` gets each row's cell in it."""
+@kernel(allocates=False)
+def _count(
+    data: _Data, child: int, parents: Array, without: int, cells: Array, counts: Array
+) -> int:
+    """Count a family's table, and return its size. `cells` gets each row's cell in it."""
     size = data.sizes[child]
     for r in range(len(cells)):
         cells[r] = data.states[child, r]
@@ -87,18 +104,20 @@ def _count(data: _Data, child: int, parents: Array, without: int, cells: Array) 
             for r in range(len(cells)):
                 cells[r] += stride * states[r]
             size *= data.sizes[v]
-    counts = np.zeros(size)
+    for cell in range(size):
+        counts[cell] = 0
     for r in range(len(cells)):
         counts[cells[r]] += data.weights[r]
-    return counts
+    return int(size)
 
 
-@kernel
-def _count_with(data: _Data, cells: Array, counts: Array, parent: int) -> Array:
+@kernel(allocates=False)
+def _count_with(data: _Data, cells: Array, counts: Array, parent: int, wider: Array) -> None:
     """The counts with one more parent, from only the rows where it is away from its mode."""
     size = np.uint32(len(counts))
     states = data.states[parent]
-    wider = np.zeros(size * data.sizes[parent])
+    for cell in range(len(wider)):
+        wider[cell] = 0
     for k in range(data.n_rare[parent]):
         r = data.rare_rows[parent, k]
         wider[states[r] * size + cells[r]] += data.weights[r]
@@ -107,10 +126,9 @@ def _count_with(data: _Data, cells: Array, counts: Array, parent: int) -> Array:
         for state in range(data.sizes[parent]):
             rest -= wider[state * size + cell]
         wider[data.modes[parent] * size + cell] = rest
-    return wider
 
 
-@kernel
+@kernel(allocates=False)
 def _score_moves(scorer: _Scorer, child: int, parents: Array, scores: Array) -> None:
     """scores[v]: the family's score with parent v added or removed; scores[child]: as it is."""
     data = scorer.data
@@ -120,8 +138,8 @@ def _score_moves(scorer: _Scorer, child: int, parents: Array, scores: Array) -> 
         if parents[v]:
             key += scorer.parent_keys[v]
             n_cells *= data.sizes[v] + 1
-    cells = np.empty(len(data.weights), np.uint32)
-    counts = np.empty(0)
+    scratch = scorer.scratch
+    counts = scratch.counts[:0]
     for v in range(len(parents)):
         adding = v != child and not parents[v]
         too_large = adding and n_cells * (data.sizes[v] + 1) > scorer.most_cells
@@ -132,21 +150,26 @@ def _score_moves(scorer: _Scorer, child: int, parents: Array, scores: Array) -> 
         slot = wanted % len(scorer.cached_keys)
         if scorer.cached_keys[slot] != wanted:
             if parents[v]:
-                family = _count(data, child, parents, v, np.empty(len(cells), np.uint32))
+                size = _count(data, child, parents, v, scratch.other_cells, scratch.other_counts)
+                family = scratch.other_counts[:size]
             else:
                 if not len(counts):
-                    counts = _count(data, child, parents, child, cells)
-                family = _count_with(data, cells, counts, v) if adding else counts
+                    size = _count(data, child, parents, child, scratch.cells, scratch.counts)
+                    counts = scratch.counts[:size]
+                family = counts
+                if adding:
+                    family = scratch.other_counts[: len(counts) * data.sizes[v]]
+                    _count_with(data, scratch.cells, counts, v, family)
             scorer.cached_keys[slot] = wanted
             scorer.cached_scores[slot] = bdeu(family, data.sizes[child], scorer.prior)
         scores[v] = scorer.cached_scores[slot]
 
 
-@kernel
-def _has_path(parents: Array, source: int, target: int) -> bool:
+@kernel(allocates=False)
+def _has_path(parents: Array, source: int, target: int, seen: Array, stack: Array) -> bool:
     """Whether a path of two edges or more leads from `source` to `target`."""
-    seen = np.zeros(len(parents), np.int64)
-    stack = np.zeros(len(parents), np.int64)
+    for v in range(len(parents)):
+        seen[v] = 0
     stack[0] = target
     top = 1
     while top:
@@ -162,10 +185,12 @@ def _has_path(parents: Array, source: int, target: int) -> bool:
     return False
 
 
-@kernel
+@kernel(allocates=False)
 def _climb(scorer: _Scorer, parents: Array, scores: Array) -> float:
     """Make the best addition, deletion or reversal until none helps; return the score."""
     n = len(parents)
+    seen = scorer.scratch.seen
+    stack = scorer.scratch.stack
     while True:
         best = _MIN_GAIN
         child: Any = np.int64(-1)  # not a literal, for which numba would compile its callees again
@@ -177,13 +202,13 @@ def _climb(scorer: _Scorer, parents: Array, scores: Array) -> float:
             for j in range(n):
                 gain = scores[i, j] - scores[i, i]
                 if gain > best and (
-                    parents[i, j] or not (parents[j, i] or _has_path(parents, i, j))
+                    parents[i, j] or not (parents[j, i] or _has_path(parents, i, j, seen, stack))
                 ):
                     best = gain + _MIN_GAIN
                     child, parent = i, j
                     reverse = False
                 gain += scores[j, i] - scores[j, j]
-                if parents[i, j] and gain > best and not _has_path(parents, j, i):
+                if parents[i, j] and gain > best and not _has_path(parents, j, i, seen, stack):
                     best = gain + _MIN_GAIN
                     child, parent = i, j
                     reverse = True
@@ -196,20 +221,35 @@ def _climb(scorer: _Scorer, parents: Array, scores: Array) -> float:
             _score_moves(scorer, parent, parents[parent], scores[parent])
 
 
-@kernel
+@kernel(allocates=False)
+def _copy(parents: Array, scores: Array, to_parents: Array, to_scores: Array) -> None:
+    for i in range(len(parents)):
+        for j in range(len(parents)):
+            to_parents[i, j] = parents[i, j]
+            to_scores[i, j] = scores[i, j]
+
+
+@kernel(allocates=False)
 def _restart(scorer: _Scorer, parents: Array, scores: Array, draws: Array) -> None:
     """Climb; then for each of `draws` upset the edges around a node, climb, and keep the better.
 
     Of the edges at the node and at its neighbours, each is reversed or deleted or left alone.
     """
     n = len(parents)
+    for i in range(n):
+        _score_moves(scorer, i, parents[i], scores[i])
     best = _climb(scorer, parents, scores)
+    seen = scorer.scratch.seen
+    stack = scorer.scratch.stack
+    changed = scorer.scratch.changed
+    trial = scorer.scratch.trial
+    trial_scores = scorer.scratch.trial_scores
     for draw in draws:
-        trial = parents.copy()
-        trial_scores = scores.copy()
+        _copy(parents, scores, trial, trial_scores)
         centre = draw % n
         bits = draw >> 17
-        changed = np.zeros(n, np.int64)
+        for i in range(n):
+            changed[i] = 0
         for i in range(n):
             for j in range(n):
                 near = parents[i, centre] or parents[centre, j] or (i - centre) * (j - centre) == 0
@@ -220,7 +260,7 @@ def _restart(scorer: _Scorer, parents: Array, scores: Array, draws: Array) -> No
                         trial[i, j] = False
                         changed[i] = 1
                         fits = trial_scores[j, i] > -np.inf and not changed[j]
-                        if eighth < _REVERSED and fits and not _has_path(trial, j, i):
+                        if eighth < _REVERSED and fits and not _has_path(trial, j, i, seen, stack):
                             trial[j, i] = True
                             changed[j] = 1
         for i in range(n):
@@ -229,10 +269,7 @@ def _restart(scorer: _Scorer, parents: Array, scores: Array, draws: Array) -> No
         score = _climb(scorer, trial, trial_scores)
         if score > best - _MIN_GAIN:  # an equal score moves on along the plateau
             best = max(best, score)
-            for i in range(n):
-                for j in range(n):
-                    parents[i, j] = trial[i, j]
-                    scores[i, j] = trial_scores[i, j]
+            _copy(trial, trial_scores, parents, scores)
 
 
 @kernel(allocates=False)
@@ -284,10 +321,26 @@ def learn_structure(
     )
     _arrange(states, data)
     n_slots = min(16 * n**3 + 1, _CACHE_SLOTS * (1 + n // 16))
+    most_cells = int(min(max(_CELLS_A_ROW * weights.sum(), _FEWEST_CELLS), _MOST_CELLS))
+    # A family that the required edges make may be larger.
+    required_cells = data.sizes * np.where(known.required, data.sizes, 1).prod(axis=1)
+    room = max(most_cells, int(required_cells.max()))
+    scratch = _Scratch(
+        cells=np.empty(len(states), np.uint32),
+        other_cells=np.empty(len(states), np.uint32),
+        counts=np.empty(room),
+        other_counts=np.empty(room),
+        seen=np.empty(n, np.int64),
+        stack=np.empty(n + 1, np.int64),
+        changed=np.empty(n, np.int64),
+        trial=np.empty((n, n), bool),
+        trial_scores=np.empty((n, n)),
+    )
     scorer = _Scorer(
         data=data,
+        scratch=scratch,
         prior=prior,
-        most_cells=int(min(max(_CELLS_A_ROW * weights.sum(), _FEWEST_CELLS), _MOST_CELLS)),
+        most_cells=most_cells,
         allowed=known.allowed,
         required=known.required,
         child_keys=draws.child_keys,
@@ -297,8 +350,6 @@ def learn_structure(
     )
     parents = known.required.copy()
     scores = np.empty((n, n))
-    for child in range(n):
-        _score_moves(scorer, child, parents[child], scores[child])
     for restarts in draws.restarts:  # in rounds, between which Ctrl-C is seen
         _restart(scorer, parents, scores, restarts)
     return parents

@@ -1,4 +1,4 @@
-"""Learn from a batch: fit its users again, or everything once the population is out of date."""
+"""A full fit, and an update, which fits only a batch's users until the population is out of date."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -6,14 +6,47 @@ from dataclasses import replace
 import numpy as np
 
 from .._core import Array
+from ._fit_hierarchical import fit_hierarchical
+from ._fit_per_user import fit_per_user
 from ._fitted import Age, Fitted, Targets, count_users
-from ._learning import Settings, Training, find_neighbours, fit_all, fit_models
-from ._rows import Rows
+from ._learning import Settings, Training, find_neighbours, fit_models
+from ._rows import Records, Rows
 
 # Shares of the last full fit's rows, after which there is another. See also a learner's `growth`.
 _GROWTH_WITH_HISTORY = 0.5  # each new row counts at once, so the population can wait
 _GROWTH_WITHOUT_USERS = 0.02  # nothing but a full fit learns from a new row
 _NEWS_SHARE = 0.02  # of all rows, with a category that the network lacks
+
+
+_METHODS = {"hierarchical": fit_hierarchical, "per_user": fit_per_user}
+
+
+def fit_all(training: Training, settings: Settings, n_expected: int = 0) -> Fitted:
+    """Fit the population and its users, with room for `n_expected` users if that is more."""
+    schema = training.schema
+    if not training.rows.users.any():
+        name = schema.header.shown(training.layout.user)
+        raise ValueError(f"Column {name!r} holds no user id, only missing values.")
+    layout = training.layout.with_clocks(schema)
+    rows = replace(training.rows, values=layout.with_calendar(training.rows.values))
+    rows = rows.canonical(layout.time_variable)
+    n_users = count_users(schema, layout)
+    training = replace(training, layout=layout, rows=rows)
+    population, models = _METHODS[settings.method](training, settings, max(n_users, n_expected))
+    without_rows = np.flatnonzero(np.bincount(rows.users, minlength=n_users + 1)[1:] == 0) + 1
+    if len(without_rows):  # they are as good as unknown
+        models = models.with_models(without_rows, models.take(0 * without_rows))
+    return Fitted(
+        schema=schema,
+        layout=layout,
+        targets=training.targets,
+        population=population,
+        models=models,
+        n_nameless=0,
+        records=Records.of(rows.latest(population.most_rows), n_users),
+        age=Age(float(rows.weights.sum())),
+        seed=training.seed,
+    )
 
 
 def _older(fitted: Fitted, training: Training) -> Age:

@@ -10,7 +10,7 @@ from .._tables import Vocabulary, key_of
 from ._catalogue import Census
 from ._collaboration import Pool, heaviest
 from ._fitted import Fitted
-from ._reading import user_code
+from ._reading import read_prior, user_code
 from ._rows import Records, Rows
 from ._terms import Models
 
@@ -78,7 +78,13 @@ def keep_users(fitted: Fitted, users: dict[int, Any], nameless: Array) -> Fitted
     )
 
 
-def forget_users(fitted: Fitted, ids: Any, collaborate: bool) -> Fitted:
+def neighbour_prior(estimator: Any, fitted: Fitted) -> Array | None:
+    """Each user's prior weight as a neighbour, or None without collaboration."""
+    prior_of = read_prior(estimator, fitted.schema, fitted.layout)
+    return prior_of(np.arange(fitted.records.n_users + 1)) if estimator.collaborate else None
+
+
+def forget_users(fitted: Fitted, ids: Any, estimator: Any) -> Fitted:
     """Without some users. An unknown id is forgotten already."""
     gone = {user_code(fitted.schema, fitted.layout, user) for user in _as_list(fitted, ids)}
     if gone <= {0}:
@@ -91,7 +97,8 @@ def forget_users(fitted: Fitted, ids: Any, collaborate: bool) -> Fitted:
         # A rare class's cues can spell out one user's choices, so they are counted anew.
         old = history.catalogue
         is_ordered = fitted.layout.time >= 0
-        census = Census(old.n_classes, old.cue_variables, old.cue_sizes, is_ordered, collaborate)
+        prior = neighbour_prior(estimator, smaller)
+        census = Census(old.n_classes, old.cue_variables, old.cue_sizes, is_ordered, prior)
         catalogue = census.count(rows, population.coding.binning.states(rows.values))
         population = replace(population, history=replace(history, catalogue=catalogue))
     return replace(smaller, population=population, records=Records.of(rows, len(users)))

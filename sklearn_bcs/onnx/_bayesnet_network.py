@@ -71,33 +71,29 @@ class _TermGraph:
         self._starts = g.constant(np.where(is_term, lookups.starts, np.int32(len(lookups.table))))
         self._kinds = "" if self._is_uniform else g.constant(kinds)
 
-    def logits(self, g: GraphBuilder, states: str, rows: str | None, owners: str | None) -> str:
+    def logits(self, g: GraphBuilder, states: str, rows: str = "", owners: str = "") -> str:
         """The sum of each owner's terms on its row. Without those: model 0's, on every row."""
         cells = g.cast(g.MatMul(g.cast(states, DOUBLE), self._strides), np.int32)
+        # Terms are on the first axis: onnxruntime is slow over a short last one.
         entries = None
         if not self._is_uniform:
-            kinds = g.cast(g.Gather(self._kinds, owners), INT64)
-            firsts = g.Mul(rows or _row_numbers(g, states), self._n_kinds)
-            entries = g.Add(kinds, g.Unsqueeze(firsts, [1]))
+            firsts = g.Mul(g.cast(rows, np.int32), np.int32(self._n_kinds))
+            entries = g.Add(g.Transpose(g.Gather(self._kinds, owners)), firsts)
 
         def by_term(by_kind: str) -> str:
             if entries is not None:
                 return g.Gather(g.Reshape(by_kind, [-1]), entries)
-            return by_kind if rows is None else g.Gather(by_kind, rows)
+            return g.Transpose(g.Gather(by_kind, rows) if rows else by_kind)
 
-        starts = self._starts if owners is None else g.Gather(self._starts, owners)
-        picked = g.cast(g.Gather(self._table, g.Transpose(g.Add(starts, by_term(cells)))), DOUBLE)
+        starts = g.Transpose(g.Gather(self._starts, owners) if owners else self._starts)
+        picked = g.cast(g.Gather(self._table, g.Add(starts, by_term(cells))), DOUBLE)
         if self._is_scaled.any():
             bins = g.Mul(g.Gather(states, self._scale_places, axis=1), self._is_scaled.astype(int))
             places = g.Add(bins, self._scores.shape[1] * np.arange(self._n_kinds))
-            factors = g.Transpose(by_term(g.Gather(self._scores.ravel(), places)))
+            factors = by_term(g.Gather(self._scores.ravel(), places))
             picked = g.Mul(picked, g.Unsqueeze(factors, [2]))
         total = g.MatMul(np.ones((1, self._n_terms)), g.Flatten(picked))  # faster than ReduceSum
         return g.Reshape(total, [-1, self._width])
-
-
-def _row_numbers(g: GraphBuilder, matrix: str) -> str:
-    return g.Range(0, g.Squeeze(g.rows(matrix)), 1)
 
 
 def _chain(g: GraphBuilder, logits: str, blocks: list[int], weights: str | None) -> str:
@@ -222,7 +218,7 @@ class NetworkGraph:
         if self._shared is None:
             shared = g.filled(0.0, chunk.states, self._network.width)
         else:
-            shared = self._shared.logits(g, chunk.states, None, None)
+            shared = self._shared.logits(g, chunk.states)
         available = self._alternatives.available
         if not available.size:
             return self._over_neighbours(g, chunk, shared)

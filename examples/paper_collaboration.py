@@ -7,7 +7,6 @@ and compare that user's own network with the collaborative predictor. The logs h
 Give the path of ``users/nasa_jobs.csv.gz`` to run on a real log too.
 """
 
-import copy
 import sys
 
 import matplotlib.pyplot as plt
@@ -17,40 +16,37 @@ import pandas as pd
 from sklearn_bcs import CollaborativeBNClassifier
 from sklearn_bcs.datasets import make_printer_logs
 
-SIZES, RUNS = (5, 10, 20, 30, 40, 50), 20
+SIZES = (5, 10, 20, 30, 40, 50)
+RUNS = 20
+TEST_ROWS = 200
+
+
+def accuracies(X, y, user, collaborate):
+    """One user's accuracy for each size and run."""
+    rng = np.random.default_rng(user)
+    sizes = np.repeat(SIZES, RUNS)
+    draws = [rng.permutation(np.flatnonzero(X.user == user)) for _ in sizes]
+    test = np.concatenate([draw[:TEST_ROWS] for draw in draws])
+    train = np.concatenate([d[TEST_ROWS:][:size] for d, size in zip(draws, sizes, strict=True)])
+    model = CollaborativeBNClassifier(
+        user_column="user", method="per_user", collaborate=collaborate, random_state=0
+    )
+    model.fit(X[X.user != user], y[X.user != user])
+    # Each size and run joins as a new user, who borrows from the others and is nobody's neighbour.
+    ids = -1 - np.arange(len(sizes))
+    model.partial_fit(X.iloc[train].assign(user=np.repeat(ids, sizes)), y.iloc[train])
+    found = model.predict_joint(X.iloc[test].assign(user=np.repeat(ids, TEST_ROWS)))
+    is_right = (found == y.iloc[test].to_numpy()).all(axis=1)
+    return is_right.reshape(len(SIZES), RUNS, TEST_ROWS).mean(axis=2)
 
 
 def experiment(X, y, ax):
-    rng, counts = np.random.default_rng(0), X.user.value_counts()
-    users, accuracies = counts[counts >= 250].index[:16], []
-    model = CollaborativeBNClassifier(user_column="user", method="per_user", random_state=0)
-    for user in users:
-        # Each size and run is a new user, who borrows from the others and lends to nobody.
-        others = model.fit(X[X.user != user], y[X.user != user])
-        draws = [rng.permutation(np.flatnonzero(X.user == user)) for _ in range(len(SIZES) * RUNS)]
-        train = [
-            draw[200 : 200 + size] for draw, size in zip(draws, np.repeat(SIZES, RUNS), strict=True)
-        ]
-        ids = -1 - np.arange(len(draws))
-        rows = np.concatenate(train)
-        test = np.concatenate([d[:200] for d in draws])
-        cut = X.iloc[rows].assign(user=np.repeat(ids, [len(part) for part in train]))
-        for collaborate in (True, False):
-            updated = (
-                copy.deepcopy(others)
-                .set_params(collaborate=collaborate)
-                .partial_fit(cut, y.iloc[rows])
-            )
-            right = (
-                updated.predict_joint(X.iloc[test].assign(user=np.repeat(ids, 200)))
-                == y.iloc[test].to_numpy()
-            )
-            accuracies.append(right.all(axis=1).reshape(len(SIZES), RUNS, 200).mean(axis=2))
-    by_method = np.reshape(accuracies, (len(users), 2, len(SIZES), RUNS)).swapaxes(0, 1)
-    for name, runs, shift in zip(
-        ("collaborative", "individual"), by_method, (-0.3, 0.3), strict=True
-    ):
-        mean, spread = runs.mean(axis=(0, 2)), runs.std(axis=2).mean(axis=0)
+    counts = X.user.value_counts()
+    users = counts[counts >= TEST_ROWS + max(SIZES)].index[:16]
+    for name, collaborate, shift in (("collaborative", True, -0.3), ("individual", False, 0.3)):
+        runs = np.array([accuracies(X, y, user, collaborate) for user in users])
+        mean = runs.mean(axis=(0, 2))
+        spread = runs.std(axis=2).mean(axis=0)
         print(f"{ax.get_title()}, {name}: accuracy {mean.round(3)}, deviation {spread.round(3)}")
         ax.errorbar(np.add(SIZES, shift), mean, spread, marker="o", capsize=3, label=name)
     ax.set(xlabel="the user's training rows", ylabel="all targets right, ± deviation over runs")

@@ -129,6 +129,8 @@ class CollaborativeBNClassifier(MultiOutputMixin, ClassifierMixin, Estimator):
         "random_state": ["random_state"],
     }
 
+    _adjustable_parameters = frozenset({"n_jobs", "collaborate"})
+
     def __init__(
         self,
         *,
@@ -206,7 +208,8 @@ class CollaborativeBNClassifier(MultiOutputMixin, ClassifierMixin, Estimator):
         population stays fixed until it is fitted again from the kept rows: when 2% of all rows
         have a new category, or when the rows have grown by a fifth (with history, by half;
         "per_user", doubled; where users do not differ, by 2%). A new class needs no such fit if
-        there is one target, with a `time_column` or over 64 classes.
+        there is one target, with a `time_column` or over 64 classes. A change of `collaborate`
+        brings one on.
 
         Parameters
         ----------

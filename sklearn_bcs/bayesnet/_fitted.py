@@ -167,6 +167,8 @@ class Fitted:
     records : Records
     age : Age
     seed : int
+    collaborate : bool
+        The parameter, as of the last full fit.
     """
 
     schema: Schema
@@ -178,6 +180,7 @@ class Fitted:
     records: Records
     age: Age
     seed: int
+    collaborate: bool
 
     @property
     def ids(self) -> list[object]:

@@ -135,5 +135,6 @@ def migrate(state: dict[str, Any]) -> dict[str, Any]:
         records=Records.of(_rows(records, layout, targets), n_users),
         age=Age(float(records.n_sorted), float(n_since), float(state.pop("_n_novel"))),
         seed=state.pop("_seed"),
+        collaborate=bool(state["collaborate"]),
     )
     return state

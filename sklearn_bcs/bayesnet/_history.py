@@ -65,6 +65,21 @@ class History:
         ]
         return np.concatenate(parts, axis=1)
 
+    def with_new_habits(self, joint: Array, candidates: Candidates, outcomes: Array) -> Array:
+        """Give a class that came after the fit at least its share of the user's repeated choices.
+
+        Such a class looks as unpopular as any, and the ranker may have learned that nobody
+        returns to those.
+        """
+        new = np.flatnonzero(outcomes[candidates.classes] == len(self.expected))
+        if not len(new):
+            return joint
+        rows = candidates.rows[new]
+        places = rows, candidates.classes[new]
+        shares = (candidates.counts[new, 0] - 1) / (candidates.totals[rows, 0] + 1)
+        joint[places] = np.maximum(joint[places], shares)
+        return np.asarray(joint / joint.sum(axis=1, keepdims=True))
+
     def masses(self, outcomes: Array) -> Array:
         """The popularity of each outcome, given each class's."""
         return np.bincount(outcomes, self.catalogue.popularity, len(self.expected) + 1)

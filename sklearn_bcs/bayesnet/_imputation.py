@@ -93,7 +93,7 @@ def _dot(left: Array, right: Array) -> Array:
 
 
 def _draws_pay(imputer: Imputer, k: int, network: Network, nobody: Models, batch: Batch) -> bool:
-    """Whether draws explain the training rows that lack a variable better than its unknown state."""
+    """Whether draws explain the rows that lack a variable better than its unknown state does."""
     rows = np.flatnonzero(batch.states[:, imputer.variables[k]] == 0)
     if not len(rows):
         return True

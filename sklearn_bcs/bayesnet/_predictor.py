@@ -53,7 +53,7 @@ def _probabilities(fitted: Fitted, values: Array, users: Array) -> Array:
     totals = odds @ history.catalogue.popularity
     odds *= history.catalogue.popularity
     odds /= totals[:, None]
-    return odds
+    return history.with_new_habits(odds, found, coding.outcomes)
 
 
 def joint_chunks(fitted: Fitted, table: Table) -> Iterator[Array]:

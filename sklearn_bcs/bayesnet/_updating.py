@@ -1,4 +1,4 @@
-"""A full fit, and an update, which fits only a batch's users until the population is out of date."""
+"""A full fit; and an update, which fits only a batch's users while the population holds."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -46,6 +46,7 @@ def fit_all(training: Training, settings: Settings, n_expected: int = 0) -> Fitt
         records=Records.of(rows.latest(population.most_rows), n_users),
         age=Age(float(rows.weights.sum())),
         seed=training.seed,
+        collaborate=settings.collaborate,
     )
 
 
@@ -105,7 +106,8 @@ def update(fitted: Fitted, training: Training, settings: Settings) -> Fitted:
     age = _older(fitted, training)
     has_new_class = training.targets.shape != fitted.targets.shape
     has_catalogue = fitted.population.history is not None and len(fitted.targets.shape) == 1
-    if _is_out_of_date(fitted, age) or (has_new_class and not has_catalogue):
+    has_changed = settings.collaborate != fitted.collaborate
+    if has_changed or _is_out_of_date(fitted, age) or (has_new_class and not has_catalogue):
         kept = fitted.records.all_rows()
         kept = replace(kept, labels=_places(fitted.targets, training.targets)[kept.labels])
         return fit_all(replace(training, rows=Rows.concatenate([kept, training.rows])), settings)

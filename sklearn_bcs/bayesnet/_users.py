@@ -81,7 +81,7 @@ def keep_users(fitted: Fitted, users: dict[int, Any], nameless: Array) -> Fitted
 def neighbour_prior(estimator: Any, fitted: Fitted) -> Array | None:
     """Each user's prior weight as a neighbour, or None without collaboration."""
     prior_of = read_prior(estimator, fitted.schema, fitted.layout)
-    return prior_of(np.arange(fitted.records.n_users + 1)) if estimator.collaborate else None
+    return prior_of(np.arange(fitted.records.n_users + 1)) if fitted.collaborate else None
 
 
 def forget_users(fitted: Fitted, ids: Any, estimator: Any) -> Fitted:

@@ -53,8 +53,8 @@ class Layout:
 
     @cached_property
     def is_context(self) -> Array:
-        """Whether each kept column is neither the users' nor the times'."""
-        return ~np.isin(self.columns, [self.user, self.time])
+        """Whether each kept column is one that can have states itself."""
+        return ~np.isin(self.columns, [self.user, self.time, *self.clocks])
 
     def with_clocks(self, schema: Schema) -> "Layout":
         """With every column that the schema knows to hold datetimes."""

@@ -131,6 +131,10 @@ def _log1p(g: GraphBuilder, value: str) -> str:
     return g.Log(g.Add(value, 1.0))
 
 
+def _normalised(g: GraphBuilder, odds: str) -> str:
+    return g.Div(odds, g.sum(odds, 1, keep=True))
+
+
 def with_history(g: GraphBuilder, fitted: Fitted, chunk: Chunk, probabilities: str) -> str:
     """The joint classes' probabilities, from the network's for its outcomes."""
     history = fitted.population.history
@@ -183,4 +187,14 @@ def with_history(g: GraphBuilder, fitted: Fitted, chunk: Chunk, probabilities: s
     scored = g.Mul(pair_lifts, g.Exp(g.Mul(scores, is_named)))
     odds = g.Reshape(g.ScatterElements(odds, g.Unsqueeze(pairs, [1]), scored), [-1, n_classes])
     odds = g.Mul(odds, all_popularity)
-    return g.Div(odds, g.sum(odds, 1, keep=True))
+    joint = _normalised(g, odds)
+    is_new = outcomes == len(history.expected)
+    if not is_new.any():
+        return joint
+    # The twin of `History.with_new_habits`.
+    repeats = g.Sub(g.Slice(counts, [0], [1], [1]), 1.0)
+    habits = g.Div(repeats, g.Add(g.Slice(totals, [0], [1], [1]), 1.0))
+    habits = g.Where(g.Gather(is_new[:, None], g.Mod(pairs, n_classes)), habits, 0.0)
+    flat = g.Reshape(joint, [-1, 1])
+    raised = g.ScatterElements(flat, g.Unsqueeze(pairs, [1]), g.Max(g.Gather(flat, pairs), habits))
+    return _normalised(g, g.Reshape(raised, [-1, n_classes]))

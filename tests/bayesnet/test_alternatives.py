@@ -43,7 +43,7 @@ def test_units_do_not_matter(scale, shift):
     few = X[:240]
     other = few.assign(**{name: (few[name] + shift) * scale for name in PRICES["price"].values()})
     found, expected = (
-        model(alternatives=PRICES).fit(table, y[:240]).predict_proba(table)
+        model(alternatives=PRICES, collaborate=False).fit(table, y[:240]).predict_proba(table)
         for table in (other, few)
     )
     np.testing.assert_allclose(found, expected, atol=0.02)

@@ -66,6 +66,8 @@ def test_collaboration_helps_users_with_few_rows_and_finds_their_like():
     assert gains[1] > -0.001
     assert alone.similar_users(3).tolist() == [(3, 1.0)]
     assert together.similar_users(3)["weight"].sum() == pytest.approx(1)
+    # Lighter neighbours would take as long to predict with, and change nothing.
+    assert min(together.similar_users(user)["weight"].min() for user in range(60)) > 0.009
 
 
 def test_the_network_shows_what_matters():

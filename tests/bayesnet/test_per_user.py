@@ -16,6 +16,7 @@ from pgmpy.structure_score import BDeu
 from scipy.special import softmax
 
 from sklearn_bcs import CollaborativeBNClassifier
+from sklearn_bcs.bayesnet import _structure
 from sklearn_bcs.bayesnet._structure import bdeu
 from support import is_acyclic, printer_frames, seeds
 
@@ -173,3 +174,22 @@ def test_tied_scores_give_one_network_under_any_hash_seed():
         for s in "12"
     }
     assert len(runs) == 1
+
+
+def test_restarts_find_a_better_network(monkeypatch):
+    rng = np.random.default_rng(0)
+    columns = list(rng.random((3, 1000)) < 0.5)
+    for _ in range(11):  # each column is a noisy AND of two earlier ones
+        a, b = rng.choice(len(columns), 2, replace=False)
+        columns.append((columns[a] & ~columns[b]) ^ (rng.random(1000) < 0.1))
+    table = pd.DataFrame(np.transpose(columns)).add_prefix("c")
+    score = BDeu(table.astype("category"), equivalent_sample_size=5)
+
+    def total_score():
+        model = CollaborativeBNClassifier(method="per_user", random_state=0)
+        edges = model.fit(table.iloc[:, 1:], table.c0).network()
+        return sum(score.local_score(b, tuple(a for a, c in edges if c == b)) for b in table)
+
+    with_restarts = total_score()
+    monkeypatch.setattr(_structure, "_MOST_RESTARTS", 0)
+    assert with_restarts > total_score() + 5

@@ -104,5 +104,7 @@ def test_a_changed_parameter_is_checked_and_never_ignored():
     X, y = cycles(4, 10)
     with pytest.raises(ValueError, match="n_bins"):
         model().fit(X, y).set_params(n_bins=1).partial_fit(X, y)
+    fitted = model(method="per_user").fit(X, y).set_params(collaborate=False)
+    assert fitted.partial_fit(X[:1], y[:1])._fitted.population.collaboration is None
     with pytest.raises(ValueError, match="time_column was changed"):
         model().fit(X, y).set_params(time_column="time").partial_fit(X, y)

@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 import pytest
-from choice_logs import PRICES, cycles, kinds, logs, model, tastes, trips
 from hypothesis import given, settings
 
+from choice_logs import PRICES, cycles, kinds, logs, model, tastes, trips
 from sklearn_bcs.bayesnet._users import only_users
 from sklearn_bcs.onnx import to_onnx
 from support import assert_onnx_agrees, printer_frames, run
@@ -33,7 +33,7 @@ def test_a_large_catalogue_with_a_class_added_later(time_column):
     X, y = tastes(120)
     X = X.assign(shop=(y // 10).astype(str))
     fitted = model(time_column=time_column).fit(X, y)
-    fitted.partial_fit(X[:2].assign(time=99), [-1, 55])
+    fitted.partial_fit(X[:4].assign(time=4.5), [-1, 55, -1, -1])
     assert_onnx_agrees(fitted, X[::3].assign(time=X.time[::3] ** 3))
     graph = to_onnx(fitted, X, check=False)
     assert run(graph, X[:0])["probabilities"].shape == (0, len(fitted.classes_))

@@ -16,7 +16,7 @@ from ._graph import DOUBLE, FLOAT, INT64, GraphBuilder, Tensor
 from ._labels import portable
 from ._tables import encode
 
-_CHUNK_CELLS = 2**18
+_CHUNK_CELLS = 2**17
 _MOST_EDGES_AT_ONCE = 16  # of a column; among more, a value is found in two rounds
 
 
@@ -118,15 +118,15 @@ def _window_logits(g: GraphBuilder, grove: Grove, points: str, width: int) -> st
     return g.Add(near, grove.weights[-1] * of_runs)
 
 
-def _probabilities(g: GraphBuilder, grove: Grove, X: str) -> str:
-    bins, additive, metric, forest, voting, *_ = grove.experts
+def _probabilities(g: GraphBuilder, grove: Grove, trees: list[_song_trees.Tables], X: str) -> str:
+    bins, additive, metric, _, voting, *_ = grove.experts
     weights = grove.weights
     prior = grove.tally.prior
     width = metric.mixing.shape[-1]
     is_absent = _is_absent(g, X, bins.sentinels)
     cells = _locate(g, bins, X, is_absent) if len(bins.columns) else ""
     points = _embed(g, metric, X, is_absent, cells, grove.n_columns)
-    votes = _song_trees.votes(g, forest, voting, points, width)
+    votes = _song_trees.votes(g, trees, points, len(prior))
     logits = g.Mul(_log_ratio(g, votes, voting.expected(prior), voting.doubt), weights[VOTE])
     logits = g.Add(logits, grove.offsets + weights[ADDITIVE] * additive.intercepts)
     if cells and weights[ADDITIVE]:
@@ -153,13 +153,14 @@ def convert(g: GraphBuilder, model: SONGClassifier, inputs: list[Tensor]) -> lis
     X = encode(g, grove.schema, inputs)
     if grove.n_columns < model.n_features_in_:
         X = _folded(g, X, model.n_features_in_, grove.n_columns)
-    cells = _song_trees.cells_for_a_row(experts.forest, experts.metric.mixing.shape[-1])
+    trees = _song_trees.store(g, experts.forest, experts.voting, experts.metric.mixing.shape[-1])
+    cells = max(tables.n_cells for tables in trees)
     cells += grove.n_columns + n_classes * (len(experts.bins.columns) + 1)
     probabilities = g.in_chunks(
         Tensor(X, DOUBLE, grove.n_columns),
         _CHUNK_CELLS // cells + 1,
         n_classes,
-        lambda body, chunk: _probabilities(body, grove, chunk),
+        lambda body, chunk: _probabilities(body, grove, trees, chunk),
     )
     return [g.Gather(portable(model.classes_), g.first_best(probabilities)), probabilities]
 

@@ -5,7 +5,6 @@ ties. It is a dot product with (x, 1, 1, 1, |x|²) in float64, so it picks the c
 picks. The file holds only the nodes that a descent can reach.
 """
 
-from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -20,9 +19,10 @@ from ._graph import DOUBLE, GraphBuilder
 MAX_TREE_BYTES = 1_000_000_000
 _GROUP_BYTES = 2**27
 _SQUARE_PARTS = 3  # float32 numbers that add up to a float64 |w|²
-_ALL_PAIRS = 0.25  # while this share of the descents goes on, the finished ones ride along
+_ALL_PAIRS = 0.5  # while this share of the descents goes on, the finished ones ride along
 _FEWEST_TO_COUNT = 8  # levels, past which a branch must take in a share more than those before it
 _DEEP_SHARE = 0.3
+_TOP_SHARE = 0.15  # of the nodes, up to which a level is stored again in blocks, to gather sooner
 
 
 class _Reachable(NamedTuple):
@@ -110,39 +110,101 @@ def _compact(g: GraphBuilder, values: Array) -> str:
     return g.cast(g.constant(values.astype(np.min_scalar_type(values.max()))), np.int32)
 
 
-class _Tables(NamedTuple):
+class Tables(NamedTuple):
+    """Some trees, as constants of the outermost graph: a runtime copies a subgraph's many times."""
+
     coefficients: str  # (nodes, width + 4)
     children: str  # (nodes, most children); short lists repeat their first, and an end is its own
     is_inner: str
+    labels: str  # (nodes, most classes)
+    votes: str
+    top_blocks: list[str]  # for each top level, (parents, most children, width + 4)
+    below_top: str  # the node at each place of the last of those
+    n_trees: int
     handicaps: Array  # a factor for each rank
     going_on: Array
+    n_cells: int  # in a row's largest intermediate result
 
 
-def _best_child(g: GraphBuilder, tables: _Tables, scores: str, keep: bool) -> str:
+def _tables(g: GraphBuilder, forest: Forest, voting: Voting, width: int) -> Tables:
+    forest = forest.packed()
+    nodes = _reachable(forest, voting)
+    coefficients = _coefficients(forest, nodes, width)
+    ranks = np.arange(max(nodes.n_children.max(), 1), dtype=np.int32)
+    has_child = g.Less(ranks, _compact(g, nodes.n_children[:, None]))
+    n_trees = len(nodes.roots)
+    top_blocks: list[str] = []
+    level = nodes.roots
+    while not top_blocks or (
+        len(top_blocks) < len(nodes.going_on)
+        and len(level) * len(ranks) < _TOP_SHARE * len(coefficients)
+    ):
+        rivals = nodes.first[level, None] + ranks * (ranks < nodes.n_children[level, None])
+        top_blocks.append(g.constant(coefficients[rivals]))
+        level = rivals.ravel()
+    return Tables(
+        coefficients=g.constant(coefficients),
+        children=g.Add(nodes.first.astype(np.int32)[:, None], g.Where(has_child, ranks, ranks[:1])),
+        is_inner=g.constant(nodes.n_children > 0),
+        labels=_compact(g, nodes.labels),
+        votes=g.constant(nodes.votes),
+        top_blocks=top_blocks,
+        below_top=g.constant(level.astype(np.int32)),
+        n_trees=n_trees,
+        handicaps=1 + HANDICAP * ranks,
+        going_on=nodes.going_on,
+        n_cells=n_trees * max(len(ranks) * coefficients.shape[1], nodes.labels.shape[1]),
+    )
+
+
+def store(g: GraphBuilder, forest: Forest, voting: Voting, width: int) -> list[Tables]:
+    """The trees in groups, for points of this width without padding."""
+    widest = max(width + _SQUARE_PARTS + 1, int(forest.usage[0]["most_children"]))
+    tree_bytes = DOUBLE.itemsize * widest * int(forest.sizes.max())
+    check_limit("bytes for one tree in ONNX", tree_bytes, MAX_TREE_BYTES, "Set max_nodes.")
+    step = max(_GROUP_BYTES // tree_bytes, 1)
+    starts = range(0, len(forest.roots), step)
+    return [_tables(g, forest.trees(slice(t, t + step)), voting, width) for t in starts]
+
+
+def _gathered(g: GraphBuilder, tables: Tables, nodes: str) -> str:
+    """Widened only now: a runtime would hold a float64 table twice while it loads."""
+    return g.cast(g.Gather(tables.coefficients, nodes), DOUBLE)
+
+
+def _best_child(g: GraphBuilder, tables: Tables, scores: str, keep: bool) -> str:
     return g.ArgMin(g.Mul(scores, tables.handicaps), axis=-1, keepdims=int(keep))
 
 
-def _step(g: GraphBuilder, tables: _Tables, queries: str, nodes: str, n_trees: int) -> str:
+def _step(g: GraphBuilder, tables: Tables, queries: str, nodes: str, n_trees: int) -> str:
     """One level down, for `n_trees` nodes a query."""
     n_children = len(tables.handicaps)
     children = g.Gather(tables.children, nodes)
     rivals = g.Reshape(children, [-1, n_trees * n_children]) if n_trees > 1 else children
-    scores = g.Reshape(g.MatMul(g.Gather(tables.coefficients, rivals), queries), [-1, n_children])
+    scores = g.Reshape(g.MatMul(_gathered(g, tables, rivals), queries), [-1, n_children])
     return g.Reshape(g.GatherElements(children, _best_child(g, tables, scores, True), axis=1), [-1])
 
 
-def _first_step(g: GraphBuilder, tables: _Tables, queries: str, roots: Array) -> str:
-    """The same from the roots, where all queries meet the same children in one product."""
+def _top_steps(g: GraphBuilder, tables: Tables, queries: str, columns: str) -> str:
+    """Through the top levels, where a node's children are one block that is found by arithmetic.
+
+    All queries meet the roots' children, and so in one product.
+    """
     n_children = len(tables.handicaps)
-    children = g.Reshape(g.Gather(tables.children, roots), [-1])
-    rivals = g.Transpose(g.Gather(tables.coefficients, children))
-    scores = g.Reshape(g.MatMul(queries, rivals), [-1, len(roots), n_children])
-    places = g.Add(_best_child(g, tables, scores, False), n_children * np.arange(len(roots)))
-    return g.GatherElements(children, g.Reshape(places, [-1]))
+    shape = [-1, tables.n_trees, n_children]
+    first, *others = tables.top_blocks
+    rivals = g.Transpose(g.Flatten(g.cast(first, DOUBLE), axis=2))
+    best = _best_child(g, tables, g.Reshape(g.MatMul(queries, rivals), shape), False)
+    places = g.Add(best, n_children * np.arange(tables.n_trees))
+    for blocks in others:
+        rivals = g.Reshape(g.Gather(blocks, places), [0, tables.n_trees * n_children, -1])
+        scores = g.Reshape(g.MatMul(g.cast(rivals, DOUBLE), columns), shape)
+        places = g.Add(g.Mul(places, n_children), _best_child(g, tables, scores, False))
+    return g.GatherElements(tables.below_top, g.Reshape(places, [-1]))
 
 
 def _descend(
-    g: GraphBuilder, tables: _Tables, queries: str, nodes: str, n_trees: int, start: int
+    g: GraphBuilder, tables: Tables, queries: str, nodes: str, n_trees: int, start: int
 ) -> str:
     """Go down from a level until many descents have ended, then on with only the others."""
     going_on = tables.going_on
@@ -170,48 +232,18 @@ def _descend(
     )
 
 
-def _ends(g: GraphBuilder, forest: Forest, nodes: _Reachable, points: str, width: int) -> str:
-    """Where each row's descent ends in each tree, in one flat list."""
-    most_children = int(nodes.n_children.max())
-    if not most_children:
-        return g.Tile(nodes.roots, g.rows(points))
-    ranks = np.arange(most_children, dtype=np.int32)
-    has_child = g.Less(ranks, _compact(g, nodes.n_children[:, None]))
-    tables = _Tables(
-        coefficients=g.cast(g.constant(_coefficients(forest, nodes, width)), DOUBLE),
-        children=g.Add(nodes.first.astype(np.int32)[:, None], g.Where(has_child, ranks, ranks[:1])),
-        is_inner=g.constant(nodes.n_children > 0),
-        handicaps=1 + HANDICAP * ranks,
-        going_on=nodes.going_on,
-    )
+def votes(g: GraphBuilder, groups: list[Tables], points: str, n_classes: int) -> str:
+    """The trees' votes for each class, on float64 points."""
     with_ones = g.Pad(points, [0, 0, 0, _SQUARE_PARTS], 1.0)
     queries = g.Concat(with_ones, g.reduce("ReduceSumSquare", points), axis=1)
-    ends = _first_step(g, tables, queries, nodes.roots)
-    return _descend(g, tables, g.Unsqueeze(queries, [2]), ends, len(nodes.roots), 1)
-
-
-def _group_votes(g: GraphBuilder, forest: Forest, voting: Voting, points: str, width: int) -> str:
-    forest = forest.packed()
-    nodes = _reachable(forest, voting)
-    ends = _ends(g, forest, nodes, points, width)
-    shape = [-1, len(nodes.roots) * nodes.labels.shape[1]]
-    labels = g.Reshape(g.Gather(_compact(g, nodes.labels), ends), shape)
-    votes = g.Reshape(g.Gather(g.cast(g.constant(nodes.votes), DOUBLE), ends), shape)
-    none = g.filled(0.0, points, len(voting.rates))
-    return g.ScatterElements(none, labels, votes, axis=1, reduction="add")
-
-
-def cells_for_a_row(forest: Forest, width: int) -> int:
-    """About the largest intermediate result of `votes`."""
-    most_children = int(forest.nodes["n_children"][: forest.usage[0]["n_slots"]].max())
-    return len(forest.roots) * most_children * (width + _SQUARE_PARTS + 1)
-
-
-def votes(g: GraphBuilder, forest: Forest, voting: Voting, points: str, width: int) -> str:
-    """The trees' votes for each class, on float64 points without padding."""
-    widest = max(width + _SQUARE_PARTS + 1, int(forest.usage[0]["most_children"]))
-    tree_bytes = DOUBLE.itemsize * widest * int(forest.sizes.max())
-    check_limit("bytes for one tree in ONNX", tree_bytes, MAX_TREE_BYTES, "Set max_nodes.")
-    step = max(_GROUP_BYTES // tree_bytes, 1)
-    groups = (forest.trees(slice(t, t + step)) for t in range(0, len(forest.roots), step))
-    return reduce(g.Add, (_group_votes(g, group, voting, points, width) for group in groups))
+    columns = g.Unsqueeze(queries, [2])
+    total = g.filled(0.0, points, n_classes)
+    for tables in groups:
+        ends = _top_steps(g, tables, queries, columns)
+        if len(tables.top_blocks) < len(tables.going_on):
+            ends = _descend(g, tables, columns, ends, tables.n_trees, len(tables.top_blocks))
+        ends = g.Reshape(ends, [-1, tables.n_trees])
+        labels = g.Flatten(g.Gather(tables.labels, ends))
+        given = g.cast(g.Flatten(g.Gather(tables.votes, ends)), DOUBLE)
+        total = g.ScatterElements(total, labels, given, axis=1, reduction="add")
+    return total

@@ -91,7 +91,7 @@ def find_bins(values: Array, bins: Bins, cells: Array) -> None:
             if is_absent(value, bins.sentinels[j]):
                 found = start
             elif bins.is_categorical[c]:
-                found += int(value) if value < n_bins else 0
+                found += int(value) if 0 <= value < n_bins else 0
             else:
                 n_left = n_bins
                 while n_left > 1:

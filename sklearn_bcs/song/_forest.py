@@ -32,6 +32,7 @@ _ROWS_FOR_GROUPS = 2000
 _TREES_IN_A_GROUP = 4
 _USUAL_DEPTH = 12  # journal entries that a row is first given in each tree
 _SLOTS_FOR_A_ROW = 2  # in each tree, at the start of a batch; more are added when they run out
+_SMALL_POOL = 2**18  # slots, up to which the pool doubles
 _NO_JOURNAL = Journal(
     np.empty(0, np.int64), np.empty(0, NODE), np.empty((0, 0), np.float32), np.zeros(1, np.int64)
 )
@@ -106,33 +107,36 @@ def _check_size(forest: Forest, n_trees: int) -> None:
 
 
 def _with_room(forest: Forest, n_rows: int) -> Forest:
-    """A packed copy with room to double, or for a good part of `n_rows` more rows."""
+    """A packed copy with room to grow, and at least for a good part of `n_rows` more rows."""
     n_trees, width = forest.stretch.shape
     n_nodes = int(forest.sizes.sum())
     _check_size(forest, n_trees)
     for_one_round = 4 * n_trees * (int(forest.usage[0]["most_children"]) + 8)
     for_the_rows = min(_SLOTS_FOR_A_ROW * n_rows * n_trees, 2**25 // width)
-    return forest.packed(max(n_nodes // 2, for_the_rows) + for_one_round)
+    return forest.packed(max(n_nodes // 2, min(n_nodes, _SMALL_POOL), for_the_rows) + for_one_round)
 
 
-def _insert(
-    forest: Forest, batch: Batch, max_children: int, first_tree: int, *, in_place: bool
-) -> Forest:
-    """Insert a batch, in the forest's own arrays for as long as they have room, if `in_place`."""
-    n_trees, width = forest.stretch.shape
-    n_rows = len(batch.rows)
-    down = Descents(
+def _descents(forest: Forest, first_tree: int, n_rows: int) -> Descents:
+    n_trees = len(forest.roots)
+    return Descents(
         walks=_start_walks(first_tree, n_trees, n_rows),
-        queries=np.empty((n_trees, width), np.float32),
+        queries=np.empty_like(forest.stretch),
         paths=np.empty((n_trees, MAX_DEPTH + 1), np.int64),
         active=np.empty(n_trees, np.uint32),
     )
-    if not in_place:
-        forest = _with_room(forest, n_rows)
-    journal_length = n_trees * (_USUAL_DEPTH * n_rows + 2)
+
+
+def _insert(
+    forest: Forest, batch: Batch, max_children: int, first_tree: int = 0, journal_length: int = 0
+) -> Forest:
+    """Insert a batch, in the forest's own arrays for as long as they have room.
+
+    With a `journal_length`, what is changed in them is undone if the update fails.
+    """
+    down = _descents(forest, first_tree, len(batch.rows))
     while True:
         journal = _NO_JOURNAL
-        if in_place:
+        if journal_length:
             journal, undo = _open_journal(forest, journal_length)
             walks_before = down.walks.tobytes()
         event = insert_rows(forest, batch.points, batch.rows, down, max_children, journal)
@@ -140,7 +144,7 @@ def _insert(
             return forest
         if event == NO_ROOM:
             forest = _with_room(forest, int(down.walks["n_left"].max()))
-            in_place = False
+            journal_length = 0
         elif event == TOO_DEEP:
             for t in np.flatnonzero(down.walks["depth"] >= MAX_DEPTH).tolist():
                 forest = _rebalance(forest, t, down.paths[t, :MAX_DEPTH], max_children)
@@ -151,14 +155,14 @@ def _insert(
 
 
 def _grow_some(forest: Forest, batch: Batch, max_children: int, first_tree: int) -> Forest:
-    return _insert(forest, batch, max_children, first_tree, in_place=False).packed()
+    return _insert(_with_room(forest, len(batch.rows)), batch, max_children, first_tree).packed()
 
 
 def joined(parts: Sequence[Forest]) -> Forest:
-    """Packed forests as one."""
+    """Packed forests as one, with room to grow, which takes no memory until it is used."""
     lengths = [int(part.sizes.sum()) for part in parts]
     stretch = np.concatenate([part.stretch for part in parts])
-    forest = Forest.allocate(stretch, sum(lengths) - len(stretch))
+    forest = Forest.allocate(stretch, sum(lengths) * 3 // 2)
     forest.sizes[:] = np.concatenate([part.sizes for part in parts])
     forest.roots[:] = np.cumsum(forest.sizes) - forest.sizes
     for part, length, stop in zip(parts, lengths, accumulate(lengths), strict=True):
@@ -175,13 +179,22 @@ def _copy_nodes(nodes: Array, into: Array, shift: int) -> None:
     into["first"] += shift * (nodes["n_children"] > 0)
 
 
-def grow(forest: Forest, batch: Batch, max_children: int, n_jobs: int | None) -> Forest:
-    """The forest with a batch inserted. A small batch changes it in place, with an undo log."""
-    n_trees = len(forest.roots)
+def grow_undoably(forest: Forest, batch: Batch, max_children: int, n_jobs: int | None) -> Forest:
+    """`grow`, which leaves the given forest as it was if the update fails."""
     n_rows = len(batch.rows)
-    if n_rows <= _ROWS_FOR_GROUPS:
-        journal_is_cheaper = n_rows * n_trees * _USUAL_DEPTH < 2 * forest.usage[0]["n_slots"]
-        return _insert(forest, batch, max_children, 0, in_place=n_rows == 1 or journal_is_cheaper)
+    journal_length = len(forest.roots) * (_USUAL_DEPTH * n_rows + 2)
+    if n_rows > _ROWS_FOR_GROUPS:  # groups are copies
+        return grow(forest, batch, max_children, n_jobs)
+    if n_rows > 1 and journal_length > 2 * forest.usage[0]["n_slots"]:  # a copy is cheaper
+        return _insert(_with_room(forest, n_rows), batch, max_children)
+    return _insert(forest, batch, max_children, journal_length=journal_length)
+
+
+def grow(forest: Forest, batch: Batch, max_children: int, n_jobs: int | None) -> Forest:
+    """The forest with a batch inserted. A small batch changes the given one."""
+    n_trees = len(forest.roots)
+    if len(batch.rows) <= _ROWS_FOR_GROUPS:
+        return _insert(forest, batch, max_children)
     starts = range(0, n_trees, _TREES_IN_A_GROUP)
     groups = [forest.trees(slice(start, start + _TREES_IN_A_GROUP)) for start in starts]
     if effective_n_jobs(n_jobs) > 1:  # a remote worker is sent only its own trees
@@ -215,12 +228,7 @@ def leaves_under(forest: Forest, t: int, slot: int) -> tuple[Batch, int]:
 def plant(leaves: Batch, stretch: Array, max_children: int) -> Forest:
     """One new tree, of leaves that are shuffled and so need no bound on the depth."""
     tree = Forest.allocate(stretch[None], 0)
-    down = Descents(
-        walks=_start_walks(0, 1, len(leaves.rows)),
-        queries=np.empty_like(tree.stretch),
-        paths=np.empty((1, MAX_DEPTH + 1), np.int64),
-        active=np.empty(1, np.uint32),
-    )
+    down = _descents(tree, 0, len(leaves.rows))
     event = NO_ROOM if len(leaves.rows) else DONE
     while event != DONE:
         if event == NO_ROOM:

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from .._core import Array, kernel, saved_as
 from ._bins import Bins, find_bins, is_absent
@@ -72,8 +73,7 @@ class Features(NamedTuple):
             n_known = min(n_categories.get(j, 0), bins.starts[c + 1] - bins.starts[c] - 2)
             choices = np.r_[2 : 2 + n_known, 0] if bins.is_categorical[c] else np.array([1, 0])
             codes = self.codes[self.shifts[own] + bins.starts[c] + choices[:, None]]
-            nearness = 2 * features[:, len(self.numeric) + own] @ codes.T - (codes**2).sum(axis=1)
-            found = choices[nearness.argmax(axis=1)]
+            found = choices[KDTree(codes).query(features[:, len(self.numeric) + own])[1]]
             present = found - 1 if bins.is_categorical[c] else values[:, j]
             values[:, j] = np.where(found == 0, np.nan, present)
         return values

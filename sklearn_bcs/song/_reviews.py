@@ -84,6 +84,8 @@ def _replanted(grove: Grove, new: Experts) -> Experts:
         leaves, _ = leaves_under(old.forest, t, root)
         features = old.metric.to_features(leaves.points / old.forest.stretch[t])
         values = old.metric.features.to_values(features, old.bins, categories)
+        # A column that was empty has been read as numbers, even if it holds categories by now.
+        values[:, list(categories)] = np.rint(values[:, list(categories)])
         leaves = leaves._replace(points=encode(values, new.bins, new.metric)[1])
         trees.append(plant(leaves, new.forest.stretch[t], grove.settings.max_children))
     forest = within_budget(

@@ -9,7 +9,7 @@ from .._core import Array
 from .._tables import Schema
 from ._drift import Watch
 from ._experts import Experts, Settings, encode, frequencies
-from ._forest import GOLDEN, Batch, grow, merged, within_budget
+from ._forest import GOLDEN, Batch, grow_undoably, merged, within_budget
 from ._grove import Grove, Tally
 from ._input import n_categories
 from ._memory import Memory
@@ -101,6 +101,14 @@ def _tallied(tally: Tally, labels: Array, weights: Array) -> Tally:
     )
 
 
+def _batch(grove: Grove, points: Array, labels: Array, weights: Array, stamps: Array) -> Batch:
+    """Rows of which each tree takes the same share as it did of the earlier ones."""
+    batch = Batch.of(points, labels, weights, stamps)
+    batch.rows["phase"] = (np.sqrt(2) * stamps + GOLDEN * labels) % 1
+    batch.rows["high"] = grove.experts.voting.rates[labels]
+    return batch
+
+
 def _inserted(grove: Grove, batch: Batch) -> Experts:
     """The experts with a batch in their trees. The grove has counted its rows already."""
     experts = grove.experts
@@ -109,7 +117,9 @@ def _inserted(grove: Grove, batch: Batch) -> Experts:
     if n_new > _MOST_WAITING:
         order = np.random.default_rng([grove.seed, n_rows]).permutation(n_new)
         batch = Batch(batch.points[order], batch.rows[order])
-    forest = grow(experts.forest, batch, grove.settings.max_children, grove.settings.n_jobs)
+    forest = grow_undoably(
+        experts.forest, batch, grove.settings.max_children, grove.settings.n_jobs
+    )
     forest = within_budget(forest, grove.settings.budget(experts.metric.width), grove.runs.counts)
     interval = min(2 ** int(n_rows - n_new).bit_length(), _MERGE_EVERY)
     if experts.merge_threshold < 1 and n_rows // interval > (n_rows - n_new) // interval:
@@ -123,7 +133,7 @@ def update_as_published(grove: Grove, values: Any, labels: Array, weights: Array
     runs, stamps, _ = grove.runs.extended(labels)
     tally = _tallied(grove.tally, labels, weights)
     grove = grove.replace(runs=runs, tally=tally, basis=grove.basis._replace(counts=tally.counts))
-    return grove.replace(experts=_inserted(grove, Batch.of(points, labels, weights, stamps)))
+    return grove.replace(experts=_inserted(grove, _batch(grove, points, labels, weights, stamps)))
 
 
 def _try_waiting_rows(grove: Grove, unit: float) -> Grove:
@@ -183,10 +193,8 @@ def _learn_waiting_rows(grove: Grove) -> Grove:
 
     needs_review = is_due(grove)
     if not (needs_review and memory.is_complete):  # such a review starts from nothing
-        batch = Batch.of(log.points[waiting], labels, weights, stamps)
+        batch = _batch(grove, log.points[waiting], labels, weights, stamps)
         batch.rows["absorb_below"] = absorb_below
-        batch.rows["phase"] = (np.sqrt(2) * stamps + GOLDEN * labels) % 1
-        batch.rows["high"] = grove.experts.voting.rates[labels]
         grove = grove.replace(experts=_inserted(grove, batch))
     if needs_review:
         grove = review(grove)

@@ -163,6 +163,13 @@ def _encoded(rows: Rows, bins: Bins, metric: Metric) -> _Encoded:
     return _Encoded(rows._replace(values=rows.keys), *encode(rows.values, bins, metric))
 
 
+def _shares_at_hand(task: Task) -> Array:
+    """How much of each class the task's rows hold, beside the class of which they hold the most."""
+    held = task.rows.class_weights(len(task.totals))
+    shares = np.divide(held, task.totals, out=np.zeros_like(held), where=held > 0)
+    return np.where(held > 0, shares / shares.max(), 1)
+
+
 def _grown(experts: Experts, batch: Batch, task: Task) -> Experts:
     settings = task.settings
     forest = grow(experts.forest, batch, settings.max_children, settings.n_jobs)
@@ -180,8 +187,7 @@ def _grow_in_stages(
     settings = task.settings
     n_rows = len(learned.points)
     prior = frequencies(task.totals)
-    at_hand = np.minimum(frequencies(task.rows.class_weights(len(prior))) / prior, 1e12)
-    at_hand /= at_hand[task.totals > 0].max()
+    at_hand = _shares_at_hand(task)
     budget = settings.budget(experts.metric.width)
     boost = boosts(np.bincount(task.rows.labels, minlength=len(prior)))
     may_stop_early = settings.may_forget and settings.min_split is None and len(held.points)
@@ -192,7 +198,7 @@ def _grow_in_stages(
         taken = rates
         rates = np.minimum(share * boost, 1)
         experts = _grown(experts, learned.batch(task, taken, rates), task)
-        voting = experts.voting._replace(rates=np.minimum(rates * at_hand, 1))
+        voting = experts.voting._replace(rates=rates * at_hand)
         experts = experts._replace(voting=voting)
         if settings.min_split is None and len(held.points):
             voting = voting._replace(min_split=best_split(experts, held, prior))
@@ -285,7 +291,7 @@ def train_as_published(task: Task) -> Iterator[Trained]:
         additive=Additive.zero(bins, len(everything)),
         metric=metric,
         forest=Forest.allocate(np.ones((settings.n_trees, metric.width)), 0),
-        voting=Voting(settings.min_split or SPLITS[0], False, 0.0, everything),
+        voting=Voting(settings.min_split or SPLITS[0], False, 0.0, _shares_at_hand(task)),
         blend=Blend.before_any_row(VOTE_ALONE),
         merge_threshold=1.0,
     )

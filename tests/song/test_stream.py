@@ -118,6 +118,15 @@ def test_new_categories_are_learned_in_mid_stream(rng):
     assert model.score(table[9200:], codes[9200:] % 2) > 0.98
 
 
+def test_a_text_column_that_is_empty_at_first(rng, monkeypatch):
+    monkeypatch.setattr(_memory, "_ROW_BOUNDS", (600, 600))
+    table = pd.DataFrame({"k": rng.choice(["a", "b", "c"], 7000), "x": rng.normal(size=7000)})
+    table.loc[:3000, "k"] = None
+    labels = (table.x > 0) ^ (table.k == "b")
+    model = stream(table[:6000], labels[:6000], 100, max_nodes=None)
+    assert model.score(table[6000:], labels[6000:]) > 0.95
+
+
 def test_a_new_class_costs_no_copy_of_the_forest():
     model = (
         SONGClassifier(random_state=0).fit(X, y).partial_fit(X[:1], y[:1]).partial_fit(X[:2], y[:2])

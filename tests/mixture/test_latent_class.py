@@ -43,6 +43,16 @@ def test_classes_that_differ_only_in_their_graphs():
     )
 
 
+def test_four_overlapping_classes_on_few_columns():
+    drawn = make_latent_class_lingam([500] * 4, 4, random_state=4)
+    assert errors(LatentClassLiNGAM(4, random_state=0).fit(drawn.data), drawn) <= 1
+
+
+def test_classes_that_gain_only_when_two_more_are_added():
+    X = make_latent_class_lingam([500] * 4, 4, random_state=20).data
+    assert LatentClassLiNGAM(max_components=4, random_state=0).fit(X).n_components_ == 4
+
+
 def test_a_small_class_is_found_among_outliers():
     drawn = make_latent_class_lingam((2700, 300), 6, separation=1, random_state=0)
     drawn.data[:30] = np.random.default_rng(0).uniform(-50, 50, (30, 6))
@@ -99,6 +109,13 @@ def test_many_rows_are_fitted_from_a_sample():
     rows, labels = model.sample(20_000)
     assert labels.mean() == pytest.approx(1 / 3, abs=0.03)
     np.testing.assert_allclose(np.cov(rows.T), np.cov(drawn.data.T), atol=0.12)
+
+
+def test_rows_beyond_those_searched_get_their_classes():
+    drawn = make_latent_class_lingam((20_000, 10_000), 3, separation=3, random_state=0)
+    model = LatentClassLiNGAM(2, random_state=0).fit(drawn.data)
+    np.testing.assert_allclose(model.weights_, [2 / 3, 1 / 3], atol=0.005)
+    np.testing.assert_allclose(model.means_, drawn.means, atol=0.05)
 
 
 def test_a_derived_column_changes_no_membership():

@@ -27,6 +27,14 @@ def beside(column):
     return np.column_stack([chain(), column])
 
 
+def spiky():
+    """A chain whose noise is lognormal, and much narrower at its peak than its first cause."""
+    rng = np.random.default_rng(0)
+    noise = rng.lognormal(0, 1.5, (3, 2000))
+    cause = 8 * rng.laplace(size=2000)
+    return np.column_stack([cause, cause + noise[0], noise[1] - noise[0] - cause])
+
+
 rng = np.random.default_rng(1)
 lots = rng.random(N)
 FLAWS = {
@@ -51,6 +59,7 @@ FLAWS = {
     "curve": beside(chain()[:, 3] ** 2 / 2 + rng.uniform(-1, 1, N)),
     "product": beside(chain()[:, 3] * chain()[:, 0] + rng.uniform(-1, 1, N)),
     "growing spread": beside(np.exp(chain()[:, 3].clip(-3, 3) / 2) * rng.uniform(-1, 1, N)),
+    "spiky noise": spiky(),
     "two noise levels": rng.normal(size=(N, 4)) * np.where(lots < 0.5, 1, 3)[:, None],
 }
 
@@ -63,9 +72,7 @@ def test_a_flaw_is_no_class(flaw):
     assert np.isfinite(model.score_samples(FLAWS[flaw])).all()
 
 
-@pytest.mark.parametrize(
-    "flaw", ["five codes", "floor", "0/1 cause", "rounded", "one row repeated"]
-)
+@pytest.mark.parametrize("flaw", ["five codes", "floor", "coin", "rounded", "one row repeated"])
 def test_nor_is_it_for_the_papers_method(flaw):
     assert LatentClassLiNGAM(method="beta", random_state=0).fit(FLAWS[flaw]).n_components_ == 1
 
@@ -80,3 +87,25 @@ def test_a_membership_column_that_only_shifts_a_variable_makes_no_classes():
     age = np.random.default_rng(0).uniform(20, 80, N)
     X = np.column_stack([chain() + np.outer(age / 8, [0, 0, 0, 1]), age])
     assert LatentClassLiNGAM(membership_columns=[4], random_state=0).fit(X).n_components_ == 1
+
+
+def population(seed, n=N):
+    shapes = ["laplace", "uniform", "exponential", "student", "gumbel"]
+    return make_lingam(n, 4, edges_per_feature=1, noise=shapes, random_state=seed)[0]
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("flaw", ["a high floor", "three or four values"])
+def test_harsh_flaws_in_any_graph(flaw, seed):
+    X = population(seed)
+    if flaw == "a high floor":
+        X[:, 3] = X[:, 3].clip(np.quantile(X[:, 3], 0.44))
+    else:
+        X = (population(seed + 5) / 1.45).round()
+    assert LatentClassLiNGAM(random_state=0).fit(X).n_components_ == 1
+
+
+def test_what_curves_leave_of_a_gain_is_no_class_however_many_the_rows():
+    X = population(1, n=8000)
+    X[:, 1] = np.exp(X[:, 1].clip(-5, 5))
+    assert LatentClassLiNGAM(random_state=0).fit(X).n_components_ == 1

@@ -6,6 +6,7 @@ from ..._core import Array
 
 _PRIOR_DEVIATION = 2.5  # of an effect on the log odds; keeps it finite when classes are separable
 _INTERCEPT_DEVIATION = 10.0
+_SETTLED = 1e-3
 _LONGEST_STEP = 2.0  # in log odds; a full Newton step can overshoot from a poor start
 
 
@@ -22,15 +23,16 @@ def _prior_precision(n_classes: int, n_features: int) -> Array:
     return np.kron(np.eye(n_classes - 1) - 1 / n_classes, np.diag(precisions))
 
 
-def _information(design: Array, left: Array, right: Array, diagonal: Array) -> Array:
-    """The sum over rows of (diag(diagonal) + left right') ⊗ (design design'), with the prior."""
-    n_free, q = len(left), len(design)
+def _information(design: Array, chances: Array, totals: Array) -> Array:
+    """The sum over rows of the covariance of the class indicators ⊗ (design design')."""
+    n_free = len(chances) - 1
+    q = len(design)
     blocks = np.empty((n_free, q, n_free, q))
     for a in range(n_free):
         for b in range(a + 1):
-            weights = left[a] * right[b] + (diagonal[a] if a == b else 0)
+            weights = totals * chances[a + 1] * ((a == b) - chances[b + 1])
             blocks[a, :, b] = blocks[b, :, a] = (design * weights) @ design.T
-    return np.asarray(blocks.reshape(n_free * q, -1) + _prior_precision(n_free + 1, q))
+    return blocks.reshape(n_free * q, -1)
 
 
 def fit_softmax(design: Array, counts: Array, start: Array | None, n_steps: int) -> Array:
@@ -38,7 +40,8 @@ def fit_softmax(design: Array, counts: Array, start: Array | None, n_steps: int)
 
     `counts` is (classes, rows): how much of each row belongs to each class.
     """
-    n_classes, q = len(counts), len(design)
+    n_classes = len(counts)
+    q = len(design)
     if start is None:
         start = np.zeros((n_classes, q))
         start[:, 0] = np.log(counts.sum(axis=1) + 0.5)
@@ -46,26 +49,29 @@ def fit_softmax(design: Array, counts: Array, start: Array | None, n_steps: int)
     totals = counts.sum(axis=0)
     prior = _prior_precision(n_classes, q)
     for _ in range(n_steps if n_classes > 1 else 0):
-        chances = np.exp(log_softmax(coefficients @ design))[1:]
-        expected = totals * chances
-        gradient = ((counts[1:] - expected) @ design.T).ravel() - prior @ coefficients[1:].ravel()
-        step = np.linalg.solve(_information(design, -expected, chances, expected), gradient)
+        chances = np.exp(log_softmax(coefficients @ design))
+        gradient = ((counts - totals * chances)[1:] @ design.T).ravel()
+        gradient -= prior @ coefficients[1:].ravel()
+        step = np.linalg.solve(_information(design, chances, totals) + prior, gradient)
         longest = np.abs(step).max()
         coefficients[1:] += step.reshape(-1, q) / max(longest / _LONGEST_STEP, 1)
-        if longest < 1e-3:
+        if longest < _SETTLED:
             break
     return np.asarray(coefficients)
 
 
 def standard_errors(design: Array, memberships: Array, coefficients: Array) -> Array:
-    """The coefficients' errors when the labels are hidden, from the products of the rows' scores.
+    """The coefficients' errors when the labels are hidden.
 
-    A row whose class is in doubt has a small score, so it adds little information.
+    The information is that of known labels, less what the doubt about them takes (Louis 1982).
     """
     errors = np.zeros_like(coefficients)
-    if len(coefficients) > 1:
-        chances = np.exp(log_softmax(coefficients @ design))
-        scores = (memberships - memberships.sum(axis=0) * chances)[1:]
-        information = _information(design, scores, scores, np.zeros_like(scores))
-        errors[1:] = np.sqrt(np.diag(np.linalg.inv(information))).reshape(-1, len(design))
+    if len(coefficients) == 1:
+        return errors
+    totals = memberships.sum(axis=0, dtype=np.float64)
+    known = _information(design, np.exp(log_softmax(coefficients @ design)), totals)
+    lost = _information(design, memberships / (totals + 1e-30), totals)
+    amounts, axes = np.linalg.eigh(known - lost)
+    information = axes * amounts.clip(0) @ axes.T + _prior_precision(*coefficients.shape)
+    errors[1:] = np.sqrt(np.linalg.inv(information).diagonal()).reshape(-1, len(design))
     return errors

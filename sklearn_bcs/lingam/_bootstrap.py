@@ -5,7 +5,6 @@ from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 from sklearn.base import clone
 
 from .._core import Array, draw_seed, fit_method, run_tasks
@@ -23,10 +22,11 @@ _LEAST_BLOCKS = 8  # in a resample of a series; fewer would hardly differ from i
 
 
 class _Draw(NamedTuple):
-    """The effects found in one resample, as rows: (p, q) matrices, flattened."""
+    """The pairs that a path joined in one resample, as places in a flat (p, q) matrix."""
 
-    direct: sparse.csr_array
-    total: sparse.csr_array
+    pairs: Array
+    direct: Array
+    total: Array
 
 
 def _block_length(sample: Sample, parents: Array) -> int:
@@ -48,14 +48,15 @@ def _counts(n_rows: int, block_length: int, seed: int) -> Array:
 def _effects(weights: Array, order: Array) -> _Draw:
     """A lagged cause's total effect runs through the rows in between."""
     p = len(weights)
-    direct = np.split(weights, weights.shape[1] // p, axis=1)
+    direct = weights.reshape(p, -1, p).transpose(1, 0, 2)
     same_time = total_effects(direct[0], order[order < p])
     responses = [np.eye(p) + same_time]
     for lag in range(1, len(direct)):
         arriving = sum(direct[k] @ responses[lag - k] for k in range(1, lag + 1))
         responses.append(responses[0] @ arriving)
     total = np.hstack([same_time, *responses[1:]])
-    return _Draw(sparse.csr_array(weights.reshape(1, -1)), sparse.csr_array(total.reshape(1, -1)))
+    pairs = np.flatnonzero((total != 0) | (weights != 0))
+    return _Draw(pairs, weights.flat[pairs], total.flat[pairs])
 
 
 def _fit_draws(
@@ -84,6 +85,7 @@ def _resample(model: LiNGAM, X: Any, seeds: Array) -> tuple[list[_Draw], Array]:
     serial = training.is_serial(sample)
     in_time = serial or model._fitted.lags > 0
     block_length = _block_length(sample, model._fitted.model.parents) if in_time else 1
+    training = training.filled_if_nearly_whole(sample)
     batches = np.split(seeds, range(_DRAWS_A_TASK, len(seeds), _DRAWS_A_TASK))
     tasks = [(training, find, model.penalty, serial, block_length, batch) for batch in batches]
     draws = chain.from_iterable(run_tasks(_fit_draws, tasks, model.n_jobs))
@@ -149,10 +151,12 @@ def bootstrap_graph(
     model.n_jobs = model.n_jobs if n_jobs is None else n_jobs
     seed = draw_seed(model.random_state if random_state is None else random_state)
     draws, required = _resample(model, X, np.random.SeedSequence(seed).generate_state(n_resamples))
-    stacked = _Draw(*(sparse.vstack(kind, format="csr") for kind in zip(*draws, strict=True)))
-    pairs = np.union1d(stacked.total.indices, np.flatnonzero(required))
-    direct = stacked.direct[:, pairs].toarray()
-    total = stacked.total[:, pairs].toarray()
+    pairs = np.unique(np.concatenate([np.flatnonzero(required), *(draw.pairs for draw in draws)]))
+    direct, total = np.zeros((2, n_resamples, len(pairs)))
+    for k, draw in enumerate(draws):
+        places = pairs.searchsorted(draw.pairs)
+        direct[k, places] = draw.direct
+        total[k, places] = draw.total
     names = np.array(model._fitted.names)
     p = len(names)
     effects, lags, causes = np.unravel_index(pairs, (p, model._fitted.lags + 1, p))

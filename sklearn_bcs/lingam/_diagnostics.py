@@ -25,9 +25,14 @@ _ANY_KURTOSIS = 7  # a feature with less is always used; with more, only on enou
 _SERIAL_LAGS = 5
 
 
-def _features(e: Array) -> Array:
+def _ranks(e: Array) -> Array:
+    """From -1 to 1, with ties at their mean. Quicker than the stable sort of `stats.rankdata`."""
+    _, places, counts = np.unique(e, return_inverse=True, return_counts=True)
+    return np.asarray(((2 * counts.cumsum() - counts + 1) / (len(e) + 1) - 1)[places])
+
+
+def _features(e: Array, ranks: Array) -> Array:
     """Orthonormal rows: `e`, then polynomials of its ranks; zero where ties or tails spoil one."""
-    ranks = 2 * stats.rankdata(e) / (len(e) + 1) - 1
     basis = np.ascontiguousarray(np.polynomial.legendre.legvander(ranks, _DEGREE).T)
     basis[1] = e
     for k, row in enumerate(basis):
@@ -62,13 +67,13 @@ def _pairwise_independence(
     return np.asarray(np.minimum(p_values, p_values.T))
 
 
-def _serial_independence(e: Array, whole: Array, previous: Array) -> float:
+def _serial_independence(ranks: Array, whole: Array, earlier: Array) -> float:
     """The p-value of Box and Pierce's test on a disturbance's ranks, within each series."""
-    ranks = np.zeros(len(e) + 1)  # the last stands for a row before the start
-    ranks[:-1][whole] = stats.zscore(stats.rankdata(e[whole]))
-    products = np.array([ranks[:-1] * ranks[rows] for rows in lagged_rows(previous, _SERIAL_LAGS)])
-    n_pairs = np.count_nonzero(products, axis=1)
-    statistic = (products.sum(axis=1) ** 2 / np.maximum(n_pairs, 1)).sum()
+    scores = np.zeros(len(whole) + 1)  # the last stands for a row before the start
+    scores[:-1][whole] = ranks / ranks.std()
+    before = scores.take(earlier)
+    n_pairs = np.count_nonzero((before != 0) & whole, axis=1)
+    statistic = ((before @ scores[:-1]) ** 2 / np.maximum(n_pairs, 1)).sum()
     return float(stats.chi2.sf(statistic, max(np.count_nonzero(n_pairs), 1)))
 
 
@@ -149,11 +154,14 @@ def check_assumptions(estimator: LiNGAM, X: Any, *, alpha: float = 0.05) -> Tabl
     features = np.zeros((p, _DEGREE, table.n_rows))
     # The residual of a two-valued effect depends on its causes even if the model is right.
     is_additive = ~(model.kinds.two_valued & model.parents.any(axis=1))
+    earlier = np.array(list(lagged_rows(previous, _SERIAL_LAGS)))
     for i in np.flatnonzero(testable):
-        normality[i] = stats.normaltest(e[i, whole[i]]).pvalue
-        serial[i] = _serial_independence(e[i], whole[i], previous)
+        shown = e[i, whole[i]]
+        ranks = _ranks(shown)
+        normality[i] = stats.normaltest(shown).pvalue
+        serial[i] = _serial_independence(ranks, whole[i], earlier)
         if is_additive[i]:
-            features[i][:, whole[i]] = _features(e[i, whole[i]])
+            features[i][:, slice(None) if whole[i].all() else whole[i]] = _features(shown, ranks)
     together = whole @ whole.T.astype(np.float32)
     pairs = _pairwise_independence(features, together, model.order, model.parents[:, :p])
     independence = stats.binom.sf(0, max(testable.sum() - 1, 1), pairs.min(axis=1))

@@ -4,16 +4,18 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 from scipy.special import expit
 
 from .._core import Array, kernel
 from .._tables import UNSEEN, Table, match_by_index
 from ._density import draw
-from ._fitted import FittedLiNGAM
+from ._fitted import FittedLiNGAM, Observations
+from ._model import StructuralModel
 from ._sample import log_odds
 from ._series import lagged_rows, previous_rows
 
+_LEAST_CHANCE = 1e-12  # an observed value was never quite impossible
+_BLOCK = 64  # rows that stay in cache
 _BURN_IN = 1000  # rows drawn and dropped, so that a sampled series does not start at its mean
 
 
@@ -25,6 +27,7 @@ class _Run(NamedTuple):
     its causes' weighted deviations. That number is known to lie between `least` and `most`.
     """
 
+    step: int  # rows that are solved together: with lags, each needs the one before
     order: Array  # (p,)
     starts: Array  # (p + 1,) where each variable's edges start in the next three
     causes: Array
@@ -43,25 +46,29 @@ class _Run(NamedTuple):
 
 @kernel(allocates=False)
 def _solve(run: _Run, rows: Array) -> None:
-    for r in range(len(rows)):
+    for first in range(0, len(rows), run.step):
+        last = min(first + run.step, len(rows))
         for i in run.order:
-            value = run.inputs[r, i]
-            if not run.held[i]:
-                for edge in range(run.starts[i], run.starts[i + 1]):
-                    source = run.earlier[run.lags[edge], r]
+            for r in range(first, last):
+                rows[r, i] = run.inputs[r, i]
+            if run.held[i]:
+                continue
+            for edge in range(run.starts[i], run.starts[i + 1]):
+                j = run.causes[edge]
+                lag = run.lags[edge]
+                weight = run.weights[edge]
+                for r in range(first, last):
+                    source = run.earlier[lag, r]
                     if source >= 0:
-                        j = run.causes[edge]
-                        value += run.weights[edge] * (rows[source, j] - run.means[source, j])
+                        rows[r, i] += weight * (rows[source, j] - run.means[source, j])
+            for r in range(first, last):
                 if run.two_valued[i]:
-                    rate = 1 / (1 + np.exp(-value))
-                    chance = (rate - run.least[r, i]) / max(
-                        run.most[r, i] - run.least[r, i], 1e-300
-                    )
-                    chance = min(max(chance, 0.0), 1.0)
-                    value = (1 - chance) * run.low[i] + chance * run.high[i]
+                    rate = 1 / (1 + np.exp(-rows[r, i]))
+                    width = max(run.most[r, i] - run.least[r, i], 1e-300)
+                    chance = min(max((rate - run.least[r, i]) / width, 0.0), 1.0)
+                    rows[r, i] = (1 - chance) * run.low[i] + chance * run.high[i]
                 else:
-                    value = min(max(value + run.means[r, i], run.low[i]), run.high[i])
-            rows[r, i] = value
+                    rows[r, i] = min(max(rows[r, i] + run.means[r, i], run.low[i]), run.high[i])
 
 
 class Intervention(NamedTuple):
@@ -102,7 +109,7 @@ def read_intervention(
 
 
 def _means(fitted: FittedLiNGAM, levels: Array | None, do: Intervention, n_rows: int) -> Array:
-    means = np.tile(fitted.model.mean, (n_rows, 1))
+    means = np.repeat(fitted.model.mean[None], n_rows, axis=0)
     if levels is not None:
         levels = levels.copy()
         for place, level in do.levels.items():
@@ -127,7 +134,7 @@ def _run(
     weights = np.array(model.weights)
     inputs = np.array(disturbances, order="C")
     two_valued = model.kinds.two_valued & (chances is not None)
-    if chances is not None:
+    if two_valued.any():
         weights[two_valued] = model.logit_weights
         ends = model.kinds.low[two_valued], model.kinds.high[two_valued]
         inputs[:, two_valued] = log_odds(means[:, two_valued], *ends) + model.logit_constants
@@ -135,17 +142,18 @@ def _run(
     for i, value in do.values.items():
         held[i] = True
         inputs[:, i] = value
-    edges = sparse.csr_array(weights)
-    lags, causes = np.divmod(edges.indices.astype(np.int64), p)
+    effects, sources = np.nonzero(weights)
+    lags, causes = np.divmod(sources, p)
     previous = previous_rows(None, n) if previous is None else previous
     least, most = (inputs, inputs) if chances is None else chances
     is_bounded = two_valued | keeps_limits
     run = _Run(
+        step=1 if fitted.lags else _BLOCK,
         order=np.array(model.order),
-        starts=edges.indptr.astype(np.int64),
+        starts=effects.searchsorted(np.arange(p + 1)),
         causes=causes,
         lags=lags,
-        weights=edges.data,
+        weights=weights[effects, sources],
         earlier=np.array([np.arange(n), *lagged_rows(previous, fitted.lags)]),
         means=means,
         inputs=inputs,
@@ -192,17 +200,23 @@ def sample(
     return rows[lead:]
 
 
+def _chances(model: StructuralModel, rows: Observations, windows: Array) -> tuple[Array, Array]:
+    """Between which bounds the uniform number behind each two-valued cell must have been."""
+    chosen = model.kinds.two_valued
+    rates = expit(model.log_odds(windows, rows.means)).clip(_LEAST_CHANCE, 1 - _LEAST_CHANCE)
+    middle = (model.kinds.low[chosen] + model.kinds.high[chosen]) / 2
+    least, most = np.zeros((2, *rows.values.shape))
+    least[:, chosen] = np.where(rows.values[:, chosen] <= middle, rates, 0)
+    most[:, chosen] = np.where(rows.values[:, chosen] > middle, rates, 1)
+    return least, most
+
+
 def counterfactual(fitted: FittedLiNGAM, table: Table, do: Intervention) -> Array:
     """What the rows would have been. A two-valued variable gets its expected value."""
     model = fitted.model
     rows = fitted.read(table)
     windows = fitted.filled_windows(rows)
-    chosen = model.kinds.two_valued
-    rates = expit(model.log_odds(windows, rows.means)).clip(1e-12, 1 - 1e-12)
-    middle = (model.kinds.low[chosen] + model.kinds.high[chosen]) / 2
-    least, most = np.zeros((2, *rows.values.shape))
-    least[:, chosen] = np.where(rows.values[:, chosen] <= middle, rates, 0)
-    most[:, chosen] = np.where(rows.values[:, chosen] > middle, rates, 1)
+    chances = _chances(model, rows, windows) if len(model.logit_constants) else None
     means = _means(fitted, rows.levels, do, table.n_rows)
     disturbances = windows @ model.unmixing.T
-    return _run(fitted, means, disturbances, do, previous=rows.previous, chances=(least, most))
+    return _run(fitted, means, disturbances, do, previous=rows.previous, chances=chances)

@@ -1,7 +1,7 @@
 """From a table to a fitted form: its columns' roles, its bad cells, its context and its past."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -88,7 +88,9 @@ def resolve_knowledge(
             f"required_edges has an edge into {header.shown(j)!r}, which is a context or a series "
             "column. Nothing explains those."
         )
-    lag_allowed = resolve_constraints(header, None, forbidden, tiers).allowed
+    # A required edge rules out its reversal now, but not later.
+    unforced = known if required is None else resolve_constraints(header, None, forbidden, tiers)
+    lag_allowed = unforced.allowed.copy()
     np.fill_diagonal(lag_allowed, True)
     for edge in () if forbidden is None else forbidden:
         cause, effect = header.positions(edge, "forbidden_edges")
@@ -174,6 +176,14 @@ class Training:
             if n_missing < NEGLIGIBLY_MISSING * len(weights) and not kinds.two_valued.any():
                 sample = sample._replace(observed=None)
         return with_outcomes(sample, columns, kinds, shifts)
+
+    def filled_if_nearly_whole(self, sample: Sample) -> "Training":
+        """With the sample's values for a few missing cells, so that resamples need no EM."""
+        columns = self.cleaned.columns
+        if sample.observed is None:
+            expected = sample.mean[:, None] + sample.scale[:, None] * sample.z
+            columns = np.where(np.isnan(columns), expected, columns)
+        return replace(self, cleaned=self.cleaned._replace(columns=columns, tails=None))
 
     def is_serial(self, sample: Sample) -> bool:
         """Whether rows depend on earlier ones, with no lags to account for it."""

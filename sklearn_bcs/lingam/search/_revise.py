@@ -9,7 +9,7 @@ import numpy as np
 from ..._core import Array, Constraints
 from .._sample import Outcomes, Sample
 from ._likelihood import Evidence, equation_cost, evidence_of
-from ._prune import EXACT, best_addition, regress, variance_ratios
+from ._prune import best_addition, select_parents, variance_ratios
 
 # An edge is marginal if by least squares it adds between these multiples of its cost.
 _LEAST_GAIN = 0.3
@@ -31,15 +31,6 @@ def _gain(
     return float(costs[0] - costs[1])
 
 
-def _weak_parents(sample: Sample, i: int, chosen: Array, costs: Array) -> Array:
-    parents = np.flatnonzero(chosen)
-    matrix = regress(sample.correlation, i, parents)
-    variances = np.abs(matrix.diagonal())
-    gains = sample.size * matrix[-1, :-1] ** 2 / (2 * variances[:-1] * variances[-1] + EXACT)
-    weakest_first = np.argsort(gains)
-    return np.asarray(parents[weakest_first[(gains < _MOST_GAIN * costs[parents])[weakest_first]]])
-
-
 def revise_parents(
     sample: Sample, known: Constraints, order: Array, parents: Array, costs: Array, scarcity: Array
 ) -> None:
@@ -47,7 +38,9 @@ def revise_parents(
     evidence = evidence_of(sample)
     position = np.argsort(order)
     candidates = known.allowed & (position[:, None] > position)
-    ratios = variance_ratios(_LEAST_GAIN * costs, sample.size)
+    lenient = variance_ratios(_LEAST_GAIN * costs, sample.size)
+    strict = variance_ratios(_MOST_GAIN * costs, sample.size)
+    nothing = np.zeros(len(order), bool)
 
     def is_worth_it(i: int, j: int) -> bool:
         gain = _gain(evidence, sample.outcomes, i, parents[i], j, scarcity[i, j])
@@ -57,11 +50,12 @@ def revise_parents(
         chosen = parents[i]
         untried = candidates[i] & ~chosen
         while True:
-            j = best_addition(sample.correlation, i, chosen.nonzero()[0], untried, ratios[i])
+            j = best_addition(sample.correlation, i, chosen.nonzero()[0], untried, lenient[i])
             if j < 0:
                 break
             untried[j] = False
             chosen[j] = is_worth_it(i, j)
-        for j in _weak_parents(sample, i, chosen, costs[i]):
-            if not known.required[i, j]:
-                chosen[j] = is_worth_it(i, j)
+        safe = chosen.copy()
+        select_parents(sample.correlation, i, safe, nothing, known.required[i], strict[i])
+        for j in order[(chosen != safe)[order]].tolist():
+            chosen[j] = is_worth_it(i, j)

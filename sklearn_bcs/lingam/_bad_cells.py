@@ -26,10 +26,10 @@ _MOST_BAD = 0.08  # a larger share of far cells is part of what the column is
 _EXPLAINED = 0.1  # a cell is predicted well if this share of its distance is left
 _RESPONSE = 3.0  # deviations by which a prediction must move for the rest of a row to respond
 _LEAST_RESPONSE = 0.05  # and the share of the cell's own distance
+_FULL_RESPONSE = 0.5  # the same in a column with many wild cells
 _IN_STEP = 0.9  # the squared cosine of two columns' far cells, if one event moves both
 _BY_CHANCE = 0.01  # that any two columns of a table share so many far rows
 _LONGEST_TAILS = 3.0  # the most by which the tails may widen the spread of a column's body
-_SPARSE = 1.5  # a spread this many times the standard deviation is that of a sparse column
 _MOST_GROWTH = 12.0  # between two quantiles of a real tail; more is a heap of bad cells
 _TAIL_REACH = 2.5  # a power of the growth between two quantiles; 9 deviations if normal
 _LEAST_ROWS = 20  # below this, and twice the columns, no cell stands out reliably
@@ -48,6 +48,8 @@ class Screen:
     centre, spread : (p,) robust ones, which define the units of the rest.
     precision : (p, p) the inverse covariance of the ordinary cells.
     threshold : (p,) the distance beyond which a cell is far; infinite if none is bad.
+    is_infested : (p,) a mask of the columns with many wild cells, two of which in one row may
+        look like an event by chance.
     codes : (p, 2) a low and a high value that stand for "missing", or NaN.
     moves_with : (p, p) a mask of the columns whose far cells come together.
     reach : (p, 2) the lowest and the highest value that the column's tails make plausible.
@@ -57,6 +59,7 @@ class Screen:
     spread: Array
     precision: Array
     threshold: Array
+    is_infested: Array
     codes: Array
     moves_with: Array
     reach: Array
@@ -69,6 +72,7 @@ class Screen:
             spread=np.ones(p),
             precision=np.eye(p),
             threshold=np.full(p, np.inf),
+            is_infested=np.zeros(p, bool),
             codes=np.full((p, 2), np.nan),
             moves_with=np.zeros((p, p), bool),
             reach=np.tile([-np.inf, np.inf], (p, 1)),
@@ -145,11 +149,15 @@ class Screen:
         distance = np.abs(rows - ordinary) * np.sqrt(self.precision.diagonal())
         surprise = self._surprise(self._filled(rows))
         is_witness = far & (surprise < np.maximum(_SUSPECT / 2, _EXPLAINED * distance))
-        far &= ~(is_witness & (self.threshold == _FAR))
+        far &= ~is_witness | self.is_infested
         response = self._filled(rows, far) * np.sign(rows)
-        far &= response < np.maximum(_RESPONSE, _LEAST_RESPONSE * np.abs(rows))
+        least = np.where(self.is_infested, _FULL_RESPONSE, _LEAST_RESPONSE)
+        far &= response < np.maximum(_RESPONSE, least * np.abs(rows))
         if self.moves_with.any():
             far &= ~((np.abs(rows) > _SUSPECT) @ self.moves_with)
+        # Where most of a row is wild, so are the readings that happen to look ordinary.
+        is_garbled = (far & self.is_infested).sum(axis=1) > max(rows.shape[1] / 2, 2)
+        far[is_garbled] |= self.is_infested & ~np.isnan(rows[is_garbled])
         return np.asarray(far)
 
 
@@ -261,12 +269,14 @@ def _with_precision(screen: Screen, columns: Array, hidden: Array) -> Screen:
     """The screen in the units of the cells that are not `hidden`, with their precision."""
     p, n = columns.shape
     sample = standardize(np.where(hidden, np.nan, columns), np.ones(n, np.float32), np.zeros(p))
-    is_judged = np.isfinite(screen.threshold) & ~sample.constant
-    spread = np.where(is_judged, np.maximum(sample.scale, screen.spread), screen.spread)
-    units = np.where(sample.constant, 1 / _FAR, spread / sample.scale)
-    # A column that is mostly one value varies less than its ordinary other values suggest.
-    slack = np.where(is_judged & (units > _SPARSE), units**2 - 1, 0)
-    precision = precision_of(sample.correlation + np.diag(slack), n) * np.outer(units, units)
+    # A column that is mostly one value varies far less than its other values lie apart.
+    n_usual = (columns == screen.centre[:, None]).sum(axis=1)
+    is_sparse = sample.constant | (2 * n_usual > (~np.isnan(columns)).sum(axis=1))
+    is_judged = np.isfinite(screen.threshold)
+    spread = np.where(is_judged & ~is_sparse, sample.scale, screen.spread)
+    units = np.where(sample.constant, 1, spread / sample.scale)
+    slack = np.maximum(units**2 - 1, 0) * is_judged
+    precision = precision_of(sample.correlation + np.diag(slack)) * np.outer(units, units)
     return replace(screen, centre=sample.mean, spread=spread, precision=precision)
 
 
@@ -277,19 +287,22 @@ def learn_screen(columns: Array) -> Screen:
         return Screen.passing_all(p)
     marginal = _marginal_screen(columns)
     columns = columns[:, some_rows(n, _LEARNING_ROWS + _ROWS_A_COLUMN * p)]
-    present = np.maximum((~np.isnan(columns)).sum(axis=1), 1)
+    present = (~np.isnan(columns)).sum(axis=1)
+    many = np.maximum(_INFESTED * present, 2)
     is_code = marginal._is_code(columns)
-    hidden = is_code | _beyond(marginal, columns, marginal.threshold)
-    threshold = marginal.threshold.copy()
+    hidden = is_code | _beyond(marginal, columns, marginal.threshold * (_SUSPECT / _FAR))
+    threshold = marginal.threshold
+    is_infested = marginal.is_infested
     for _ in range(_ROUNDS):
-        screen = replace(_with_precision(marginal, columns, hidden), threshold=threshold)
+        screen = _with_precision(marginal, columns, hidden)
+        screen = replace(screen, threshold=threshold, is_infested=is_infested)
         bad = screen.bad_cells(columns)
-        n_wild = (bad & ~is_code).sum(axis=1)
-        n_near = (bad & ~is_code & ~_beyond(screen, columns, _REMOTE)).sum(axis=1)
-        is_infested = (threshold == _FAR) & (n_near > np.maximum(_INFESTED * present, 2))
-        is_natural = n_wild > _MOST_BAD * present
-        threshold = np.select([is_natural, is_infested], [np.inf, _SUSPECT], threshold)
-        if (threshold == screen.threshold).all() and (bad != hidden).mean() < _INFESTED / 4:
+        wild = bad & ~is_code
+        has_many_near = (wild & ~_beyond(screen, columns, _REMOTE)).sum(axis=1) > many
+        is_natural = wild.sum(axis=1) > _MOST_BAD * present
+        threshold = np.select([is_natural, has_many_near], [np.inf, _SUSPECT], threshold)
+        is_infested = (is_infested | (wild.sum(axis=1) > many)) & np.isfinite(threshold)
+        if (threshold == screen.threshold).all() and ((bad & ~hidden).sum(axis=1) <= many).all():
             break
         hidden = np.where(is_natural[:, None], is_code, bad)
-    return replace(screen, threshold=threshold)
+    return replace(screen, threshold=threshold, is_infested=is_infested)

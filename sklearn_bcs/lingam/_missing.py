@@ -16,10 +16,8 @@ _MAX_STEPS = 40
 _MAX_WORK = 10**10  # multiplications in one step of EM; a few seconds
 # EM ends when a step moves the covariance by this many standard errors, as a root mean square.
 _SETTLED = 0.15
-# Times columns over rows, this share of each variance is held back when cells are predicted. On
-# few rows EM would otherwise invent exact relations among the cells that it fills.
-_SHRINKAGE = 0.02
-_LEAST_START_EIGENVALUE = 0.02
+_RIDGE = 1e-6  # keeps the precision of collinear columns finite
+_LEAST_START_EIGENVALUE = 0.02  # EM is slow to leave a nearly singular start
 
 
 class Completion(NamedTuple):
@@ -98,10 +96,9 @@ def complete(deviations: Array, precision: Array, weights: Array | None = None) 
     return found
 
 
-def precision_of(correlation: Array, size: float) -> Array:
-    """The inverse of a correlation matrix from `size` rows, made safe to predict cells with."""
-    p = len(correlation)
-    factor, _ = dpotrf(correlation + (_SHRINKAGE * p / max(size, p) + 1e-9) * np.eye(p))
+def precision_of(correlation: Array) -> Array:
+    """The inverse of a correlation matrix."""
+    factor, _ = dpotrf(correlation + _RIDGE * np.eye(len(correlation)))
     upper, _ = dpotri(factor)
     return np.asarray(upper + np.triu(upper, 1).T)
 
@@ -146,13 +143,13 @@ def impute(
         _MAX_WORK,
         "Drop the emptiest columns, or fit on fewer rows.",
     )
-    size = whole.size + weights.sum()
     if correlation is not None:
-        return complete(rows, precision_of(correlation, size), weights)
+        return complete(rows, precision_of(correlation), weights)
+    size = whole.size + weights.sum()
     mean = np.zeros(rows.shape[1])
     covariance = _pairwise_start(whole, rows, weights)
     for _ in range(_MAX_STEPS):
-        precision = precision_of(covariance, size)
+        precision = precision_of(covariance)
         found = complete(rows - mean, precision, weights)
         found.rows[:] += mean
         _, totals, products = whole.plus(found.rows, weights)

@@ -187,11 +187,11 @@ def _has_nan(values: Array) -> bool:
     return bool(np.isnan(np.vdot(flat, flat)))
 
 
-def past_precision(correlation: Array, scale: Array, size: float, p: int) -> Array:
+def past_precision(correlation: Array, scale: Array, p: int) -> Array:
     """The inverse covariance of the columns after the first p, in the data's units."""
     if len(scale) == p:
         return np.empty((0, 0))
-    return np.asarray(precision_of(correlation[p:, p:], size) / np.outer(scale[p:], scale[p:]))
+    return np.asarray(precision_of(correlation[p:, p:]) / np.outer(scale[p:], scale[p:]))
 
 
 def model_of(
@@ -243,7 +243,7 @@ def model_of(
         kinds=kinds,
         logit_weights=logit_weights,
         logit_constants=logit_constants,
-        past_precision=past_precision(sample.correlation, sample.scale, sample.size, p),
+        past_precision=past_precision(sample.correlation, sample.scale, p),
     )
 
 

@@ -94,7 +94,7 @@ def with_sums(fitted: FittedLiNGAM, sums: Sums) -> FittedLiNGAM:
         mean=model.mean + offset[:p] + sums.tails / n,
         spread=scale[:p],
         noise=np.maximum(np.sqrt(variances), LEAST_NOISE) * scale[:p],
-        past_precision=past_precision(correlation, scale, n, p),
+        past_precision=past_precision(correlation, scale, p),
     )
     context = replace(fitted.context, counts=counts, shifts=fitted.context.shifts + shifts[:, :p])
     return replace(fitted, context=context, model=model)

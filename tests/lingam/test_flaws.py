@@ -29,10 +29,12 @@ def wild(X, rng):
         wild,
         lambda X, rng: np.where(rng.random(X.shape) < 0.03, -999, X),
         lambda X, rng: np.where(rng.random((len(X), 1)) < 0.02, 9999, X),
+        lambda X, rng: np.where(rng.random((len(X), 1)) < 0.01, rng.normal(0, 30, X.shape), X),
+        lambda X, rng: X + rng.uniform(8, 40, X.shape) * (rng.random(X.shape) < 0.04),
         lambda X, rng: np.where(rng.random(X.shape) < 0.25, np.nan, X),
         lambda X, rng: with_holes(wild(X, rng), 0.1, seed=99),
     ],
-    ids=["wild", "codes", "rows of codes", "missing", "wild and missing"],
+    ids=["wild", "codes", "rows of codes", "garbled rows", "spikes", "missing", "wild and missing"],
 )
 def test_flawed_cells_leave_the_graph(spoil):
     errors = []
@@ -55,6 +57,17 @@ def test_bad_cells_change_no_edge_mean_or_spread(column, rows, value):
     np.testing.assert_allclose(model.edges_["weight"], 0.8, atol=0.05)
     np.testing.assert_allclose(model.mean_, X.mean(), atol=0.03)
     np.testing.assert_allclose(model.sample(20_000, random_state=0).std(0), X.std(), rtol=0.07)
+
+
+def test_a_code_close_to_the_readings_is_found_from_the_other_columns():
+    X = chain() + 12
+    assert arrows(LiNGAM().fit(X.assign(b=X.b.mask(X.index % 30 == 0, 0)))) == CHAIN
+
+
+def test_moderate_wild_cells_are_looked_for_where_wild_ones_are_common():
+    X = chain(3000).to_numpy().T.copy()
+    X[3, ::40] = np.linspace(7, 30, 75)
+    assert LiNGAM().fit(X.T)._fitted.screen.bad_cells(X)[3, ::40].all()
 
 
 def test_a_code_in_a_third_of_the_rows_is_missing():
@@ -201,6 +214,16 @@ def test_contexts_are_adjusted_for(missing):
     assert disturbances.groupby(X.site[10:].to_numpy()).mean().abs().max().max() < 0.1
     auto = LiNGAM().fit(X.astype({"shift": "category"}))
     np.testing.assert_allclose(auto.adjacency_matrix_, model.adjacency_matrix_)
+
+
+def test_codes_that_coincide_in_a_row_are_no_event():
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        X, B = make_lingam(2500, 9, random_state=seed)
+        site = rng.integers(5, size=2500)
+        coded = np.where(rng.random(X.shape) < 0.02, -999, X + rng.normal(size=(5, 9))[site])
+        model = LiNGAM(context_columns=[9]).fit(np.column_stack([coded, site]))
+        assert graph_errors(model.adjacency_matrix_, B) <= 1
 
 
 def test_a_small_distant_site_is_not_bad_cells():

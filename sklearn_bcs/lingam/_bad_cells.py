@@ -26,7 +26,8 @@ _MOST_BAD = 0.08  # a larger share of far cells is part of what the column is
 _EXPLAINED = 0.1  # a cell is predicted well if this share of its distance is left
 _RESPONSE = 3.0  # deviations by which a prediction must move for the rest of a row to respond
 _LEAST_RESPONSE = 0.05  # and the share of the cell's own distance
-_FULL_RESPONSE = 0.5  # the same in a column with many wild cells
+_FULL_RESPONSE = 0.5  # the same without a witness to an event, or among many wild cells
+_GARBLED = 0.4  # the share of a row's cells that are wild, if none of it can be trusted
 _IN_STEP = 0.9  # the squared cosine of two columns' far cells, if one event moves both
 _BY_CHANCE = 0.01  # that any two columns of a table share so many far rows
 _LONGEST_TAILS = 3.0  # the most by which the tails may widen the spread of a column's body
@@ -149,15 +150,17 @@ class Screen:
         distance = np.abs(rows - ordinary) * np.sqrt(self.precision.diagonal())
         surprise = self._surprise(self._filled(rows))
         is_witness = far & (surprise < np.maximum(_SUSPECT / 2, _EXPLAINED * distance))
-        far &= ~is_witness | self.is_infested
+        # One shock explains every far cell but its own. Among many wild ones, some fit by chance.
+        is_event = 2 * is_witness.sum(axis=1, keepdims=True) >= far.sum(axis=1, keepdims=True)
+        far &= ~(is_witness & is_event) | self.is_infested
+        # Where much of a row is wild, so are the readings that happen to look ordinary.
+        is_garbled = far.sum(axis=1) > max(rows.shape[1] * _GARBLED, 2)
+        far[is_garbled] = np.isfinite(self.threshold) & ~np.isnan(rows[is_garbled])
         response = self._filled(rows, far) * np.sign(rows)
-        least = np.where(self.is_infested, _FULL_RESPONSE, _LEAST_RESPONSE)
+        least = np.where(is_event & ~self.is_infested, _LEAST_RESPONSE, _FULL_RESPONSE)
         far &= response < np.maximum(_RESPONSE, least * np.abs(rows))
         if self.moves_with.any():
             far &= ~((np.abs(rows) > _SUSPECT) @ self.moves_with)
-        # Where most of a row is wild, so are the readings that happen to look ordinary.
-        is_garbled = (far & self.is_infested).sum(axis=1) > max(rows.shape[1] / 2, 2)
-        far[is_garbled] |= self.is_infested & ~np.isnan(rows[is_garbled])
         return np.asarray(far)
 
 
@@ -218,10 +221,13 @@ def _columns_in_step(screen: Screen, columns: Array, is_rare: Array) -> Array:
     if in_step.any():
         values = np.where(marks, screen._standardized(columns[:, rows]), 0.0).clip(-1e50, 1e50)
         squares = values**2 @ marks.T
-        in_step &= (values @ values.T) ** 2 > _IN_STEP * squares * squares.T
+        products = (values @ values.T) ** 2
+        in_step &= products > _IN_STEP * squares * squares.T
+        # The rows that carry that ratio: a few huge coincidences are not many rows.
+        n_carrying = np.round(products[in_step] / (values**2 @ values.T**2)[in_step])
         counts = np.array([np.count_nonzero(row) for row in is_rare])
         by_chance = np.outer(counts, counts)[in_step] / n
-        in_step[in_step] = pdtrc(together[in_step] - 1, by_chance) < _BY_CHANCE / p**2
+        in_step[in_step] = pdtrc(n_carrying - 1, by_chance) < _BY_CHANCE / p**2
     return np.asarray(in_step)
 
 

@@ -57,6 +57,11 @@ class Catalogue:
         return 2 + len(self.cue_variables)
 
     @cached_property
+    def typical_popularity(self) -> float:
+        """The geometric mean of the popularity of a row's class."""
+        return float(np.exp(np.average(np.log(self.popularity), weights=self.popularity)))
+
+    @cached_property
     def kinds(self) -> Array:
         """The kind of each of a row's cues."""
         return np.array([0, *[1] * N_RECENT, *range(2, self.n_kinds)])

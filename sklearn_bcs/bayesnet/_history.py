@@ -49,11 +49,17 @@ class History:
         lifts[:, :-1] = probabilities / self.expected
         return lifts / (lifts @ masses)[:, None]
 
-    def features(self, candidates: Candidates, lifts: Array) -> Array:
-        """The ranker's input for each pair, whose lifts are given."""
+    def popularity(self, candidates: Candidates, outcomes: Array) -> Array:
+        """Each pair's popularity. That of a class which came after the fit counts as typical."""
+        is_new = outcomes[candidates.classes] == len(self.expected)
+        known = self.catalogue.popularity[candidates.classes]
+        return np.where(is_new, self.catalogue.typical_popularity, known)
+
+    def features(self, candidates: Candidates, lifts: Array, popularity: Array) -> Array:
+        """The ranker's input for each pair, whose lift and popularity are given."""
         n = len(self.channels)
         counts = candidates.counts[:, :n]
-        popularity = self.catalogue.popularity[candidates.classes][:, None]
+        popularity = popularity[:, None]
         totals = candidates.totals.take(candidates.rows, axis=0)
         parts = [
             np.log(1 + COUNT_SCALE * counts),
@@ -68,8 +74,7 @@ class History:
     def with_new_habits(self, joint: Array, candidates: Candidates, outcomes: Array) -> Array:
         """Give a class that came after the fit at least its share of the user's repeated choices.
 
-        Such a class looks as unpopular as any, and the ranker may have learned that nobody
-        returns to those.
+        The ranker has never seen the class, and may have seen no habit as strong as this one.
         """
         new = np.flatnonzero(outcomes[candidates.classes] == len(self.expected))
         if not len(new):

@@ -179,8 +179,9 @@ def _choices(
     kept = np.flatnonzero((is_chosen | (rng.random(len(chances)) < chances)) & (priors > 0))
     sample = Candidates(found.rows[kept], found.classes[kept], found.counts[kept], found.totals)
     sizes = np.bincount(sample.rows, minlength=len(rows))
+    popularity = history.popularity(sample, lesson.outcomes)
     return Choices(
-        features=history.features(sample, lifts[kept]).astype(np.float32),
+        features=history.features(sample, lifts[kept], popularity).astype(np.float32),
         log_priors=np.log(priors[kept] / chances[kept]).astype(np.float32),
         is_chosen=is_chosen[kept],
         sizes=sizes[sizes > 0],

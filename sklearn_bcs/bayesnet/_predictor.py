@@ -48,11 +48,12 @@ def _probabilities(fitted: Fitted, values: Array, users: Array) -> Array:
     found = recall(history.channels, history.catalogue, fitted.records, spans, values, batch.states)
     lifts = history.lifts(probabilities, history.masses(coding.outcomes))
     odds = lifts.take(coding.outcomes, axis=1)
-    features = history.features(found, odds[found.rows, found.classes])
-    odds[found.rows, found.classes] *= history.ranker.factors(features)
-    totals = odds @ history.catalogue.popularity
+    own_lifts = odds[found.rows, found.classes]
+    popularity = history.popularity(found, coding.outcomes)
+    factors = history.ranker.factors(history.features(found, own_lifts, popularity))
     odds *= history.catalogue.popularity
-    odds /= totals[:, None]
+    odds[found.rows, found.classes] = own_lifts * popularity * factors
+    odds /= odds.sum(axis=1, keepdims=True)
     return history.with_new_habits(odds, found, coding.outcomes)
 
 

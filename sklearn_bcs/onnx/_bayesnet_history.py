@@ -131,24 +131,28 @@ def _log1p(g: GraphBuilder, value: str) -> str:
     return g.Log(g.Add(value, 1.0))
 
 
-def _normalised(g: GraphBuilder, odds: str) -> str:
-    return g.Div(odds, g.sum(odds, 1, keep=True))
+def _first_column(g: GraphBuilder, matrix: str) -> str:
+    return g.Slice(matrix, [0], [1], [1])
 
 
-def with_history(g: GraphBuilder, fitted: Fitted, chunk: Chunk, probabilities: str) -> str:
-    """The joint classes' probabilities, from the network's for its outcomes."""
-    history = fitted.population.history
-    assert history is not None
+class _Candidates(NamedTuple):
+    """The twin of `Candidates`, with the totals given for each pair."""
+
+    pairs: str  # each one's place in the flattened matrix of rows by classes
+    counts: str
+    shares: str
+    totals: str
+
+
+def _recall(g: GraphBuilder, fitted: Fitted, history: History, chunk: Chunk) -> _Candidates:
+    """The twin of `recall`. Padding makes pairs too, whose counts and shares are all 0."""
     catalogue = history.catalogue
-    outcomes = fitted.population.coding.outcomes
     n_classes = catalogue.n_classes
     records = _RecordGraph(g, fitted)
     starts, stops = records.spans(chunk)
     recent = records.labels(records.places(starts, stops, np.arange(N_RECENT)))
     own = records.entries(history, chunk, starts, stops, recent)
     suggested = _suggestions(g, catalogue, chunk, recent)
-
-    # A pair of a row and a class goes by its place in the flattened matrix of probabilities.
     n_rows = g.rows(chunk.states)
     firsts = g.Unsqueeze(g.Range(0, g.Mul(g.Squeeze(n_rows), n_classes), n_classes), [1])
     keys = g.Add(firsts, g.Concat(own.classes, suggested.classes, axis=1))
@@ -160,41 +164,63 @@ def with_history(g: GraphBuilder, fitted: Fitted, chunk: Chunk, probabilities: s
     counts = _sum_by(g, own_pairs, g.rows(pairs), own.counts, len(history.channels))
     shares = _sum_by(g, cue_pairs, g.rows(pairs), suggested.counts, catalogue.n_kinds)
     rows = g.Div(pairs, n_classes)
-    was_chosen = g.Sign(g.Slice(counts, [0], [1], [1]))
-    summed = g.Concat(counts, was_chosen, axis=1)
+    summed = g.Concat(counts, g.Sign(_first_column(g, counts)), axis=1)
     totals = g.Gather(_sum_by(g, rows, n_rows, summed, len(history.channels) + 1), rows)
+    return _Candidates(pairs, counts, shares, totals)
 
-    lifts = g.Concat(g.Div(probabilities, history.expected), g.filled(1.0, chunk.states, 1), axis=1)
-    lifts = g.Div(lifts, g.MatMul(lifts, history.masses(outcomes)[:, None]))
-    odds = g.Reshape(g.Gather(lifts, outcomes.astype(np.int32), axis=1), [-1, 1])
-    pair_lifts = g.Gather(odds, pairs)
-    all_popularity = g.constant(catalogue.popularity)
-    popularity = g.Unsqueeze(g.Gather(all_popularity, g.Mod(pairs, n_classes)), [1])
+
+def _factors(
+    g: GraphBuilder, history: History, found: _Candidates, lifts: str, popularity: str
+) -> str:
+    """The twin of `History.features` and `Ranker.factors`."""
     features = g.Concat(
-        _log1p(g, g.Mul(counts, COUNT_SCALE)),
-        g.Div(counts, g.Add(g.Slice(totals, [0], [-1], [1]), TOTAL_PRIOR)),
-        _log1p(g, g.Div(shares, popularity)),
-        _log1p(g, totals),
+        _log1p(g, g.Mul(found.counts, COUNT_SCALE)),
+        g.Div(found.counts, g.Add(g.Slice(found.totals, [0], [-1], [1]), TOTAL_PRIOR)),
+        _log1p(g, g.Div(found.shares, popularity)),
+        _log1p(g, found.totals),
         g.Log(popularity),
-        g.Log(g.Add(pair_lifts, LEAST_LIFT)),
+        g.Log(g.Add(lifts, LEAST_LIFT)),
         axis=1,
     )
     ranker = history.ranker
     hidden = g.Max(g.Add(g.MatMul(features, ranker.weights), ranker.biases), ranker.floors)
-    scores = g.Clip(g.MatMul(hidden, ranker.outputs[:, None]), -MOST_SCORE, MOST_SCORE)
-    # Padding made pairs too, and those keep a score of 0.
-    is_named = g.Sign(g.Add(was_chosen, g.sum(shares, 1, keep=True)))
-    scored = g.Mul(pair_lifts, g.Exp(g.Mul(scores, is_named)))
-    odds = g.Reshape(g.ScatterElements(odds, g.Unsqueeze(pairs, [1]), scored), [-1, n_classes])
-    odds = g.Mul(odds, all_popularity)
-    joint = _normalised(g, odds)
+    return g.Exp(g.Clip(g.MatMul(hidden, ranker.outputs[:, None]), -MOST_SCORE, MOST_SCORE))
+
+
+def with_history(g: GraphBuilder, fitted: Fitted, chunk: Chunk, probabilities: str) -> str:
+    """The joint classes' probabilities, from the network's for its outcomes."""
+    history = fitted.population.history
+    assert history is not None
+    catalogue = history.catalogue
+    outcomes = fitted.population.coding.outcomes
+    found = _recall(g, fitted, history, chunk)
+    classes = g.Mod(found.pairs, catalogue.n_classes)
+
+    def of_pairs(matrix: str) -> str:
+        return g.Gather(g.Reshape(matrix, [-1, 1]), found.pairs)
+
+    def with_pairs(matrix: str, values: str) -> str:
+        """The matrix with these values for the pairs, and each row normalised."""
+        flat = g.ScatterElements(g.Reshape(matrix, [-1, 1]), g.Unsqueeze(found.pairs, [1]), values)
+        odds = g.Reshape(flat, [-1, catalogue.n_classes])
+        return g.Div(odds, g.sum(odds, 1, keep=True))
+
+    lifts = g.Concat(g.Div(probabilities, history.expected), g.filled(1.0, chunk.states, 1), axis=1)
+    lifts = g.Div(lifts, g.MatMul(lifts, history.masses(outcomes)[:, None]))
+    lifts = g.Gather(lifts, outcomes.astype(np.int32), axis=1)
+    all_popularity = g.constant(catalogue.popularity)
+    odds = g.Mul(lifts, all_popularity)
     is_new = outcomes == len(history.expected)
+    is_new_pair = g.Gather(is_new[:, None], classes)
+    popularity = g.Unsqueeze(g.Gather(all_popularity, classes), [1])
+    popularity = g.Where(is_new_pair, catalogue.typical_popularity, popularity)
+    own_lifts = of_pairs(lifts)
+    scored = g.Mul(g.Mul(own_lifts, popularity), _factors(g, history, found, own_lifts, popularity))
+    times_chosen = _first_column(g, found.counts)
+    is_candidate = g.Greater(g.Add(times_chosen, g.sum(found.shares, 1, keep=True)), 0.0)
+    joint = with_pairs(odds, g.Where(is_candidate, scored, of_pairs(odds)))
     if not is_new.any():
         return joint
     # The twin of `History.with_new_habits`.
-    repeats = g.Sub(g.Slice(counts, [0], [1], [1]), 1.0)
-    habits = g.Div(repeats, g.Add(g.Slice(totals, [0], [1], [1]), 1.0))
-    habits = g.Where(g.Gather(is_new[:, None], g.Mod(pairs, n_classes)), habits, 0.0)
-    flat = g.Reshape(joint, [-1, 1])
-    raised = g.ScatterElements(flat, g.Unsqueeze(pairs, [1]), g.Max(g.Gather(flat, pairs), habits))
-    return _normalised(g, g.Reshape(raised, [-1, n_classes]))
+    habits = g.Div(g.Sub(times_chosen, 1.0), g.Add(_first_column(g, found.totals), 1.0))
+    return with_pairs(joint, g.Max(of_pairs(joint), g.Where(is_new_pair, habits, 0.0)))

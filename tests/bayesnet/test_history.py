@@ -176,6 +176,16 @@ def test_a_new_class_needs_no_refit_and_is_predicted_at_once():
     )
 
 
+def test_a_new_class_is_as_good_a_habit_as_any_other():
+    rng = np.random.default_rng(0)
+    X, _ = cycles(200, 20)
+    y = rng.integers(20, size=len(X))[np.cumsum(rng.random(len(X)) < 0.2)]
+    y = np.where(rng.random(len(X)) < 0.1, 100 + X.index, y)  # nobody returns to a rare class
+    fitted = model(time_column="time").fit(X, y)
+    fitted.partial_fit(pd.DataFrame({"user": 0, "time": [20, 21], "x": 0}), [-1, -1])
+    assert fitted.predict_proba(X[:1].assign(time=22))[0, 0] > 0.5
+
+
 def test_memory_follows_the_rows_and_top_k_needs_no_full_matrix():
     rng = np.random.default_rng(0)
     X = pd.DataFrame({"user": np.arange(24_000) % 3000})

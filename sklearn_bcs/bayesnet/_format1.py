@@ -17,6 +17,7 @@ from ._learning import rows_kept
 from ._local import Term, Variables
 from ._networks import PerUser
 from ._rows import Records, Rows
+from ._tabulation import choose_views
 from ._terms import Lookups, Models
 from ._variables import Binning, Layout
 
@@ -60,17 +61,19 @@ def _lookups(table: Array, terms: Array) -> Lookups:
     return Lookups(*map(np.ascontiguousarray, lookups.take(np.arange(len(terms)))))
 
 
-def _learner(flat: dict[str, Any]) -> tuple[Hierarchy | PerUser, Array]:
-    """The learner, and each model's own graph."""
+def _learner(flat: dict[str, Any], n_context: int) -> tuple[Hierarchy | PerUser, Views, Array]:
+    """The learner, the views that its further users need, and each model's own graph."""
     graphs = flat["graphs"]
     if "learner" in flat:
         old = _Learner(*flat["learner"])
         learner = PerUser(old.n_states, Constraints(*old.known), old.prior, old.seed)
-        return learner, np.vstack([np.zeros_like(graphs[:1]), graphs])
+        return learner, Views.none(n_context), np.vstack([np.zeros_like(graphs[:1]), graphs])
     variables, _, priors = flat["hierarchy"]
     priors = [[Prior(Term(*term), variances) for term, variances in each] for each in priors]
     hierarchy = Hierarchy(Variables(*variables), priors, SlopePrior.vague(0, False), graphs[0])
-    return hierarchy, np.zeros((len(_Model(*flat["model"]).personal), 0), np.uint8)
+    terms = [prior.term for each in priors for prior in each]
+    views = choose_views(hierarchy.variables, n_context, terms)
+    return hierarchy, views, np.zeros((len(_Model(*flat["model"]).personal), 0), np.uint8)
 
 
 def _collaboration(old: _Lending, n_slots: int) -> Blend | Posterior | None:
@@ -104,9 +107,8 @@ def migrate(state: dict[str, Any]) -> dict[str, Any]:
     n_classes = np.array(lending.n_classes)
     outcomes = np.arange(targets.n_joint).reshape(n_classes).transpose(np.argsort(lending.targets))
     binning = Binning(bins.n_states, bins.numeric, bins.edges, np.zeros_like(bins.n_states))
-    learner, graphs = _learner(flat)
+    learner, views, graphs = _learner(flat, len(layout.columns))
     shared = _lookups(model.table, model.shared[None])
-    views = Views.none(len(layout.columns))
     collaboration = _collaboration(lending, model.lenders.shape[1])
     population = Population(
         coding=Coding(binning, Alternatives.none(), lending.targets, n_classes, outcomes.ravel()),

@@ -12,13 +12,16 @@ from ._storage import put, run_bounds
 # Rows that are nobody's own are all that the population can be fitted again from.
 MOST_ROWS_OF_NOBODY = 100_000
 _MOST_COPIES = 64  # that a heavy row is split into
+_MOST_EXTRA_ROWS = 2_000_000  # that all copies may add
 _SPARE_ROWS = 4  # the least room after a user's rows, once they have been moved
 _MIXER = np.uint64(0x9E3779B97F4A7C15)  # odd, with evenly spread bits
 
 
 def split_weights(weights: Array) -> tuple[Array, Array]:
     """Undo the merging of equal rows: each copy's row, and its weight."""
-    copies = np.minimum(np.ceil(weights), _MOST_COPIES).astype(np.int64)
+    copies = np.minimum(np.ceil(weights), _MOST_COPIES)
+    n_extra = max(copies.sum() - len(weights), _MOST_EXTRA_ROWS)
+    copies = 1 + ((copies - 1) * (_MOST_EXTRA_ROWS / n_extra)).astype(np.int64)
     rows = np.repeat(np.arange(len(weights)), copies)
     return rows, weights[rows] / copies[rows]
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._core import Array, check_limit
-from ..song._nodes import INNER, Forest
+from ..song._nodes import INNER, Forest, on_grid
 from ..song._simd import HANDICAP, REACH
 from ..song._votes import Voting
 from ._graph import DOUBLE, GraphBuilder
@@ -18,7 +18,8 @@ from ._graph import DOUBLE, GraphBuilder
 # onnxruntime works out a table at load time only up to 1 GiB, so trees go in groups.
 MAX_TREE_BYTES = 1_000_000_000
 _GROUP_BYTES = 2**27
-_SQUARE_PARTS = 3  # float32 numbers that add up to a float64 |w|²
+_SQUARE_PARTS = 3  # float32 numbers, or int16 digits, that make up a float64 |w|²
+_DIGIT = 2.0**15
 _ALL_PAIRS = 0.5  # while this share of the descents goes on, the finished ones ride along
 _FEWEST_TO_COUNT = 8  # levels, past which a branch must take in a share more than those before it
 _DEEP_SHARE = 0.3
@@ -88,21 +89,30 @@ def _reachable(forest: Forest, voting: Voting) -> _Reachable:
     )
 
 
-def _coefficients(forest: Forest, nodes: _Reachable, width: int) -> Array:
-    """Each node's side of the dot product: float32 where that is exact, as it nearly always is."""
-    table = np.empty((len(nodes.slots), width + _SQUARE_PARTS + 1), np.float32)
+def _coefficients(forest: Forest, nodes: _Reachable, width: int) -> tuple[Array, Array]:
+    """Each node's side of the dot product, and a factor for each term on the query's side.
+
+    The type is the narrowest that is exact: int16 for points on a grid, else mostly float32.
+    """
+    points, step = on_grid(forest.points[nodes.slots, :width])
+    table = np.empty((len(points), width + _SQUARE_PARTS + 1), points.dtype)
+    units = (
+        _DIGIT ** np.arange(_SQUARE_PARTS)[::-1]
+        if points.dtype.kind == "i"
+        else np.ones(_SQUARE_PARTS)
+    )
     for t, own in enumerate(np.split(np.arange(len(table)), nodes.roots[1:])):
-        points = forest.points[nodes.slots[own], :width].astype(DOUBLE)
-        linear = -2 * points * forest.stretch[t, :width]
-        if (linear.astype(table.dtype) != linear).any():
+        exact = points[own].astype(DOUBLE)
+        linear = -2 * exact * forest.stretch[t, :width]
+        if (linear.astype(table.dtype) != linear).any() or nodes.rank[own].max() >= _DIGIT:
             table = table.astype(DOUBLE)
         table[own, :width] = linear
-        rest = np.einsum("ij,ij->i", points, points)
-        for k in range(width, width + _SQUARE_PARTS):
-            table[own, k] = rest
-            rest -= table[own, k]
-    table[:, -1] = REACH * HANDICAP * nodes.rank
-    return table
+        rest = np.einsum("ij,ij->i", exact, exact)
+        for k, unit in enumerate(units, start=width):
+            table[own, k] = rest / unit
+            rest -= table[own, k] * unit
+    table[:, -1] = nodes.rank
+    return table, np.r_[np.full(width, step), step**2 * units, REACH * HANDICAP]
 
 
 def _compact(g: GraphBuilder, values: Array) -> str:
@@ -114,6 +124,7 @@ class Tables(NamedTuple):
     """Some trees, as constants of the outermost graph: a runtime copies a subgraph's many times."""
 
     coefficients: str  # (nodes, width + 4)
+    factors: Array  # for the queries
     children: str  # (nodes, most children); short lists repeat their first, and an end is its own
     is_inner: str
     labels: str  # (nodes, most classes)
@@ -126,12 +137,25 @@ class Tables(NamedTuple):
     n_cells: int  # in a row's largest intermediate result
 
 
+def _children(g: GraphBuilder, nodes: _Reachable, ranks: Array) -> tuple[str, str]:
+    """Each node's children, and whether it has any, which follow from how many it has."""
+    counts = _compact(g, nodes.n_children)
+    is_inner = g.cast(counts, bool)
+    ones = np.ones(len(nodes.roots), np.int32)
+    stops = g.CumSum(g.ScatterElements(counts, nodes.roots, ones, reduction="add"), np.int32(0))
+    own = g.Range(*np.array([0, len(nodes.slots), 1], np.int32))
+    first = g.Unsqueeze(g.Where(is_inner, g.Sub(stops, counts), own), [1])
+    steps = ranks * (ranks < np.arange(len(ranks) + 1)[:, None])
+    return g.Add(first, g.Gather(steps, counts)), is_inner
+
+
 def _tables(g: GraphBuilder, forest: Forest, voting: Voting, width: int) -> Tables:
     forest = forest.packed()
     nodes = _reachable(forest, voting)
-    coefficients = _coefficients(forest, nodes, width)
+    coefficients, factors = _coefficients(forest, nodes, width)
     ranks = np.arange(max(nodes.n_children.max(), 1), dtype=np.int32)
-    has_child = g.Less(ranks, _compact(g, nodes.n_children[:, None]))
+    children, is_inner = _children(g, nodes, ranks)
+    distinct_votes, votes = np.unique(nodes.votes, return_inverse=True)
     n_trees = len(nodes.roots)
     top_blocks: list[str] = []
     level = nodes.roots
@@ -144,10 +168,11 @@ def _tables(g: GraphBuilder, forest: Forest, voting: Voting, width: int) -> Tabl
         level = rivals.ravel()
     return Tables(
         coefficients=g.constant(coefficients),
-        children=g.Add(nodes.first.astype(np.int32)[:, None], g.Where(has_child, ranks, ranks[:1])),
-        is_inner=g.constant(nodes.n_children > 0),
+        factors=factors,
+        children=children,
+        is_inner=is_inner,
         labels=_compact(g, nodes.labels),
-        votes=g.constant(nodes.votes),
+        votes=g.Gather(distinct_votes, _compact(g, votes.reshape(nodes.votes.shape))),
         top_blocks=top_blocks,
         below_top=g.constant(level.astype(np.int32)),
         n_trees=n_trees,
@@ -235,10 +260,11 @@ def _descend(
 def votes(g: GraphBuilder, groups: list[Tables], points: str, n_classes: int) -> str:
     """The trees' votes for each class, on float64 points."""
     with_ones = g.Pad(points, [0, 0, 0, _SQUARE_PARTS], 1.0)
-    queries = g.Concat(with_ones, g.reduce("ReduceSumSquare", points), axis=1)
-    columns = g.Unsqueeze(queries, [2])
+    terms = g.Concat(with_ones, g.reduce("ReduceSumSquare", points), axis=1)
     total = g.filled(0.0, points, n_classes)
     for tables in groups:
+        queries = g.Mul(terms, tables.factors)
+        columns = g.Unsqueeze(queries, [2])
         ends = _top_steps(g, tables, queries, columns)
         if len(tables.top_blocks) < len(tables.going_on):
             ends = _descend(g, tables, columns, ends, tables.n_trees, len(tables.top_blocks))

@@ -22,7 +22,16 @@ from ._growth import (
     Journal,
     insert_rows,
 )
-from ._nodes import MAX_COUNT, NODE, Forest, drop_stale_leaves, merge_leaves
+from ._nodes import (
+    GRID_SIZE,
+    INNER,
+    MAX_COUNT,
+    NODE,
+    Forest,
+    drop_stale_leaves,
+    grid_step,
+    merge_leaves,
+)
 
 MAX_CELLS = 2_000_000_000
 GOLDEN = 0.6180339887498949  # its multiples spread evenly around a circle
@@ -33,6 +42,9 @@ _TREES_IN_A_GROUP = 4
 _USUAL_DEPTH = 12  # journal entries that a row is first given in each tree
 _SLOTS_FOR_A_ROW = 2  # in each tree, at the start of a batch; more are added when they run out
 _SMALL_POOL = 2**18  # slots, up to which the pool doubles
+_FEWEST_TO_ROUND = 2**18  # nodes; a smaller forest's bytes do not matter
+_CLOSE_SIBLINGS = 0.02  # the quantile of their distances that rounding must stay far below
+_HARMLESS = 0.01  # of that distance
 _NO_JOURNAL = Journal(
     np.empty(0, np.int64), np.empty(0, NODE), np.empty((0, 0), np.float32), np.zeros(1, np.int64)
 )
@@ -281,3 +293,22 @@ def merged(forest: Forest, threshold: float, n_classes: int) -> Forest:
     forest = forest.packed()
     merge_leaves(forest.nodes, threshold, n_classes)
     return forest.packed().packed()  # the first copy counts what is left
+
+
+def round_if_harmless(forest: Forest) -> None:
+    """Move a large forest's points to a grid, in place, if that is far finer than their spacing.
+
+    A saved model and an ONNX file then take two bytes for a coordinate.
+    """
+    if forest.sizes.sum() < _FEWEST_TO_ROUND:
+        return
+    n_slots = forest.usage[0]["n_slots"]
+    points = forest.points[:n_slots]
+    parents = forest.nodes[: n_slots : n_slots // 4096 + 1]
+    firsts = parents["first"][parents["label"] == INNER]
+    gaps = np.linalg.norm(points[firsts] - points[firsts + 1], axis=1)
+    step = np.float32(grid_step(points))
+    if len(gaps) and step < _HARMLESS * np.quantile(gaps, _CLOSE_SIBLINGS):
+        points /= step
+        np.clip(np.rint(points, out=points), 1 - GRID_SIZE, GRID_SIZE - 1, out=points)
+        points *= step

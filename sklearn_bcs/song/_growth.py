@@ -113,7 +113,7 @@ def _attach(
     """End a descent at the winner; whether the row became a new leaf."""
     nodes = forest.nodes
     walk = down.walks[t]
-    slot = np.int64(walk["node"])
+    slot = int(np.int64(walk["node"]))
     node = nodes[slot]
     is_equal = walk["distance"] <= walk["resolution"]
     if node["label"] == TIED and is_equal:

@@ -7,6 +7,7 @@ from .._core import Array, kernel
 _QUERIES = 128  # rows of a batch whose neighbours are scored
 _ROWS_FOR_A_CLASS = 24  # in a batch, within the bounds below
 _BATCH_BOUNDS = 192, 768
+_BATCH_SHARE = 1 / 12  # of the sample, at least
 _ROWS_FOR_A_STEP = 64  # of the sample, within the bounds below: few rows are soon learned
 _STEP_BOUNDS = 20, 50
 _TRAVEL = 3.5  # the sum of the steps' full lengths, in the logarithm of a weight
@@ -72,7 +73,8 @@ def sharpen(z: Array, labels: Array, rng: np.random.Generator) -> tuple[Array, A
     """Feature weights, and a symmetric shear after them, that put rows near their own class."""
     n_rows, n_features = z.shape
     n_classes = np.count_nonzero(np.bincount(labels))
-    batch = min(n_rows, int(np.clip(_ROWS_FOR_A_CLASS * n_classes, *_BATCH_BOUNDS)))
+    wanted = max(_ROWS_FOR_A_CLASS * n_classes, _BATCH_SHARE * n_rows)
+    batch = min(n_rows, int(np.clip(wanted, *_BATCH_BOUNDS)))
     n_queries = min(batch // 2, _QUERIES)
     n_steps = int(np.clip(n_rows // _ROWS_FOR_A_STEP, *_STEP_BOUNDS))
     z = (z / np.sqrt(_neighbourhood_size(z[:batch], n_queries))).astype(np.float32)

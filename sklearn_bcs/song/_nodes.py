@@ -27,6 +27,8 @@ USAGE = np.dtype([("n_slots", np.int64), ("most_children", np.int64)])
 INNER = -1
 TIED = -2
 MAX_COUNT = 2**30
+GRID_SIZE = 2**14  # so that twice a coordinate on the grid fits in int16
+_LEAST_EXTENT = 1e-10
 _TIE_BREAK = 1e-14  # for each slot: far below the resolution of a stamp, above that of a float64
 _CLOSE_ENOUGH = 0.95  # of the nodes that may stay, where the search for a cut-off stops
 
@@ -34,6 +36,20 @@ _CLOSE_ENOUGH = 0.95  # of the nodes that may stay, where the search for a cut-o
 def padded(width: int) -> int:
     """The width of a point with so many coordinates: whole vectors."""
     return max(-(-width // LANES), 1) * LANES
+
+
+def grid_step(points: Array) -> float:
+    """The least power of two that no coordinate is GRID_SIZE times as large as."""
+    largest = max(points.max(), -points.min(), _LEAST_EXTENT)
+    return float(2.0 ** np.frexp(largest)[1] / GRID_SIZE)
+
+
+def on_grid(points: Array) -> tuple[Array, float]:
+    """The points as int16 multiples of a step, if that is exact; or else as they are, and 1."""
+    step = grid_step(points)
+    multiples = points / np.float32(step)
+    whole = multiples.astype(np.int16)
+    return (whole, step) if np.array_equal(whole, multiples) else (points, 1.0)
 
 
 def _in_few_bytes(values: Array) -> Array:
@@ -93,8 +109,10 @@ class Forest(NamedTuple):
         forest = self.packed()
         nodes = forest.nodes
         width = np.flatnonzero(forest.points.any(axis=0)).max(initial=0) + 1
+        points, step = on_grid(np.ascontiguousarray(forest.points[:, :width]))
         return {
-            "points": np.ascontiguousarray(forest.points[:, :width]),
+            "points": points,
+            "step": step,
             "sizes": forest.sizes,
             "stretch": forest.stretch,
             **{name: _in_few_bytes(nodes[name]) for name in ("n_children", "label", "count")},
@@ -104,11 +122,17 @@ class Forest(NamedTuple):
 
     @classmethod
     def from_fields(
-        cls, points: Array, sizes: Array, stretch: Array, stamp: Array, **fields: Array
+        cls,
+        points: Array,
+        sizes: Array,
+        stretch: Array,
+        stamp: Array,
+        step: float = 1.0,
+        **fields: Array,
     ) -> Self:
         """The inverse of `to_fields`."""
         forest = cls.allocate(stretch, len(points) - len(sizes))
-        forest.points[:, : points.shape[1]] = points
+        forest.points[:, : points.shape[1]] = points * np.float32(step)
         forest.sizes[:] = sizes
         forest.roots[:] = np.cumsum(sizes) - sizes
         nodes = forest.nodes

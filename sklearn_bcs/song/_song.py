@@ -1,10 +1,8 @@
 """The SONGClassifier estimator."""
 
-from collections.abc import Callable, Iterator
-from functools import lru_cache
+from collections.abc import Iterator
 from numbers import Integral, Real
-from operator import itemgetter
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from joblib import effective_n_jobs
@@ -15,68 +13,17 @@ from .._core import Array, Estimator, draw_seed, first_best, fit_method, run_tas
 from .._core.sklearn_private import Interval, StrOptions
 from .._tables import Schema, encode_labels, read_features, read_labels, read_weights
 from . import _format1, _inspection
-from ._experts import Settings
 from ._grove import Grove, Tally
-from ._growth import UNBOUNDED
 from ._input import declare, learn_values, log_class_weights, read_values, width_for, with_weight
+from ._methods import METHODS, settings_of
 from ._nodes import MAX_COUNT
 from ._reviews import tally_of
 from ._rows import Rows, dense
-from ._stream import start_grove, update, update_as_published, with_classes, with_settings
-from ._training import Task, Trained, train, train_as_published
+from ._stream import start_grove, with_classes, with_settings
+from ._training import Task, Trained
 
 _CELLS_AT_ONCE = 2**19  # columns and classes of the rows that one task predicts
 _FEWEST_ROWS_TO_SHARE = 512  # among workers
-
-
-class _Method(NamedTuple):
-    train: Callable[[Task], Iterator[Trained]]
-    update: Callable[[Grove, Any, Array, Array], Grove]
-    automatic_budget: int | None
-    automatic_split: int | None
-
-
-_METHODS = {
-    "learned": _Method(train, update, None, None),
-    "euclidean": _Method(train_as_published, update_as_published, UNBOUNDED, 2),
-}
-
-
-_SETTING_PARAMETERS = itemgetter(
-    "n_estimators",
-    "metric",
-    "max_children",
-    "min_samples_split",
-    "merge_threshold",
-    "max_nodes",
-    "n_jobs",
-)
-
-
-@lru_cache(maxsize=64)
-def _settings_of(
-    n_trees: int,
-    metric: str,
-    max_children: int | None,
-    min_split: Any,
-    threshold: Any,
-    max_nodes: Any,
-    n_jobs: int | None,
-) -> Settings:
-    method = _METHODS[metric]
-    budget = (
-        method.automatic_budget
-        if max_nodes == "auto"
-        else min(int(max_nodes or UNBOUNDED), UNBOUNDED)
-    )
-    return Settings(
-        n_trees=int(n_trees),
-        max_children=min(int(max_children or UNBOUNDED), UNBOUNDED),
-        min_split=method.automatic_split if min_split == "auto" else int(min_split),
-        merge_threshold=None if threshold == "auto" else float(threshold),
-        max_nodes=budget,
-        n_jobs=n_jobs,
-    )
 
 
 def _probabilities(grove: Grove, values: Any) -> Array:
@@ -163,7 +110,7 @@ class SONGClassifier(ClassifierMixin, Estimator):
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         "n_estimators": [Interval(Integral, 1, None, closed="left")],
-        "metric": [StrOptions(set(_METHODS))],
+        "metric": [StrOptions(set(METHODS))],
         "max_children": [Interval(Integral, 2, None, closed="left"), None],
         "min_samples_split": [
             Interval(Integral, 2, MAX_COUNT, closed="both"),
@@ -267,15 +214,13 @@ class SONGClassifier(ClassifierMixin, Estimator):
             grove = with_classes(grove, np.searchsorted(known, self.classes_), len(known))
         if schema is not grove.schema:
             grove = grove.replace(schema=schema)
-        if self._settings() != grove.settings:
-            grove = with_settings(grove, self._settings())
+        settings = settings_of(vars(self))
+        if settings != grove.settings:
+            grove = with_settings(grove, settings)
         values, labels, weights = with_weight(values, grove.class_numbers[labels], weights)
         if len(labels):
-            grove = _METHODS[self.metric].update(grove, values, labels, weights)
+            grove = METHODS[self.metric].update(grove, values, labels, weights)
         return self._adopt(grove, known, self.n_samples_seen_ + table.n_rows)
-
-    def _settings(self) -> Settings:
-        return _settings_of(*_SETTING_PARAMETERS(self.__dict__))
 
     def _start(self, X: Any, y: Any, classes: Any, sample_weight: Any) -> Self:
         table = read_features(self, X, reset=True, takes_sparse=True)
@@ -292,9 +237,9 @@ class SONGClassifier(ClassifierMixin, Estimator):
 
     def _grow(self, schema: Schema, rows: Rows, tally: Tally, seed: int) -> Grove:
         def stages(task: Task) -> Iterator[Trained]:
-            return self._progress(_METHODS[self.metric].train(task), "stage", None)
+            return self._progress(METHODS[self.metric].train(task), "stage", None)
 
-        return start_grove(schema, rows, tally, self._settings(), seed, stages)
+        return start_grove(schema, rows, tally, settings_of(vars(self)), seed, stages)
 
     def _adopt(self, grove: Grove, classes: Array, n_rows: int) -> Self:
         if self.class_weight is not None or np.count_nonzero(grove.log_class_weights):
@@ -308,7 +253,7 @@ class SONGClassifier(ClassifierMixin, Estimator):
         return self
 
     def _from_format_1(self, state: dict[str, Any]) -> dict[str, Any]:
-        return _format1.migrate(state, _settings_of(*_SETTING_PARAMETERS(state)))
+        return _format1.migrate(state, settings_of(state))
 
     @property
     def n_nodes_(self) -> Array:

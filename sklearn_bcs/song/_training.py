@@ -10,7 +10,7 @@ from ._additive import Additive, fit_additive
 from ._bins import Bins, learn_bins
 from ._blend import RECENT, VOTE_ALONE, Blend
 from ._experts import Experts, Settings, encode, frequencies
-from ._forest import Batch, grow, merged, within_budget
+from ._forest import Batch, grow, merged, round_if_harmless, within_budget
 from ._growth import UNBOUNDED
 from ._metric import Metric
 from ._metric_learning import euclidean, learn_metric
@@ -22,7 +22,7 @@ SPLITS = 2, 5, 12, 30, 80  # the values of `min_split` that are tried
 _THRESHOLDS = 0.5, 0.6, 0.7, 0.8, 0.9, 1.0
 # A tree's own weights for the coordinates are drawn from these. Powers of two keep products exact
 # in float32, which halves an ONNX file.
-_STRETCHES = 0.5, 1.0, 2.0
+_STRETCHES = 0.5, 1.0
 _DOUBT = 0.4  # of one tree's vote, which follows the class frequencies
 _FEWEST_TO_HOLD_OUT = 48
 _SMALLEST_HELD_CLASS = 4
@@ -275,7 +275,9 @@ def train(task: Task, is_held: Array | None = None) -> Iterator[Trained]:
             _LAST_SWEEPS,
         )
         experts = experts._replace(blend=blend, additive=additive)
-    yield Trained(_finish(task, experts, held, rates), losses)
+    experts = _finish(task, experts, held, rates)
+    round_if_harmless(experts.forest)
+    yield Trained(experts, losses)
 
 
 def train_as_published(task: Task) -> Iterator[Trained]:

@@ -1,5 +1,7 @@
 """SONGClassifier's graph gives Python's answers."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,7 +12,7 @@ from scipy import sparse
 
 from sklearn_bcs import SONGClassifier
 from sklearn_bcs.onnx import _song_trees, to_onnx
-from sklearn_bcs.song import _input
+from sklearn_bcs.song import _forest, _input
 from support import assert_onnx_agrees, numeric_frame, seeds
 
 metrics = st.sampled_from(["learned", "euclidean"])
@@ -74,6 +76,21 @@ def test_a_projected_and_folded_model(monkeypatch):
     monkeypatch.setattr(_input, "FOLDED", 90)
     X = np.random.default_rng(0).poisson(0.3, (200, 250)).astype(float)
     assert_onnx_agrees(SONGClassifier(3, random_state=0).fit(sparse.csr_array(X), X[:, 0] > 0), X)
+
+
+def test_a_large_forest_is_rounded_to_two_bytes_unless_it_needs_more(monkeypatch):
+    X = np.random.default_rng(0).normal(size=(3000, 16))
+    y = np.argsort(X[:, :9]).argmax(axis=1)
+    plain = SONGClassifier(8, random_state=0).fit(X, y)
+    monkeypatch.setattr(_forest, "_FEWEST_TO_ROUND", 0)
+    rounded = SONGClassifier(8, random_state=0).fit(X, y)
+    assert (rounded.predict(-X) == plain.predict(-X)).mean() > 0.99
+    assert assert_onnx_agrees(rounded, -X).ByteSize() < 0.7 * to_onnx(plain, X[:9]).ByteSize()
+    assert len(pickle.dumps(rounded)) < 0.9 * len(pickle.dumps(plain))
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(rounded)).apply(X), rounded.apply(X))
+    line = np.r_[1e-5 * np.arange(300), 1e3 * np.arange(300)][:, None]
+    fine = SONGClassifier(2, random_state=0).fit(line, np.arange(600) // 10 % 2)
+    assert fine._fitted.experts.forest.to_fields()["points"].dtype == np.float32
 
 
 def test_values_of_every_magnitude():

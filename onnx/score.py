@@ -163,8 +163,8 @@ class Model:
         targets = self.metadata.get("target_names")
         title = f"{stem}_{targets[int(target)]}" if target and targets else output
         names = self.metadata.get("classes" if stem == "probabilities" else stem)
-        names = names[int(target)] if names and target else names or count(int("top_" in stem))
-        titles = (f"{title}_{name}" for name in names)
+        names = names[int(target)] if names and target else names
+        titles = (f"{title}_{name}" for name in names or count(1 if "top_" in stem else 0))
         return [title] if values.ndim == 1 else list(islice(titles, values.shape[1]))
 
     def score(self, batch, decimal, first_row):

@@ -51,13 +51,25 @@ def _read_sample(model: Any, X: Any) -> tuple[Any, Table]:
         )
     n_cells = table.n_columns + sum(map(len, _classes(model) or []))
     n_rows = int(np.clip(_MOST_CHECKED_CELLS // n_cells, _FEWEST_CHECKED_ROWS, _MOST_CHECKED_ROWS))
-    if is_frame(X):
-        sample = (
-            X.iloc[:n_rows] if table.index is not None else nw.from_native(X)[:n_rows].to_native()
-        )
+    if table.sparse is not None:
+        sample = table.sparse[:n_rows]
+    elif is_frame(X):
+        sample = nw.from_native(X).head(n_rows).to_native()
     else:
-        sample = (X if table.sparse is None else table.sparse)[:n_rows]
+        sample = X[:n_rows]
     return sample, read_table(sample, takes_sparse=True)
+
+
+def _output_names(model: Any, top_k: int | None) -> list[str]:
+    """The names that no input may have."""
+    last = chain(model)[-1][1]
+    names = [t.name for t in signature(last, False)] if converter_of(last) else _STOCK_OUTPUTS
+    targets = range(len(_classes(model) or []))
+    if len(targets) > 1:
+        names = [*names, *(f"{name}_{k}" for name in ("label", "probabilities") for k in targets)]
+    if top_k is None:
+        return names
+    return [*names, "top_probabilities", "top_labels", *(f"top_labels_{k}" for k in targets)]
 
 
 def _convert(model: Any, inputs: list[Tensor]) -> tuple[Walk, Part]:
@@ -79,12 +91,14 @@ def _columns(g: GraphBuilder, whole: Part, table: Table) -> list[ColumnDescripti
     if not names and table.labels == table.header.names:  # not every wrapper records its names
         names = table.header.names
     names = names or table.header.labels or [None] * table.n_columns
-    live = g.needed(tensor.name for (tensor,) in whole.outputs.values())
+    live = g.needed(tensor.name for tensor in whole.results())
     columns = []
     for j, (name, tensor) in enumerate(zip(names, by_column(whole.inputs), strict=True)):
-        kind = kind_of(tensor) if tensor.name in live else UNUSED
+        if tensor.name not in live:
+            columns.append(ColumnDescription(name, UNUSED))
+            continue
         categories = [value for value in dict.fromkeys(g.categories.get(j, [])) if value != ""]
-        columns.append(ColumnDescription(name, kind, categories=categories * (kind != UNUSED)))
+        columns.append(ColumnDescription(name, kind_of(tensor), categories=categories))
     return columns
 
 
@@ -112,7 +126,9 @@ def _metadata(model: Any, parts: list[Part], columns: list[ColumnDescription]) -
         "disturbances": last.get_feature_names_out().tolist() if isinstance(last, LiNGAM) else None,
         "classes": (classes[0] if len(classes) == 1 else classes) or None,
     }
-    texts = {key: json.dumps(value) for key, value in entries.items() if value is not None}
+    texts = {
+        key: json.dumps(value, default=str) for key, value in entries.items() if value is not None
+    }
     return {**texts, "sklearn_bcs_version": __version__}
 
 
@@ -171,18 +187,10 @@ def to_onnx(
     if users is not None:
         model = with_only(model, users)
     sample, table = _read_sample(model, X)
-    last = chain(model)[-1][1]
-    taken = [t.name for t in signature(last, False)] if converter_of(last) else _STOCK_OUTPUTS
-    if top_k is not None:
-        taken = [
-            *taken,
-            *(f"top_{name}".replace("label", "labels") for name in taken),
-            "top_probabilities",
-        ]
-    walk, whole = _convert(model, suggest_inputs(sample, table, taken))
+    walk, whole = _convert(model, suggest_inputs(sample, table, _output_names(model, top_k)))
     g = walk.g
     if users is not None:
-        check_no_other_users(g, walk.parts)
+        check_no_other_users(walk.parts)
 
     columns = _columns(g, whole, table)
     cells = _sample_cells(whole.inputs, table, columns)

@@ -23,10 +23,23 @@ def start_session(model: bytes | Path) -> onnxruntime.InferenceSession:
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
-def run(
-    g: GraphBuilder, inputs: Sequence[Tensor], outputs: Sequence[Tensor], values: dict[str, Array]
+def _declared(name: str, values: Array) -> Tensor:
+    return Tensor(name, values.dtype, values.shape[1] if values.ndim > 1 else None)
+
+
+def evaluate(
+    g: GraphBuilder, known: dict[str, Array], wanted: Sequence[Tensor]
 ) -> dict[str, Array]:
-    """The outputs' values, from those of the inputs.
+    """The wanted tensors' values, worked out from those that are known, wherever they lie."""
+    unknown = {tensor.name: tensor for tensor in wanted if tensor.name not in known}
+    if unknown:
+        given = {name: known[name] for name in g.needed(unknown, known) if name in known}
+        known = known | _run(g, given, list(unknown.values()))
+    return {tensor.name: known[tensor.name] for tensor in wanted}
+
+
+def _run(g: GraphBuilder, given: dict[str, Array], outputs: list[Tensor]) -> dict[str, Array]:
+    """Load the nodes between the given values and the outputs, and run them.
 
     Large constants go through temporary files, which the runtime maps into memory. Inside the
     model, each would be copied three times on the way.
@@ -43,11 +56,12 @@ def run(
             constant.data_location = onnx.TensorProto.EXTERNAL
             constant.external_data.add(key="location", value=constant.name)
 
+        inputs = [_declared(name, values) for name, values in given.items()]
         content = g.model(inputs, outputs, store).SerializeToString()
         if folders:
-            (path := folders[0] / "model.onnx").write_bytes(content)
+            path = folders[0] / "model.onnx"
+            path.write_bytes(content)
         names = [tensor.name for tensor in outputs]
-        given = {tensor.name: values[tensor.name] for tensor in inputs}
         results = start_session(path if folders else content).run(names, given)
     # Copied, because a result may be a view of an input.
     return {name: result.copy() for name, result in zip(names, results, strict=True)}

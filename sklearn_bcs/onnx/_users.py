@@ -5,12 +5,29 @@ from copy import deepcopy
 from typing import Any
 
 from sklearn.base import BaseEstimator
+from sklearn.decomposition import KernelPCA
+from sklearn.gaussian_process import GaussianProcessClassifier
+from sklearn.impute import KNNImputer
+from sklearn.neighbors import KNeighborsClassifier, RadiusNeighborsClassifier
+from sklearn.svm import SVC, NuSVC
 
 from ..bayesnet import CollaborativeBNClassifier
 from ..bayesnet._reading import user_code
 from ..bayesnet._users import only_users
-from ._graph import GraphBuilder
+from ..song import SONGClassifier
 from ._steps import Part
+from ._steps.walk import title
+
+_HOLDING_ROWS = (
+    KNNImputer,
+    KNeighborsClassifier,
+    KernelPCA,
+    GaussianProcessClassifier,
+    NuSVC,
+    RadiusNeighborsClassifier,
+    SONGClassifier,  # whose leaves are training rows
+    SVC,
+)
 
 
 def _classifiers(holder: Any) -> Iterator[CollaborativeBNClassifier]:
@@ -30,8 +47,9 @@ def with_only(model: Any, users: Any) -> Any:
     classifiers = list(_classifiers(model))
     if not classifiers or any(member._fitted.layout.user < 0 for member in classifiers):
         raise ValueError("users needs a CollaborativeBNClassifier with a user_column.")
-    is_one = isinstance(users, str) or not hasattr(users, "__iter__")
-    ids = [users] if is_one else getattr(users, "to_pylist", lambda: list(users))()
+    if isinstance(users, str) or not hasattr(users, "__iter__"):
+        users = [users]
+    ids = users.to_pylist() if hasattr(users, "to_pylist") else list(users)
     # A member that was fitted on one fold may not have met every user.
     known = [[user for user in ids if _knows(member, user)] for member in classifiers]
     if unknown := [user for user in ids if not any(_knows(m, user) for m in classifiers)]:
@@ -46,19 +64,25 @@ def _knows(classifier: CollaborativeBNClassifier, user: Any) -> bool:
     return user_code(fitted.schema, fitted.layout, user) > 0
 
 
-def check_no_other_users(g: GraphBuilder, parts: list[Part]) -> None:
-    """Refuse a graph in which another step holds the ids that the classifiers no longer do."""
-    kept: set[Any] = set()
-    held: set[Any] = set()
-    is_unchanged = True
-    for part in (part for part in parts if isinstance(part.step, CollaborativeBNClassifier)):
-        fitted = part.step._fitted
-        (column,) = g.pick(part.inputs, [fitted.layout.user])
-        is_unchanged &= bool(column.origins)
-        kept.update(fitted.ids)
-        held.update(*(g.categories.get(origin, []) for origin in column.origins))
-    if not is_unchanged or len(held) > len(kept):
+def check_no_other_users(parts: list[Part]) -> None:
+    """Refuse a graph in which another step holds the ids or rows that the classifiers do not."""
+    user_origins = set()
+    others = []
+    for part in parts:
+        if not isinstance(part.step, CollaborativeBNClassifier):
+            others.append(part)
+            continue
+        origins = [o for t in part.inputs for o in t.origins or [None] * (t.width or 1)]
+        user_origins.add(origins[part.step._fitted.layout.user])
+    for part in others:
+        reads_users = any(user_origins.intersection(tensor.origins) for tensor in part.inputs)
+        if reads_users or isinstance(part.step, _HOLDING_ROWS):
+            raise ValueError(
+                f"With users, {title(part.name, part.step)} would hold other users' ids or rows. "
+                "Keep the user column from it, or use a step that stores no training rows."
+            )
+    if None in user_origins:
         raise ValueError(
-            "users needs the user column to reach the CollaborativeBNClassifier unchanged, and no "
-            "other step to learn from it: that step would hold every user's id."
+            "With users, the user column must reach the CollaborativeBNClassifier unchanged: a "
+            "step that encodes it would hold every user's id."
         )

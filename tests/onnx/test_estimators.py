@@ -13,6 +13,7 @@ from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.exceptions import NotFittedError
+from sklearn.impute import KNNImputer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OrdinalEncoder
 
@@ -191,10 +192,20 @@ def test_one_users_file_has_their_answers_and_nobody_else(model):
         to_onnx(model, X, users=["nobody"])
 
 
+def test_a_user_whom_one_member_never_met():
+    X, y = timed_log()
+    X.loc[0, "user"] = "once"
+    model = CalibratedClassifierCV(collaborative(time_column="when"), cv=2).fit(X, y.duplex)
+    assert_onnx_agrees(model, X.assign(user="once"), to_onnx(model, X, users="once"))
+
+
 def test_users_is_refused_where_another_step_holds_the_ids():
     X, y = timed_log()
     with pytest.raises(ValueError, match="would hold every user's id"):
         to_onnx(before(OrdinalEncoder(), ["user"]).fit(X, y.duplex), X, users=[3])
+    numbers = X.assign(n=X.index % 5.0)
+    with pytest.raises(ValueError, match="'knnimputer' would hold other users' ids or rows"):
+        to_onnx(before(KNNImputer(), ["n"]).fit(numbers, y.duplex), numbers, users=["003@id"])
     X, y = numeric_frame()
     with pytest.raises(ValueError, match="needs a CollaborativeBNClassifier"):
         to_onnx(SONGClassifier(2).fit(X, y), X, users=[3])

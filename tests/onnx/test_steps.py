@@ -21,7 +21,7 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardSc
 
 from sklearn_bcs import CollaborativeBNClassifier, SONGClassifier
 from sklearn_bcs.onnx import make_inputs, to_onnx
-from sklearn_bcs.onnx._steps import maths, walk
+from sklearn_bcs.onnx._steps import borrowed, maths, walk
 from support import numeric_frame, run
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -178,6 +178,24 @@ def test_the_check_finds_another_threshold_from_five_clear_rows(last):
     clearest = np.argsort(model.predict_proba(FRAME)[:, 1])[[0, 1, 2, -2, -1]]
     with pytest.raises(ValueError, match=f"step '{type(last).__name__.lower()}', in label"):
         to_onnx(model, FRAME.iloc[clearest])
+
+
+def test_the_check_finds_a_fault_that_lies_only_on_a_bin_edge():
+    class ClosedAbove(preprocessing.KBinsDiscretizer):
+        def transform(self, rows):
+            return super().transform(np.nextafter(rows, -np.inf))
+
+    step = ClosedAbove(4, encode="ordinal", strategy="uniform").fit([[1.0], [9.0]])
+    with pytest.raises(ValueError, match=r"the row \[[357]\]"):
+        to_onnx(step, np.array([[1.37], [8.21]]))
+
+
+def test_the_check_finds_a_fault_on_accents_from_plain_text(monkeypatch):
+    monkeypatch.setattr(borrowed, "_UNICODE_WORD", "[a-zA-Z0-9_]{2,}")
+    table = pd.DataFrame({"text": ["red car", "blue van"]})
+    words = make_column_transformer((CountVectorizer(lowercase=False), "text")).fit(table)
+    with pytest.raises(ValueError, match="step 'countvectorizer'"):
+        to_onnx(words, table)
 
 
 def test_one_wrong_row_in_a_thousand_is_not_forgiven():

@@ -14,7 +14,7 @@ from .._converters import converter_of
 from .._description import MISSING_VALUE, ColumnDescription, kind_of
 from .._graph import DOUBLE, FLOAT, GraphBuilder, Tensor, by_column
 from .._inputs import join, split
-from .._runtime import run
+from .._runtime import evaluate
 from .._steps import Part
 from .._steps.walk import title
 from .answers import REFUSALS, Answers
@@ -26,26 +26,10 @@ _CANCELLATION = 1e-12  # relative to a row's largest input: what float64 may los
 _N_ROUNDINGS = 32
 _ROUNDING = 4 * np.finfo(np.float32).eps  # of the input, and of a few operations on it
 _MOST_SHOWN = 8  # cells of a row, in a message
-
-
-def _tensors(part: Part) -> list[Tensor]:
-    return [tensor for tensors in part.outputs.values() for tensor in tensors]
-
-
-def _run(g: GraphBuilder, known: dict[Tensor, Array], wanted: list[Tensor]) -> dict[str, Array]:
-    """The wanted tensors' values, worked out from those that are known."""
-    given = {tensor.name: tensor for tensor in known}
-    values = {tensor.name: array for tensor, array in known.items()}
-    unknown = {tensor.name: tensor for tensor in wanted if tensor.name not in given}
-    if unknown:
-        needed = g.needed(unknown, given)
-        inputs = [tensor for name, tensor in given.items() if name in needed]
-        values |= run(g, inputs, list(unknown.values()), values)
-    return {tensor.name: values[tensor.name] for tensor in wanted}
-
-
-def _with_tensors(tensors: list[Tensor], arrays: dict[str, Array]) -> dict[Tensor, Array]:
-    return {Tensor(*tensor[:3]): arrays[tensor.name] for tensor in tensors if tensor.name in arrays}
+_LOST_IN_INPUTS = (
+    "A graph has one missing value and one type for a column, and X has more that the model tells "
+    "apart, such as None and NaN. Use one of them."
+)
 
 
 def _real_columns(tensors: list[Tensor]) -> Array:
@@ -99,85 +83,97 @@ def _is_rounding(answers: Answers, row: Array, name: str, found: Array, allowanc
 
 def _shown(cells: Array) -> str:
     listed = [f"{c:.7g}" if isinstance(c, float) else repr(c) for c in cells[:_MOST_SHOWN].tolist()]
-    return "[" + ", ".join(listed + ["..."] * (len(cells) > _MOST_SHOWN)) + "]"
+    if len(cells) > _MOST_SHOWN:
+        listed.append("...")
+    return f"[{', '.join(listed)}]"
+
+
+def _first_fault(
+    answers: Answers, cells: Array, output: str, name: str, ours: Array, theirs: Array
+) -> str:
+    """The first row on which a tensor differs by more than float32 can explain, or ""."""
+    part = answers.part
+    ours = ours.reshape(len(ours), -1)
+    theirs = theirs.reshape(len(theirs), -1)
+    if ours.shape != theirs.shape:
+        return f"it has shape {ours.shape}, not {theirs.shape}"
+    allowance = None
+    if ours.dtype.kind == "f" and "label" not in output:
+        is_loose = part.is_borrowed and output == "probabilities"
+        numbers = cells[:, _real_columns(part.inputs)].astype(float)
+        allowance = _allowance(theirs, numbers, _BORROWED_TOLERANCE if is_loose else _TOLERANCE)
+    differs = _differs(ours, theirs, allowance)
+    # This package's converters are exact, so on float64 nothing is put down to rounding.
+    may_round = not converter_of(part.step) or any(t.dtype == FLOAT for t in part.inputs)
+    for i in np.flatnonzero(differs.any(axis=1)):
+        of_row = None if allowance is None else allowance[i]
+        if not (may_round and _is_rounding(answers, cells[i], name, ours[i], of_row)):
+            sides = f"{_shown(ours[i, differs[i]])}, not {_shown(theirs[i, differs[i]])}"
+            return f"the row {_shown(cells[i])} gets {sides}"
+    return ""
 
 
 def _compare(
-    answers: Answers, cells: Array, found: dict[str, Array], expected: dict[str, Array], advice: str
+    answers: Answers,
+    cells: Array,
+    found: dict[str, Array],
+    expected: dict[str, Array],
+    advice: str = "",
 ) -> None:
-    """Raise at the first row on which an output differs by more than float32 can explain."""
-    part = answers.part
-    numbers = cells[:, _real_columns(part.inputs)].astype(float)
-    # This package's converters are exact, so on float64 nothing is put down to rounding.
-    may_round = not converter_of(part.step) or any(t.dtype == FLOAT for t in part.inputs)
-    for output, tensors in part.outputs.items():
+    """Raise if an output that both sides have differs."""
+    for output, tensors in answers.part.outputs.items():
         for name in (t.name for t in tensors if t.name in found and t.name in expected):
-            ours, theirs = (side[name].reshape(len(side[name]), -1) for side in (found, expected))
-            if ours.shape != theirs.shape:
-                raise _refusal(part, f"{output} has shape {ours.shape}, not {theirs.shape}", advice)
-            is_real = ours.dtype.kind == "f" and "label" not in output
-            is_loose = part.is_borrowed and output == "probabilities"
-            tolerance = _BORROWED_TOLERANCE if is_loose else _TOLERANCE
-            allowance = _allowance(theirs, numbers, tolerance) if is_real else [None] * len(ours)
-            differs = _differs(ours, theirs, allowance if is_real else None)
-            for i in np.flatnonzero(differs.any(axis=1)):
-                if may_round and _is_rounding(answers, cells[i], name, ours[i], allowance[i]):
-                    continue
-                sides = f"{_shown(ours[i, differs[i]])}, not {_shown(theirs[i, differs[i]])}"
-                raise _refusal(part, f"the row {_shown(cells[i])} gets {sides}", advice, output)
+            if fault := _first_fault(answers, cells, output, name, found[name], expected[name]):
+                raise _refusal(answers.part, f", in {output}: {fault}", advice)
 
 
-def _refusal(part: Part, fault: str, advice: str, output: str = "") -> ValueError:
-    where = title(part.name, part.step) + (f", in {output}" if output else "")
-    return ValueError(f"The ONNX graph disagrees with Python at {where}: {fault}. {advice}")
-
-
-def _run_part(g: GraphBuilder, part: Part, known: dict[Tensor, Array], wanted: Any) -> Any:
-    try:
-        return _run(g, known, wanted)
-    except Exception as error:  # onnxruntime's errors share no other base class
-        raise _refusal(part, f"onnxruntime fails with {error}", _advice(part)) from error
-
-
-def _advice(part: Part) -> str:
+def _refusal(part: Part, fault: str, advice: str = "") -> ValueError:
     if part.is_borrowed:
-        return (
-            "skl2onnx converts this step. Replace it, apply it before the model, or register a "
-            "converter for it with skl2onnx."
-        )
-    return (
-        "A subclass that changes its parent's answers cannot be exported. For any other step, "
-        "please report this."
-    )
+        usual = "Replace it, apply it before the model, or register a converter with skl2onnx."
+    elif _is_subclass(part.step):
+        usual = "It is converted as its parent class is, so it may not change that one's answers."
+    else:
+        usual = "Replace it, or apply it before the model."
+    where = title(part.name, part.step)
+    return ValueError(f"The ONNX graph disagrees with Python at {where}{fault}. {advice or usual}")
+
+
+def _is_subclass(step: Any) -> bool:
+    return type(step).__module__.partition(".")[0] not in ("sklearn", "sklearn_bcs")
+
+
+def _run(
+    g: GraphBuilder, part: Part, known: dict[str, Array], wanted: list[Tensor]
+) -> dict[str, Array]:
+    try:
+        return evaluate(g, known, wanted)
+    except Exception as error:  # onnxruntime's errors share no other base class
+        raise _refusal(part, f": onnxruntime fails with {error}") from error
 
 
 def _check_part(
     g: GraphBuilder, part: Part, cells: Array, n_sampled: int, live: set[str]
-) -> dict[Tensor, Array]:
+) -> dict[str, Array]:
     """Compare one step on the cells that reach it and on probes of its own; return its answers.
 
     The first `n_sampled` rows come from the sample.
     """
     answers = Answers(part)
-    # Missing values come only from earlier steps, which may well have filled them all.
-    kinds = [kind_of(tensor) for tensor in by_column(part.inputs)]
-    probes = Probes(
-        answers, cells[:n_sampled], [ColumnDescription(None, k, [MISSING_VALUE]) for k in kinds]
-    )
     try:
         handed_on = answers(cells)
     except REFUSALS as error:
-        raise _refusal(part, f"Python refuses its input ({error})", _advice(part)) from error
-    extra = probes.near(thresholds_of(g, part)) + (
-        probes.unlike_sample() if part.is_borrowed else []
-    )
-    # A column that the step gets twice has one value in the graph.
-    given = split(part.inputs, np.concatenate([cells, *extra]))
-    rows = join(part.inputs, given)
-    wanted = [tensor for tensor in _tensors(part) if tensor.name in live]
-    found = _run_part(g, part, _with_tensors(part.inputs, given), wanted)
-    _compare(answers, rows, found, answers(rows) if extra else handed_on, _advice(part))
-    return _with_tensors(_tensors(part), handed_on)
+        raise _refusal(part, f": Python refuses its input ({error})") from error
+    # Missing values come only from earlier steps, which may well have filled them all.
+    columns = [ColumnDescription(None, kind_of(t), [MISSING_VALUE]) for t in by_column(part.inputs)]
+    probes = Probes(answers, cells[:n_sampled], columns)
+    groups = probes.near(thresholds_of(g, part))
+    if part.is_borrowed:
+        groups += probes.unlike_sample()
+    given = split(part.inputs, np.concatenate([cells, *groups]))
+    rows = join(part.inputs, given)  # a column that the step gets twice has one value in the graph
+    found = _run(g, part, given, [tensor for tensor in part.results() if tensor.name in live])
+    _compare(answers, rows, found, answers(rows) if groups else handed_on)
+    return handed_on
 
 
 def check(
@@ -192,29 +188,22 @@ def check(
     `answers` is Python's side of the whole model, and `cells` its sample as the graph takes it.
     """
     whole = answers.part
-    _compare(
-        answers,
-        cells,
-        answers.of_table(answers.like),
-        answers(cells),
-        "A graph has one missing value and one type for a column, and X has more that the model "
-        "tells apart, such as None and NaN. Use one of them.",
-    )
+    _compare(answers, cells, answers.of_table(answers.like), answers(cells), _LOST_IN_INPUTS)
     probes = Probes(answers, cells, columns)
     groups = probes.unlike_sample()
     if len(parts) == 1 and parts[0].step is whole.step:  # a large model is loaded only once
         groups += probes.near(thresholds_of(g, parts[0]))
-        answers = Answers(whole._replace(is_borrowed=parts[0].is_borrowed), answers.like)
+        whole = whole._replace(is_borrowed=parts[0].is_borrowed)
+        answers = Answers(whole, answers.like)
         parts = []
     rows = np.concatenate([cells, *groups])
-    given = _with_tensors(whole.inputs, split(whole.inputs, rows))
+    given = split(whole.inputs, rows)
     known = dict(given)
-    live = g.needed(tensor.name for tensor in _tensors(whole))
+    live = g.needed(tensor.name for tensor in whole.results())
     for part in parts:
-        if any(tensor.name in live for tensor in _tensors(part)):
-            reaching = join(part.inputs, _run_part(g, part, known, part.inputs))
+        if any(tensor.name in live for tensor in part.results()):
+            reaching = join(part.inputs, _run(g, part, known, part.inputs))
             known |= _check_part(g, part, reaching, len(cells), live)
-    found = _run_part(g, answers.part, known, _tensors(whole))
-    _compare(answers, rows, found, answers(rows), _advice(answers.part))
+    _compare(answers, rows, _run(g, whole, known, whole.results()), answers(rows))
     if parts:
-        _run_part(g, whole, given, _tensors(whole))  # the parts must also load and run together
+        _run(g, whole, given, whole.results())  # the parts must also load and run together

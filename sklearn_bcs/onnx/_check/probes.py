@@ -34,7 +34,7 @@ def thresholds_of(g: GraphBuilder, part: Part) -> dict[int, Array]:
     if hasattr(part.step, "bin_edges_"):
         return dict(enumerate(part.step.bin_edges_))
     found: dict[int, list[float]] = {}
-    outputs = (tensor.name for tensors in part.outputs.values() for tensor in tensors)
+    outputs = (tensor.name for tensor in part.results())
     needed = g.needed(outputs, (tensor.name for tensor in part.inputs))
     for node in g.nodes if part.is_borrowed else ():
         if node.proto.op_type.startswith("TreeEnsemble") and node.proto.output[0] in needed:

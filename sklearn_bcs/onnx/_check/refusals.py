@@ -27,20 +27,23 @@ from .answers import Answers
 
 _MOST_TRIALS = 256  # the columns of a wider matrix are tried in this many blocks
 _JUST_BELOW_ZERO = -1e-9  # whatever refuses this refuses every negative number
+_UNUSUAL_FRACTION = 0.140625  # exact in float32, and hardly anybody's category
 _MOST_BASE_ROWS = 8
 
 
-def _trial_values(column: ColumnDescription, tensor: Tensor) -> dict[str, Any]:
+def _trial_values(column: ColumnDescription, tensor: Tensor, sampled: Array) -> dict[str, Any]:
+    """A value of each case that could be refused in a column."""
     if column.kind == UNUSED:
         return {}
     values = {MISSING_VALUE: MISSING[tensor.dtype]}
     if column.categories:
         values[UNKNOWN] = unseen_value(column.categories, column.kind not in (NUMBER, ID))
         if column.kind == NUMBER:
-            values[FRACTION] = values[UNKNOWN] + np.pi % 1
+            values[FRACTION] = values[UNKNOWN] + _UNUSUAL_FRACTION
     elif column.kind == NUMBER:
         values[ZERO] = 0.0
-        values[NEGATIVE] = _JUST_BELOW_ZERO
+        if not (sampled.astype(float) < 0).any():
+            values[NEGATIVE] = _JUST_BELOW_ZERO
     return values
 
 
@@ -65,7 +68,7 @@ def describe_columns(
 ) -> list[ColumnDescription]:
     """The columns, with what Python refuses in each. `cells` are rows that it accepts."""
     tensors = by_column(answers.part.inputs)
-    trials = [_trial_values(*pair) for pair in zip(columns, tensors, strict=True)]
+    trials = [_trial_values(*each) for each in zip(columns, tensors, cells.T, strict=True)]
     refused = {}
     for case in (MISSING_VALUE, UNKNOWN, FRACTION, NEGATIVE, ZERO):
         values = {j: trial[case] for j, trial in enumerate(trials) if case in trial}

@@ -54,6 +54,10 @@ class Part(NamedTuple):
     outputs: dict[str, list[Tensor]]
     is_borrowed: bool = False
 
+    def results(self) -> list[Tensor]:
+        """The tensors of all the outputs."""
+        return [tensor for tensors in self.outputs.values() for tensor in tensors]
+
 
 def _passes_through(step: Any) -> bool:
     if step is None or isinstance(step, str):
@@ -208,13 +212,12 @@ class Walk:
         is_borrowed = False
         if converter_of(step):
             columns = list(convert(g, step, inputs, transform_only=True).values())
-        elif by_column := _entry(COLUMN_STEPS, step):
-            columns = by_column(g, step, inputs)
+        elif encoder := _entry(COLUMN_STEPS, step):
+            columns = encoder(g, step, inputs)
         elif numeric := _entry(NUMERIC_STEPS, step):
             dtype = real_type(_as_numbers(inputs))
-            columns = [
-                numeric(g, step, Tensor(g.matrix(inputs, dtype), dtype, total_width(inputs)))
-            ]
+            matrix = Tensor(g.matrix(inputs, dtype), dtype, total_width(inputs))
+            columns = [numeric(g, step, matrix)]
         else:
             is_borrowed = True
             if is_classifier(step):

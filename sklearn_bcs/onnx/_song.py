@@ -119,7 +119,10 @@ def _window_logits(g: GraphBuilder, grove: Grove, points: str, width: int) -> st
 
 
 def _probabilities(g: GraphBuilder, grove: Grove, trees: list[_song_trees.Tables], X: str) -> str:
-    bins, additive, metric, _, voting, *_ = grove.experts
+    bins = grove.experts.bins
+    additive = grove.experts.additive
+    metric = grove.experts.metric
+    voting = grove.experts.voting
     weights = grove.weights
     prior = grove.tally.prior
     width = metric.mixing.shape[-1]

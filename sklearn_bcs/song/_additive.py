@@ -19,6 +19,7 @@ _CATEGORY_SHARE = 0.25
 _MISSING_VARIANCE = 0.5
 _SLOPE_PRECISION = 1.0  # of the prior, for a standardised column
 _STEP = 0.6  # of a column's Newton step, so that correlated columns come to share an effect
+_CAUTION = 1.25  # on the curvature, where all classes move at once
 _LONGEST_STEP = 3.0  # log-odds that one sweep can move a row by
 _LEAST_VARIANCE = 0.01  # of an effect before any row, so that a stream can wake a column up
 _NEW_CLASS_VARIANCE = 0.2
@@ -247,7 +248,8 @@ def fit_additive(
     start: Additive, bins: Bins, cells: Array, labels: Array, weights: Array, n_sweeps: int
 ) -> Additive:
     """Improve a model by some sweeps over the columns."""
-    n_rows, n_classes = len(labels), len(start.intercepts)
+    n_rows = len(labels)
+    n_classes = len(start.intercepts)
     weights = weights / weights.mean()
     totals = np.bincount(labels, weights, n_classes)
     present = np.flatnonzero(totals)
@@ -255,7 +257,7 @@ def fit_additive(
         return start
     # Of two classes only one moves. More classes all move at once, and so each by less.
     moving = slice(1, None) if len(present) == 2 else slice(None)
-    caution = np.float32(1 if len(present) == 2 else 1.25)
+    caution = np.float32(1 if len(present) == 2 else _CAUTION)
     logits = np.empty((n_rows, n_classes))
     add_effects(start, cells, logits)
     logits = np.ascontiguousarray((logits[:, present] + np.log(totals[present])).T, np.float32)

@@ -162,10 +162,10 @@ class Grove:
 
     def probabilities(self, values: Array) -> Array:
         """Of dense encoded rows, in the order of `classes_`."""
-        bins, additive, metric, forest, voting, *_ = self.experts
+        experts = self.experts
         weights = self.weights
         prior = self.tally.prior
-        cells, points = read_rows(values, bins, metric)
+        cells, points = read_rows(values, experts.bins, experts.metric)
         evidence = np.zeros((len(weights), len(values), len(prior)))
         if self.uses_window:
             stops = np.array([self.memory.size] * len(values))
@@ -173,9 +173,9 @@ class Grove:
         return _conclude(  # type: ignore[no-any-return]
             cells,
             points,
-            additive,
-            forest,
-            voting,
+            experts.additive,
+            experts.forest,
+            experts.voting,
             prior,
             evidence,
             weights,

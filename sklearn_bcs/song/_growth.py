@@ -259,7 +259,7 @@ def insert_rows(
                 winner = nodes[walk["winner"]]
                 prefetch(forest.points, winner["first"], winner["n_children"])
                 prefetch(nodes, winner["first"], winner["n_children"])
-                _update(forest, walk["node"], down.queries, t, row, journal)
+                _update(forest, np.int64(walk["node"]), down.queries, t, row, journal)
                 walk["node"] = walk["winner"]
                 walk["distance"] = walk["least"]
                 walk["depth"] += 1

@@ -64,7 +64,9 @@ def novelty(grove: Grove, values: Any) -> Array:
 
     The trees' own distance would overlook a column that says little about the classes.
     """
-    bins, metric, forest = grove.experts.bins, grove.experts.metric, grove.experts.forest
+    bins = grove.experts.bins
+    metric = grove.experts.metric
+    forest = grove.experts.forest
     categorical = list(grove.schema.vocabularies)
     found = []
     for chunk in in_chunks(values):

@@ -10,6 +10,8 @@ from ._neighbours import sharpen
 from ._nodes import padded
 from ._rows import Rows
 
+_USUAL_SHARE = 0.9  # of a column's values; one that deviates _WILD times as far as they do is wild
+_WILD = 10
 _FEWEST_ROWS = 24  # to learn more than scales from
 _WIDE = 72  # more features than this are projected first
 _PROJECTED = 48  # onto so many directions
@@ -73,7 +75,7 @@ def _scaled_numbers(values: Array, bins: Bins) -> Features:
     centre = _quantile(np.sort(columns), 0.5)
     deviations = np.abs(columns / 2 - centre[:, None] / 2)  # halved, so that they stay finite
     # A few wild values must not set a column's width, unless it has little else.
-    cap = 10 * _quantile(np.sort(deviations), 0.9)
+    cap = _WILD * _quantile(np.sort(deviations), _USUAL_SHARE)
     capped = np.minimum(deviations, np.where(cap > 0, cap, np.inf)[:, None])
     width = 4 * np.nansum(capped / len(values), axis=1)
     width = np.where(width > 1e-300, np.minimum(width, 1e300), np.maximum(np.abs(centre), 1))

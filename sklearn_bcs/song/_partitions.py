@@ -21,7 +21,7 @@ from ._reviews import tally_of
 from ._rows import Rows, boosts, concatenate, draw, hash_keys
 from ._song import SONGClassifier
 
-# The partitions offer a few more rows than the grove takes, since the sample's counts are not exact.
+# Partitions offer a few more rows than the grove takes, since the sample's counts are not exact.
 _SPARE = 1.03
 
 

@@ -35,11 +35,17 @@ _FEWEST_TREE_ROWS = 64
 # do that for nothing, because each has other rows.
 _ENOUGH_AVERAGING = 12
 _LEAST_GROWTH = 1.2  # for another stage to be worth its test
-_SWEEPS = 5
-_LAST_SWEEPS = 2
+_SWEEPS = 5  # of the additive model; more gain little
+_LAST_SWEEPS = 2  # with the held-out rows
 _ADDITIVE_CELLS = 2**20  # rows × columns × classes in one sweep
 _FEWEST_ADDITIVE_ROWS = 1024
 _NEWTON_STEPS = 6
+# The most rows of each sample. Wide rows make it smaller, but only so far.
+_ROWS_FOR_BINS = 2**14
+_ROWS_FOR_THE_METRIC = 2**12
+_SAMPLE_CELLS = 2**21
+_FEWEST_SAMPLE_ROWS = 512
+_BUDGET_AIM = 0.95  # of the budget, since the nodes that more rows will make are only estimated
 
 
 class Task(NamedTuple):
@@ -78,8 +84,8 @@ class _Encoded(NamedTuple):
         return batch
 
 
-def _sample(rows: Rows, candidates: Array, most_rows: int, most_cells: int) -> Rows:
-    size = min(most_rows, max(most_cells // rows.values.shape[1], 512))
+def _sample(rows: Rows, candidates: Array, most_rows: int) -> Rows:
+    size = min(most_rows, max(_SAMPLE_CELLS // rows.values.shape[1], _FEWEST_SAMPLE_ROWS))
     chosen = draw(rows.labels[candidates], rows.keys[candidates], size)
     return rows.take(candidates[chosen]).dense()
 
@@ -92,12 +98,12 @@ def _additive_size(bins: Bins, n_classes: int) -> int:
 def learn_columns(task: Task, learned: Array) -> tuple[Bins, Additive, Metric]:
     """The bins, the additive model and the metric, from samples of the rows with these indices."""
     n_classes = len(task.totals)
-    bins = learn_bins(_sample(task.rows, learned, 2**14, 2**21), task.n_categories)
-    sample = _sample(task.rows, learned, _additive_size(bins, n_classes), 2**22)
+    bins = learn_bins(_sample(task.rows, learned, _ROWS_FOR_BINS), task.n_categories)
+    sample = _sample(task.rows, learned, _additive_size(bins, n_classes))
     cells = bins.locate(sample.values)
     start = Additive.zero(bins, n_classes)
     additive = fit_additive(start, bins, cells, sample.labels, sample.weights, _SWEEPS)
-    sample = _sample(task.rows, learned, 2**12, 2**21)
+    sample = _sample(task.rows, learned, _ROWS_FOR_THE_METRIC)
     return bins, additive, learn_metric(sample, bins, additive, np.random.default_rng(task.seed))
 
 
@@ -204,7 +210,7 @@ def _grow_in_stages(
             voting = voting._replace(min_split=best_split(experts, held, prior))
             experts = experts._replace(voting=voting)
         yield experts, rates
-        growth = budget / experts.forest.sizes.max() / 1.05
+        growth = _BUDGET_AIM * budget / experts.forest.sizes.max()
         if may_stop_early:
             is_settled = taken.any() and voting.min_split > SPLITS[0]
             growth = min(growth, 1 if is_settled else _ENOUGH_AVERAGING / voting.min_split)
@@ -286,7 +292,7 @@ def train_as_published(task: Task) -> Iterator[Trained]:
     settings = task.settings
     everything = np.ones(len(task.totals))
     bins = Bins.of(np.full(rows.values.shape[1], np.nan), {}, task.n_categories)
-    sample = _sample(rows, np.arange(len(rows.labels)), 2**12, 2**21)
+    sample = _sample(rows, np.arange(len(rows.labels)), _ROWS_FOR_THE_METRIC)
     metric = euclidean(sample.values, bins, np.random.default_rng(task.seed))
     experts = Experts(
         bins=bins,

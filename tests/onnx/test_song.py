@@ -101,9 +101,9 @@ def test_values_of_every_magnitude():
 def test_a_large_grove_is_exported_in_groups_of_trees(monkeypatch):
     X, y = numeric_frame()
     model = SONGClassifier(3, random_state=0).fit(X, y)
-    n_whole = str(to_onnx(model, X)).count('"add"')
+    n_whole = str(to_onnx(model, X)).count("Transpose")
     monkeypatch.setattr(_song_trees, "_GROUP_BYTES", 1)
-    assert str(assert_onnx_agrees(model, X)).count('"add"') == 3 * n_whole > 0
+    assert str(assert_onnx_agrees(model, X)).count("Transpose") == 3 * n_whole > 0
     monkeypatch.setattr(_song_trees, "MAX_TREE_BYTES", 10)
     with pytest.raises(ValueError, match="bytes for one tree"):
         to_onnx(model, X)

@@ -1,6 +1,5 @@
 """Exports in onnxruntime."""
 
-import re
 from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -26,7 +25,7 @@ from sklearn_bcs import CollaborativeBNClassifier, LatentClassLiNGAM, LiNGAM, SO
 from sklearn_bcs.datasets import make_printer_logs
 from sklearn_bcs.onnx import make_inputs, to_onnx
 
-from ._measure import read, session, shown, times, warm
+from ._measure import cost, peak_memory, read, session, shown, times, warm
 
 
 def _runtime(graph, rows):
@@ -91,27 +90,23 @@ def one_user(_):
         yield f"{n_rows // 20:,}", *(f"{size / 1e3:,.0f} kB" for size in sizes), *map(shown, clocks)
 
 
-def _status(field):
-    return 1024 * int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
-
-
 def _peak(call):
-    """How far a call raises the resident memory."""
-    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-    before = _status("VmRSS")
+    """How far a call raises the resident memory, in bytes."""
+    cost(int)  # which resets the peak
+    before = peak_memory()
     call()
-    return _status("VmHWM") - before
+    return 1.024e6 * (peak_memory() - before)
 
 
 def _peak_to_export(folder):
     model, X = joblib.load(folder / "model.pkl")
-    to_onnx(make_pipeline(StandardScaler()).fit([[0], [1]]), [[0.0]])  # loads the libraries
+    to_onnx(StandardScaler().fit([[0], [1]]), [[0.0]])  # loads the libraries
     model.predict(X)  # and the kernels
     return _peak(lambda: onnx.save(to_onnx(model, X), folder / "model.onnx"))
 
 
 def _peak_to_load(folder):
-    to_onnx(make_pipeline(StandardScaler()).fit([[0], [1]]), [[0.0]])
+    to_onnx(StandardScaler().fit([[0], [1]]), [[0.0]])
     return _peak(partial(onnxruntime.InferenceSession, folder / "model.onnx"))
 
 

@@ -183,11 +183,8 @@ def learn_metric(sample: Rows, bins: Bins, additive: Additive, rng: np.random.Ge
     mean = z.mean(axis=0)
     z -= mean
     if z.shape[1] > _WIDE:
-        # Columns that are seldom away from their median, as an image's margins, stay small.
         separation = np.sqrt(np.maximum(class_separation(z, labels), 0))
-        scales = (_BASE_RELEVANCE + separation / (separation.max() + 1e-9)) / _wide_spread(
-            z, spread
-        )
+        scales = (_BASE_RELEVANCE + separation / (separation.max() + 1e-9)) / spread
         mixing = scales[:, None] * _project(z * scales, labels, rng)
         mixing /= np.sqrt(np.mean((z @ mixing) ** 2)) + 1e-12
     else:
@@ -207,10 +204,3 @@ def learn_metric(sample: Rows, bins: Bins, additive: Additive, rng: np.random.Ge
         gram + (1e-9 * gram.trace() + 1e-12) * np.eye(len(gram)), points.T @ z
     )
     return Metric(features, mixing, unmixing, mean - mean @ mixing @ unmixing, spread)
-
-
-def _wide_spread(z: Array, spread: Array) -> Array:
-    """Each feature's spread, or more if few rows differ from its usual value."""
-    squares = z * z
-    kurtosis = np.einsum("ij,ij->j", squares, squares) / len(z) / spread**4
-    return np.asarray(spread * np.sqrt(np.maximum(kurtosis / 3, 1)))

@@ -60,7 +60,7 @@ class SONGClassifier(ClassifierMixin, Estimator):
         and forgets nothing, so it does not follow drift.
     class_weight : dict, "balanced" or None, default=None
         A factor for each class's odds, as if its rows had that much more weight. "balanced" makes
-        the classes weigh the same, over all the rows learned so far.
+        the classes weigh the same, in a stream too.
     categorical_features : "auto" or list, default="auto"
         Columns of numbers to read as categories: by name, by position or as a mask. Text and
         categorical columns always are.
@@ -214,7 +214,7 @@ class SONGClassifier(ClassifierMixin, Estimator):
             grove = with_classes(grove, np.searchsorted(known, self.classes_), len(known))
         if schema is not grove.schema:
             grove = grove.replace(schema=schema)
-        settings = settings_of(vars(self))
+        settings = settings_of(self.__dict__)
         if settings != grove.settings:
             grove = with_settings(grove, settings)
         values, labels, weights = with_weight(values, grove.class_numbers[labels], weights)
@@ -239,7 +239,7 @@ class SONGClassifier(ClassifierMixin, Estimator):
         def stages(task: Task) -> Iterator[Trained]:
             return self._progress(METHODS[self.metric].train(task), "stage", None)
 
-        return start_grove(schema, rows, tally, settings_of(vars(self)), seed, stages)
+        return start_grove(schema, rows, tally, settings_of(self.__dict__), seed, stages)
 
     def _adopt(self, grove: Grove, classes: Array, n_rows: int) -> Self:
         if self.class_weight is not None or np.count_nonzero(grove.log_class_weights):

@@ -43,7 +43,7 @@ _NEWTON_STEPS = 6
 # The most rows of each sample. Wide rows make it smaller, but only so far.
 _ROWS_FOR_BINS = 2**14
 _ROWS_FOR_THE_METRIC = 2**12
-_SAMPLE_CELLS = 2**21
+_SAMPLE_CELLS = 2**23
 _FEWEST_SAMPLE_ROWS = 512
 _BUDGET_AIM = 0.95  # of the budget, since the nodes that more rows will make are only estimated
 

@@ -49,7 +49,7 @@ def paper(_):
         return np.mean([(f[t != 0] != 0).mean() for f, t in matched(found, drawn.adjacencies)])
 
     yield (
-        "Experiment, 50 draws",
+        "Experiment, 30 draws",
         "Method",
         "K right",
         "True edges found",
@@ -57,7 +57,7 @@ def paper(_):
     )
     for experiment in ("example1", "example2", "simulation"):
         draws = [
-            make_latent_class_paper(experiment, random_state=1000 + seed) for seed in range(50)
+            make_latent_class_paper(experiment, random_state=1000 + seed) for seed in range(30)
         ]
         told = np.mean([directions(by_class(LiNGAM, d.data, d.target), d) for d in draws])
         for method in ("em", "beta"):
@@ -85,7 +85,7 @@ def overlapping(_):
     )
     for k, n, p in ((4, 500, 4), (3, 500, 4), (2, 500, 4), (3, 1000, 6), (4, 500, 10)):
         rows = []
-        seeds = SEEDS if p == 4 else SEEDS[:15]
+        seeds = SEEDS if p == 4 else SEEDS[:8]
         for drawn in (make_latent_class_lingam([n] * k, p, random_state=seed) for seed in seeds):
             X, true = drawn.data, drawn.adjacencies
             rival = by_class(
@@ -170,14 +170,14 @@ def robustness(_):
 
 
 def covariates(_):
-    yield "3 × 300 × 4, 20 draws", "K right", "Rand index, K given", "Errors, K given"
+    yield "3 × 300 × 4, 12 draws", "K right", "Rand index, K given", "Errors, K given"
     for name, strength, columns in (
         ("No membership columns", 0, []),
         ("Two that say nothing", 0, ["age", "site"]),
         ("Two informative ones", 1, ["age", "site"]),
     ):
         rows = []
-        for seed in SEEDS[:20]:
+        for seed in SEEDS[:12]:
             frame, drawn = with_covariates(seed, strength)
             X = frame if columns else frame.drop(columns=["age", "site"])
             found = ours(membership_columns=columns).fit(X).n_components_

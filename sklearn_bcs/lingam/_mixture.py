@@ -20,22 +20,13 @@ from .mixture._beta import DEFAULT_BETA, Extraction, choose_beta
 from .mixture._em import Mixture, complexity
 from .mixture._fitted import FittedMixture
 from .mixture._format1 import migrate
-from .mixture._problem import Problem, min_class_size
+from .mixture._problem import Problem
 from .mixture._reports import difference_table, effect_table
 from .mixture._selection import ClassSearch, bic_scores, most_classes
 from .mixture._training import Training
 
 _COUNT = Interval(Integral, 1, None, closed="left")
-_GRAPH_PARAMETERS = "penalty", "required_edges", "forbidden_edges", "tiers"
-
-
-def _check_enough_rows(n_classes: int, n_rows: int, n_free: int) -> None:
-    needed = n_classes * min_class_size(n_free)
-    if n_classes > 1 and (n_rows < needed or n_free == 0):
-        raise ValueError(
-            f"n_components={n_classes} needs at least {needed} rows for {n_free} varying columns, "
-            f"and at least one such column; X has {n_rows} rows."
-        )
+_SHARED = "penalty", "required_edges", "forbidden_edges", "tiers", "n_jobs", "random_state"
 
 
 class LatentClassLiNGAM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
@@ -196,7 +187,6 @@ class LatentClassLiNGAM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estim
         knowledge = self.required_edges, self.forbidden_edges, self.tiers
         training = Training.of(table, self.membership_columns, *knowledge)
         least = 1 if self.n_components == "auto" else int(self.n_components)
-        _check_enough_rows(least, table.n_rows, int(training.free.sum()))
         self.beta_: float | None = None
         self.bic_scores_: dict[int, float] = {}
         find = self._find_by_likelihood if self.method == "em" else self._find_by_divergence
@@ -239,8 +229,7 @@ class LatentClassLiNGAM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estim
         """Keep the fitted form, and name its parts."""
         self._fitted = fitted
         schema = Schema.of_numbers(fitted.schema.header.subset(fitted.variables.tolist()))
-        names = (*_GRAPH_PARAMETERS, "n_jobs", "random_state")
-        shared = {name: getattr(self, name) for name in names}
+        shared = {name: getattr(self, name) for name in _SHARED}
         self.components_ = [build_lingam(schema, model, **shared) for model in fitted.classes]
         self.n_components_ = self._n_features_out = len(fitted.classes)
         self.weights_ = fitted.shares

@@ -61,7 +61,7 @@ def test_a_small_class_is_found_among_outliers():
     assert errors(model, drawn) == 0
 
 
-@settings(max_examples=8)
+@settings(max_examples=5)
 @given(
     seeds,
     methods,

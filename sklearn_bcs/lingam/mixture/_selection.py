@@ -21,6 +21,7 @@ from ._stochastic import explore
 
 _TRIAL_ROWS_A_CLASS = 2000  # starts compete on a sample of the rows
 _TRIAL_ROWS_A_COLUMN = 20  # and a class has at least this many there
+_BATCH = 24  # starts that are in memory at a time
 _FINALISTS = 2
 _STARTS_A_CHAIN = 3  # n_init for each chain of stochastic EM
 _SLIGHT_GAIN = 1.0  # nats
@@ -29,6 +30,7 @@ _BENT = 0.08  # nats a row that curves gain, above which they decide between spl
 _DOUBT = 0.05  # the share of rows in doubt above which classes overlap enough to trap EM
 _MOST_EXPLORED_COLUMNS = 8  # on wider tables the normal starts find the classes as well
 _LEAST_SURVIVING = 0.25  # of a further class's gain, the share that curves must not explain
+_DRAW_MISFIT = 0.15  # nats that a row may gain because its draw beyond a limit was normal
 _NEAR_MISS = 0.5  # the share of its cost that a further class must gain for another to be tried
 _SHAPE_COST = 2.0  # times its optimism: what the BIC would add for a density's detail
 # Parallel classes win by being simpler only within this many classes' costs, since sharp noise
@@ -66,9 +68,10 @@ class Split:
 
     @property
     def overlaps(self) -> bool:
-        """Whether many rows are in doubt between its classes."""
+        """Whether many rows are in doubt between its classes, for the size of the smallest."""
         memberships = self.mixture.memberships
-        return bool((memberships.sum(axis=0) - memberships.max(axis=0)).mean() >= _DOUBT)
+        in_doubt = (memberships.sum(axis=0) - memberships.max(axis=0)).sum()
+        return bool(in_doubt >= _DOUBT * self.n_classes * self.mixture.sizes.min())
 
     @property
     def plain_worth(self) -> float:
@@ -96,6 +99,9 @@ class Split:
             return False
         if self.n_islands > fewer.n_islands:
             return True
+        n_censored = self.problem.kinds.on_limit(self.problem.recorded).any(axis=0).sum()
+        if self.mixture.worth - fewer.mixture.worth <= _DRAW_MISFIT * n_censored:
+            return False
         gain = self.mixture.log_likelihood - fewer.mixture.log_likelihood
         net = self.curved_worth - fewer.curved_worth
         surviving = net + self.mixture.cost - fewer.mixture.cost
@@ -182,19 +188,35 @@ class ClassSearch:
         columns = continuous_columns(problem)
         usual = usual_rows(columns)
         known = [each[:, usual] for each in (memberships, fewer) if each is not None]
-        n_chains = max(self.n_init // _STARTS_A_CHAIN, 2)
+        n_chains = max(min(self.n_init, 2 * _BATCH) // _STARTS_A_CHAIN, 2)
         found = explore(columns[:, usual], known, leader.n_classes, n_chains, self.seed)
         rival = _run(problem, Mixture(widened(found, usual)), self.max_iter, self.tol)
         is_better = rival.mixture.worth > leader.mixture.worth + _SLIGHT_GAIN
         return rival if rival.has_enough_rows and is_better else leader
 
-    def _best_from(self, problem: Problem, starts: list[Array], fewer: Array | None) -> Split:
-        """Try each start for a few steps, and run the best to convergence."""
-        trials = self._run_all(problem, [Mixture(start) for start in starts], SEARCH_EVERY)
+    def _try(self, problem: Problem, starts: list[Array]) -> list[Split]:
+        """Run each start for a few steps."""
+        return self._run_all(problem, [Mixture(start) for start in starts], SEARCH_EVERY)
+
+    def _trials(
+        self, problem: Problem, n_classes: int, fewer: Array | None
+    ) -> tuple[list[Split], Array]:
+        """The leading starts' trials and the best of the others; and the parallel start."""
+        numbers = range(self.n_init)
+        starts = make_starts(problem, n_classes, fewer, numbers[:_BATCH], self.seed)
+        trials = self._try(problem, starts)
+        for first in numbers[_BATCH::_BATCH]:
+            more = make_starts(problem, n_classes, fewer, numbers[first:][:_BATCH], self.seed)
+            others = trials[LEADING_STARTS:] + self._try(problem, more)
+            trials[LEADING_STARTS:] = sorted(others, key=_straight_rank)[:_CURVED_TRIALS]
+        return trials, starts[0]
+
+    def _best_of(self, trials: list[Split], fewer: Array | None) -> Split:
+        """Run the best trials to convergence, and choose among them."""
         ranked = sorted(trials, key=_straight_rank)
         finalists = self._finish(ranked[:_FINALISTS])
         leader = min(_most_parted(finalists), key=_straight_rank)
-        if curvature(problem, leader.mixture) < _BENT:
+        if curvature(leader.problem, leader.mixture) < _BENT:
             return self._explored(leader, fewer)
         # The likeliest straight classes may only tile a curve. The leading starts seldom do.
         rivals = [
@@ -224,9 +246,10 @@ class ClassSearch:
         problem = self.problem.take(rows)
         known = neighbour.mixture.memberships[:, rows]
         if neighbour.n_classes > n_classes:
-            return self._on_all_rows(self._best_from(problem, _without_each_class(known), None))
-        starts = make_starts(problem, n_classes, known, self.n_init, self.seed)
-        return self._on_all_rows(self._best_from(problem, starts, known))
+            best = self._best_of(self._try(problem, _without_each_class(known)), None)
+        else:
+            best = self._best_of(self._trials(problem, n_classes, known)[0], known)
+        return self._on_all_rows(best)
 
     def _split_into(self, n_classes: int) -> Split:
         """The best split into a given number of classes."""
@@ -234,11 +257,11 @@ class ClassSearch:
             start = Mixture(np.ones((1, self.problem.n_rows), np.float32))
             return _run(self.problem, start, self.max_iter, self.tol)
         problem = self.problem.take(self._trial_rows(n_classes))
-        starts = make_starts(problem, n_classes, None, self.n_init, self.seed)
-        best = self._best_from(problem, starts, None)
+        trials, parallel_start = self._trials(problem, n_classes, None)
+        best = self._best_of(trials, None)
         most = _MOST_FOR_SIMPLICITY * best.mixture.cost / n_classes
         rival = max(best.plain_worth, best.mixture.worth - most)
-        parallel = parallel_classes(problem, starts[0], rival, self.max_iter)
+        parallel = parallel_classes(problem, parallel_start, rival, self.max_iter)
         return self._on_all_rows(best if parallel is None else Split(problem, parallel))
 
     def _grow(self, most: int) -> Iterator[Step]:

@@ -16,7 +16,7 @@ _ROUGH_STEPS = 3  # enough to compare two cuts
 _K_MEANS_STEPS = 8
 _K_MEANS_EVERY = 3  # starts; the others are by lot, which suits classes that share their means
 _CUTS_TRIED = 4  # and one more for each class that there is to cut
-_MOST_VIEWS = 100
+_MOST_VIEWS = 100  # whose cuts are scored in all the columns
 _SMALLEST_SIDE = 0.02  # of a cut, as a share of the rows
 _SAME_START = 0.9  # the correlation of the memberships in two starts that lead to one optimum
 
@@ -163,16 +163,17 @@ def _is_new(start: Array, others: list[Array]) -> bool:
 
 def widened(memberships: Array, usual: Array) -> Array:
     """The memberships of the usual rows, with none for the others."""
-    widened = np.zeros((len(memberships), len(usual)), np.float32)
-    widened[:, usual] = memberships
-    return widened
+    whole = np.zeros((len(memberships), len(usual)), np.float32)
+    whole[:, usual] = memberships
+    return whole
 
 
 def make_starts(
-    problem: Problem, n_classes: int, fewer: Array | None, n_init: int, seed: int
+    problem: Problem, n_classes: int, fewer: Array | None, numbers: range, seed: int
 ) -> list[Array]:
     """Memberships to start from, no two alike. `fewer` is a solution with one class less.
 
+    There is a random start for each of `numbers`, and at most as many are kept.
     The first is the likeliest with parallel classes: normal ones that differ in their means alone.
     """
     columns = continuous_columns(problem)
@@ -180,7 +181,7 @@ def make_starts(
     columns = columns[:, usual]
     rows = products(columns)
     fewer = _divide(columns, rows, n_classes - 1) if fewer is None else fewer[:, usual]
-    random = [_random_start(columns, fewer, number, seed) for number in range(n_init)]
+    random = [_random_start(columns, fewer, number, seed) for number in numbers]
     gaps = _split_at_gaps(columns, rows, fewer)
     by_place = random[::_K_MEANS_EVERY]
     starts = np.array([*gaps, *by_place, *gaps, *random])
@@ -190,6 +191,6 @@ def make_starts(
     parallel = improved[ranking[tied[ranking]][0]]
     kept: list[Array] = []
     for start in (parallel, *improved[~tied][: min(len(gaps), 1)], *improved[ranking]):
-        if len(kept) < n_init and _is_new(start, kept):
+        if len(kept) < len(numbers) and _is_new(start, kept):
             kept.append(start)
     return [widened(start, usual) for start in kept]

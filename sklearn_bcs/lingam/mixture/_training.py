@@ -112,6 +112,12 @@ class Training:
         """`find` at least `least` classes among the free columns, and give every row its class."""
         n = self.columns.shape[1]
         free = np.flatnonzero(self.free)
+        needed = least * min_class_size(len(free))
+        if least > 1 and (n < needed or not len(free)):
+            raise ValueError(
+                f"n_components={least} needs at least {needed} rows for {len(free)} varying "
+                f"columns, and at least one such column; X has {n} rows."
+            )
         if not len(free):
             return Solution(np.ones((1, n), np.float32), [free], n_iter=1, converged=True)
         kinds = self.kinds.subset(free)
@@ -121,7 +127,7 @@ class Training:
         )
         known = self.known.subset(free)
         problem, order = make_problem(columns, kinds, self.design, is_quantity, known, penalty)
-        rows = searched_rows(columns, least * min_class_size(len(free)))
+        rows = searched_rows(columns, needed)
         searched = problem.take(rows)
         mixture = find(searched)
         memberships = mixture.memberships

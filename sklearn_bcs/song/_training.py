@@ -16,6 +16,7 @@ from ._metric import Metric
 from ._metric_learning import euclidean, learn_metric
 from ._nodes import Forest
 from ._rows import HOLDING_OUT, STAMPS, TREES, Rows, boosts, draw
+from ._runs import SMALL_LEAF
 from ._votes import Voting, vote
 
 SPLITS = 2, 5, 12, 30, 80  # the values of `min_split` that are tried
@@ -243,6 +244,8 @@ def train(task: Task, is_held: Array | None = None) -> Iterator[Trained]:
     rows = task.rows
     settings = task.settings
     n_classes = len(task.totals)
+    if np.count_nonzero(task.totals) == 1:  # a sorted stream's start, or else it costs only room
+        task = task._replace(absorb_below=SMALL_LEAF)
     is_held = hold_out(rows) if is_held is None else is_held
     bins, additive, metric = learn_columns(task, np.flatnonzero(~is_held))
     doubt = _DOUBT / (settings.n_trees + 4)

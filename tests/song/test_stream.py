@@ -78,6 +78,17 @@ def test_it_recovers_from_an_abrupt_change(rng, change):
     assert hits(rows, labels, 100, max_nodes=None)[-500:].mean() < 0.8  # it forgets nothing
 
 
+def test_a_first_batch_of_one_class_keeps_its_detail(rng, monkeypatch):
+    monkeypatch.setattr(_memory, "_ROW_BOUNDS", (600, 600))
+    rows = rng.random((12_000, 2))
+    labels = (rows * 6).astype(int).sum(axis=1) % 2
+    model = SONGClassifier(8, random_state=0)
+    for label in (0, 1):
+        own = np.flatnonzero(labels[:10_000] == label)
+        model.partial_fit(rows[own], labels[own])
+    assert model.score(rows[10_000:], labels[10_000:]) > 0.9
+
+
 def test_it_follows_clusters_that_turn(rng):
     labels = rng.integers(4, size=3000)
     angles = np.pi * (labels / 2 + np.arange(3000) / 300)

@@ -70,6 +70,13 @@ def test_collaboration_helps_users_with_few_rows_and_finds_their_like():
     assert min(together.similar_users(user)["weight"].min() for user in range(60)) > 0.009
 
 
+def test_nobody_borrows_where_users_have_nothing_in_common():
+    rng = np.random.default_rng(0)
+    users = np.repeat(np.arange(300), 6)
+    y = rng.logistic(size=len(users)) < rng.normal(0, 1.5, 300)[users]
+    assert len(fit(pd.DataFrame({"user": users}), y).similar_users(0)) == 1
+
+
 def test_the_network_shows_what_matters():
     rng = np.random.default_rng(0)
     X = pd.DataFrame(

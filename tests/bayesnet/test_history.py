@@ -78,17 +78,16 @@ def test_random_labels_are_not_foreseen_under_a_shuffled_split():
     assert neg_joint_log_loss(fitted, X[test], y[test]) == pytest.approx(-np.log(200), abs=0.2)
 
 
-def test_one_users_rare_habits_do_not_pass_for_the_populations():
-    """Fails if the ranker is trained with a network or a catalogue that has seen its rows."""
+def test_users_own_habits_do_not_pass_for_the_populations():
     rng = np.random.default_rng(0)
-    X, _ = cycles(12, 200)
-    X["hour"] = rng.integers(24, size=len(X))
-    y = 1000 * X.user.to_numpy() + np.minimum(rng.zipf(1.4, len(X)), 999)
-    late = X.time >= 160
-    fitted = model(time_column="time").fit(X[~late], y[~late])
-    known = np.isin(y, fitted.classes_) & late
-    own = (fitted.classes_ // 1000 == X.user[known].to_numpy()[:, None]).astype(float)
-    assert (fitted.predict_proba(X[known]) * own).sum(axis=1).mean() > 0.75
+    X, _ = cycles(10, 150)
+    shops = rng.integers(40, size=len(X))
+    X["shop"] = shops.astype(str)
+    has_habit = rng.random(len(X)) < 0.5
+    habits = rng.integers(12, size=(10, 40))
+    y = np.where(has_habit, habits[X.user, shops], rng.integers(12, size=len(X)))
+    # A ranker that is trained beside a network which has seen its rows gets -2.18.
+    assert online_score(X, y, X.time >= 120) > -2.08
 
 
 @given(logs())

@@ -61,7 +61,7 @@ def lamps(seed, n=10_000):
     rng = np.random.default_rng(seed)
     settings = rng.integers(86, size=(3, n))
     light = np.array([[6, 3.5, 2.5], [6, 3.4, 2.6]]) @ settings
-    bend = 0.0002 * (light - 500) ** 2
+    bend = 0.0004 * (light - 500) ** 2
     return np.vstack([settings, light + bend + (25 + 0.045 * light) * rng.normal(size=(2, n))]).T
 
 

@@ -95,7 +95,9 @@ def test_one_shock_that_reaches_the_descendants_is_no_bad_cell():
 
 def test_a_distant_mode_is_part_of_its_column():
     X = chain().assign(d=lambda t: t.d + 500 * (t.index % 9 == 0))
-    assert (LiNGAM().fit(X).sample(9000, random_state=0)[:, 3] > 400).mean() > 0.09
+    model = LiNGAM().fit(X)
+    assert not model._fitted.screen.bad_cells(X.to_numpy().T)[3].any()
+    assert (model.sample(9000, random_state=0)[:, 3] > 400).mean() > 0.09
 
 
 def test_the_wet_hours_of_a_mostly_dry_column_are_no_bad_cells():

@@ -120,6 +120,11 @@ def test_densities_integrate_to_one_and_are_near_the_truth(truth, unimodal):
     assert _density.entropy(e[0], ones, 5000.0, 0.0) == pytest.approx(truth.entropy(), abs=0.1)
 
 
+def test_entropy_sees_the_sharp_edges_of_a_randomised_setting():
+    e = np.random.default_rng(0).uniform(-0.5, 0.5, 10_000).astype("f")
+    assert _density.entropy(e, np.ones_like(e), 10_000.0, 0.0) == pytest.approx(0, abs=0.03)
+
+
 @given(seeds, st.integers(1, 20))
 def test_log_density_is_the_interpolated_table(seed, p):
     rng = np.random.default_rng(seed)

@@ -27,7 +27,6 @@ _EXPLAINED = 0.1  # a cell is predicted well if this share of its distance is le
 _RESPONSE = 3.0  # deviations by which a prediction must move for the rest of a row to respond
 _LEAST_RESPONSE = 0.05  # and the share of the cell's own distance
 _FULL_RESPONSE = 0.5  # the same without a witness to an event, or among many wild cells
-_GARBLED = 0.4  # the share of a row's cells that are wild, if none of it can be trusted
 _IN_STEP = 0.9  # the squared cosine of two columns' far cells, if one event moves both
 _BY_CHANCE = 0.01  # that any two columns of a table share so many far rows
 _LONGEST_TAILS = 3.0  # the most by which the tails may widen the spread of a column's body
@@ -153,14 +152,13 @@ class Screen:
         # One shock explains every far cell but its own. Among many wild ones, some fit by chance.
         is_event = 2 * is_witness.sum(axis=1, keepdims=True) >= far.sum(axis=1, keepdims=True)
         far &= ~(is_witness & is_event) | self.is_infested
-        # Where much of a row is wild, so are the readings that happen to look ordinary.
-        is_garbled = far.sum(axis=1) > max(rows.shape[1] * _GARBLED, 2)
-        far[is_garbled] = np.isfinite(self.threshold) & ~np.isnan(rows[is_garbled])
         response = self._filled(rows, far) * np.sign(rows)
         least = np.where(is_event & ~self.is_infested, _LEAST_RESPONSE, _FULL_RESPONSE)
         far &= response < np.maximum(_RESPONSE, least * np.abs(rows))
-        if self.moves_with.any():
-            far &= ~((np.abs(rows) > _SUSPECT) @ self.moves_with)
+        if self.moves_with.any():  # a row is an event if each of its far cells has a companion
+            is_rare = np.abs(rows) > _SUSPECT
+            is_alone = ~(is_rare @ self.moves_with)
+            far &= is_alone | (far & is_rare & is_alone).any(axis=1, keepdims=True)
         return np.asarray(far)
 
 

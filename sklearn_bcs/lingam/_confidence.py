@@ -129,7 +129,7 @@ class _Judge:
 
 def edge_p_values(sample: Sample, equations: Equations, parents: Array, edges: Array) -> Array:
     """For each (effect, cause) in `edges`, the p-value of each kind of misfit."""
-    causes = quantile_bins(sample.z, sample.weights)
+    causes = quantile_bins(sample.z[: edges[:, 1].max() + 1], sample.weights)
     disturbances = quantile_bins(equations.disturbances, sample.weights)
     weights = {i: sample.weights_with(family(parents, i)) for i in set(edges[:, 0].tolist())}
     tables = [

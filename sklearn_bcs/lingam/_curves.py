@@ -61,10 +61,11 @@ def _needed_parents(sample: Sample, i: int, chosen: Array, costs: Array, require
 
 def without_curve_edges(sample: Sample, graph: Graph, required: Array, penalty: float) -> Graph:
     """The graph without the edges that a curve in the effect's other parents makes needless."""
-    equations = fit_equations(sample, graph.parents)
     parents = graph.parents.copy()
+    p = np.flatnonzero(parents.any(axis=1)).max(initial=0) + 1  # lagged columns have no equation
+    equations = fit_equations(sample, parents[:p])
     costs = np.full(len(parents), penalty * edge_cost(sample.size, len(parents)))
-    for i in _bent_equations(sample, parents, equations.disturbances):
+    for i in _bent_equations(sample, parents[:p], equations.disturbances):
         if equations.variances[i] > EXACT:
             chosen = np.flatnonzero(parents[i])
             chosen = chosen[np.argsort(-np.abs(equations.weights[i, chosen]))]

@@ -73,6 +73,16 @@ class Sample(NamedTuple):
             outcomes=None if outcomes is None else outcomes._replace(row=outcomes.row[columns]),
         )
 
+    def given(self, known: Array) -> "Sample":
+        """The other columns' standardised residuals on those in the mask `known`."""
+        rest = self.subset(np.flatnonzero(~known))
+        across = self.correlation[np.ix_(known, ~known)]
+        slopes = np.linalg.solve(self.correlation[np.ix_(known, known)], across).T
+        covariance = rest.correlation - slopes @ across
+        scale = np.sqrt(np.maximum(covariance.diagonal(), RIDGE))
+        z = (rest.z - slopes.astype(np.float32) @ self.z[known]) / scale[:, None].astype(np.float32)
+        return rest._replace(z=z, correlation=covariance / scale / scale[:, None])
+
     def take(self, rows: Array | slice) -> "Sample":
         """Some of the rows, in the units of all."""
 

@@ -1,6 +1,7 @@
 """From standardised rows to a graph: order, prune, refine."""
 
 from collections.abc import Callable, Iterable
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -40,6 +41,14 @@ def free_columns(sample: Sample, known: Constraints) -> Array:
 
 
 def _first_order(sample: Sample, known: Constraints, method: str, published: bool) -> Iterable[int]:
+    # Columns that nothing may cause, as lagged ones, come first and need no order among them.
+    is_given = ~known.allowed.any(axis=1) & ~known.after.any(axis=1)
+    if is_given.all():
+        return range(len(is_given))
+    if is_given.any():
+        rest = np.flatnonzero(~is_given)
+        later = _first_order(sample.given(is_given), known.subset(rest), method, published)
+        return chain(np.flatnonzero(is_given), (rest[i] for i in later))
     if method == "direct":
         return direct_order(sample, known.after, exact=published)
     return ica_order(unmix(sample)) if published else peeled_order(unmix(sample))

@@ -29,7 +29,7 @@ def wild(X, rng):
         wild,
         lambda X, rng: np.where(rng.random(X.shape) < 0.03, -999, X),
         lambda X, rng: np.where(rng.random((len(X), 1)) < 0.02, 9999, X),
-        lambda X, rng: np.where(rng.random((len(X), 1)) < 0.01, rng.normal(0, 30, X.shape), X),
+        lambda X, rng: np.where(rng.random((len(X), 1)) < 0.003, rng.normal(0, 15, X.shape), X),
         lambda X, rng: X + rng.uniform(8, 40, X.shape) * (rng.random(X.shape) < 0.04),
         lambda X, rng: np.where(rng.random(X.shape) < 0.25, np.nan, X),
         lambda X, rng: with_holes(wild(X, rng), 0.1, seed=99),

@@ -30,7 +30,7 @@ _BENT = 0.08  # nats a row that curves gain, above which they decide between spl
 _DOUBT = 0.05  # the share of rows in doubt above which classes overlap enough to trap EM
 _MOST_EXPLORED_COLUMNS = 8  # on wider tables the normal starts find the classes as well
 _LEAST_SURVIVING = 0.25  # of a further class's gain, the share that curves must not explain
-_DRAW_MISFIT = 0.15  # nats that a row may gain because its draw beyond a limit was normal
+_CENSORED_MISFIT = 0.15  # nats that a censored row may gain, as its true value's shape is a guess
 _NEAR_MISS = 0.5  # the share of its cost that a further class must gain for another to be tried
 _SHAPE_COST = 2.0  # times its optimism: what the BIC would add for a density's detail
 # Parallel classes win by being simpler only within this many classes' costs, since sharp noise
@@ -100,12 +100,13 @@ class Split:
         if self.n_islands > fewer.n_islands:
             return True
         n_censored = self.problem.kinds.on_limit(self.problem.recorded).any(axis=0).sum()
-        if self.mixture.worth - fewer.mixture.worth <= _DRAW_MISFIT * n_censored:
+        margin = _CENSORED_MISFIT * n_censored
+        if self.mixture.worth <= fewer.mixture.worth + margin:
             return False
         gain = self.mixture.log_likelihood - fewer.mixture.log_likelihood
         net = self.curved_worth - fewer.curved_worth
         surviving = net + self.mixture.cost - fewer.mixture.cost
-        return net > 0 and surviving >= _LEAST_SURVIVING * gain and self.classes_differ()
+        return net > margin and surviving >= _LEAST_SURVIVING * gain and self.classes_differ()
 
     def falls_short_of(self, fewer: "Split") -> bool:
         """Whether its further classes gain so little that one more is not worth trying.

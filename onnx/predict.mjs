@@ -137,12 +137,11 @@ function toTensor({ name, type, columns }, rows, nColumns) {
 
 function toRows(name, { data, dims, type }) {
   const flat = type === "bool" ? Array.from(data, Boolean) : Array.from(data);
-  if (name.includes("probabilities") && flat.includes(NaN)) {
-    const row = Math.floor(flat.findIndex(Number.isNaN) / dims[1]);
-    throw new RangeError(`Row ${row} has a number that a step of the model cannot take.`);
-  }
-  const row = (_, k) => flat.slice(k * dims[1], (k + 1) * dims[1]);
-  return dims.length === 1 ? flat : Array.from({ length: dims[0] }, row);
+  if (dims.length === 1) return flat;
+  const rows = Array.from({ length: dims[0] }, (_, k) => flat.slice(k * dims[1], (k + 1) * dims[1]));
+  const bad = name.includes("probabilities") ? rows.findIndex((row) => !row.some((p) => p > 0)) : -1;
+  if (bad >= 0) throw new RangeError(`Row ${bad} leaves no class possible, or a step cannot take it.`);
+  return rows;
 }
 
 async function download(url) {

@@ -21,7 +21,7 @@ import pyarrow.csv as pa_csv
 import pyarrow.parquet as pq
 
 DTYPES = {"float": np.float32, "double": np.float64, "int64": np.int64, "string": object}
-METADATA = ["inputs", "lags", "classes", "target_names", "disturbances"]
+METADATA = ["inputs", "columns", "lags", "classes", "target_names", "disturbances"]
 MISSING = {"number": np.nan, "time": np.nan, "text": "", "id": -(2**63)}
 NO_NUMBER = ["", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "<na>"]
 FORMULA = r"^([=+@\t\r]|-[^0-9.]|-[0-9.]+[^0-9.])"  # what a spreadsheet would run
@@ -149,7 +149,9 @@ class Model:
         self.inputs = self.session.get_inputs()
         dtypes = [DTYPES[x.type[7:-1]] for x in self.inputs for _ in range(x.shape[1])]
         described = self.metadata.get("inputs", [{}] * len(dtypes))
-        names = options.columns or [description.get("name") for description in described]
+        names = (
+            options.columns or self.metadata.get("columns") or [d.get("name") for d in described]
+        )
         if options.columns and len(self.metadata.get("disturbances", [])) == len(names):
             self.metadata["disturbances"] = names
         if None in names or len(names) != len(dtypes):
@@ -176,9 +178,9 @@ class Model:
         results = {}
         names = [output.name for output in self.session.get_outputs()]
         for name, values in zip(names, self.session.run(names, feed), strict=True):
-            if "probabilities" in name and np.isnan(values).any():
-                row = first_row + np.isnan(values).any(axis=1).argmax()
-                raise ValueError(f"row {row} has a number that a step of the model cannot take.")
+            if "probabilities" in name and not (has_class := values.sum(axis=1) > 0).all():
+                row = first_row + has_class.argmin()
+                raise ValueError(f"row {row} leaves no class possible, or a step cannot take it.")
             results.update(zip(self.titles(name, values), np.atleast_2d(values.T), strict=True))
         return results
 

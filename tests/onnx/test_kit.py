@@ -247,6 +247,16 @@ def test_javascript_refuses_what_python_refuses(orders):
 
 
 @needs_node
+def test_a_row_without_an_available_class_stops_both(tmp_path):
+    X = pd.DataFrame({"bus": [True, False] * 10, "car": [False, True] * 10})
+    model = CollaborativeBNClassifier(available={name: name for name in X}).fit(X, list(X) * 10)
+    onnx.save(to_onnx(model, X), tmp_path / "model.onnx")
+    assert "row 2 leaves no class" in score_text(tmp_path, "bus,car\n0,1\n0,0\n").stderr
+    errors = javascript_errors(tmp_path, [[0, 1], [0, 0]])
+    assert ["leaves no class" in error for error in errors] == [False, True]
+
+
+@needs_node
 def test_javascript_does_not_wrap_or_round_an_id(tmp_path):
     X = pd.DataFrame({"user": [2**60, 5] * 10})
     model = CollaborativeBNClassifier(user_column="user").fit(X, [0, 1] * 10)

@@ -255,4 +255,4 @@ def test_a_flag_that_only_some_rows_need_is_not_taken_for_required():
     table = pd.DataFrame({"bus": np.arange(40) % 3 != 1, "car": np.arange(40) % 3 != 0})
     choices = np.where(table.bus, "bus", "car")
     model = CollaborativeBNClassifier(available={"bus": "bus", "car": "car"}).fit(table, choices)
-    assert run(to_onnx(model, table), table)["label"].tolist() == model.predict(table).tolist()
+    assert run(to_onnx(model, table[:1]), table)["label"].tolist() == model.predict(table).tolist()

@@ -28,7 +28,6 @@ from .answers import Answers
 _MOST_TRIALS = 256  # the columns of a wider matrix are tried in this many blocks
 _JUST_BELOW_ZERO = -1e-9  # whatever refuses this refuses every negative number
 _UNUSUAL_FRACTION = 0.140625  # exact in float32, and hardly anybody's category
-_MOST_BASE_ROWS = 8
 
 
 def _trial_values(column: ColumnDescription, tensor: Tensor, sampled: Array) -> dict[str, Any]:
@@ -72,9 +71,10 @@ def describe_columns(
     refused = {}
     for case in (MISSING_VALUE, UNKNOWN, FRACTION, NEGATIVE, ZERO):
         values = {j: trial[case] for j, trial in enumerate(trials) if case in trial}
-        # A row may need one of several flags, so a zero must fail in several rows to count.
-        n_rows = min(len(cells), _MOST_BASE_ROWS) if case == ZERO else 1
-        rows = cells[np.linspace(0, len(cells) - 1, n_rows).astype(int)]
+        rows = cells[:1]
+        if case == ZERO:  # a row may need one of several flags, so it is also tried with all set
+            rows = np.repeat(rows, 2, axis=0)
+            rows[1, list(values)] = 1.0
         refused[case] = _refused(answers, rows, values)
     refused[FRACTION] -= refused[UNKNOWN]  # there, the known fractions are accepted
     return [

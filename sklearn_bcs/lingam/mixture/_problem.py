@@ -165,6 +165,13 @@ def make_problem(
     return problem, order
 
 
+def guessed_rows(problem: Problem) -> float:
+    """How many rows' worth was drawn: a censored row in full, a rounded one by its noise."""
+    noise = np.nansum((problem.columns - problem.recorded) ** 2, axis=0)
+    is_censored = problem.kinds.on_limit(problem.recorded).any(axis=0)
+    return float(np.where(is_censored, 1, np.minimum(noise, 1)).sum())
+
+
 def filled_columns(problem: Problem) -> Array:
     """The columns with a draw for each missing value, for methods that need whole rows."""
     missing = np.isnan(problem.columns)

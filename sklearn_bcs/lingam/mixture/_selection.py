@@ -15,7 +15,7 @@ from ._differences import ClassSummary, all_differ, class_moments
 from ._em import SEARCH_EVERY, Mixture, maximize, transfer
 from ._gaps import count_islands
 from ._parallel import parallel_classes
-from ._problem import Problem, continuous_columns, min_class_size, usual_rows
+from ._problem import Problem, continuous_columns, guessed_rows, min_class_size, usual_rows
 from ._starts import LEADING_STARTS, is_alike, make_starts, widened
 from ._stochastic import explore
 
@@ -30,7 +30,7 @@ _BENT = 0.08  # nats a row that curves gain, above which they decide between spl
 _DOUBT = 0.05  # the share of rows in doubt above which classes overlap enough to trap EM
 _MOST_EXPLORED_COLUMNS = 8  # on wider tables the normal starts find the classes as well
 _LEAST_SURVIVING = 0.25  # of a further class's gain, the share that curves must not explain
-_CENSORED_MISFIT = 0.15  # nats that a censored row may gain, as its true value's shape is a guess
+_GUESS_MISFIT = 0.15  # nats that classes may gain from a row whose true values are a guess
 _NEAR_MISS = 0.5  # the share of its cost that a further class must gain for another to be tried
 _SHAPE_COST = 2.0  # times its optimism: what the BIC would add for a density's detail
 # Parallel classes win by being simpler only within this many classes' costs, since sharp noise
@@ -99,8 +99,7 @@ class Split:
             return False
         if self.n_islands > fewer.n_islands:
             return True
-        n_censored = self.problem.kinds.on_limit(self.problem.recorded).any(axis=0).sum()
-        margin = _CENSORED_MISFIT * n_censored
+        margin = _GUESS_MISFIT * guessed_rows(self.problem)
         if self.mixture.worth <= fewer.mixture.worth + margin:
             return False
         gain = self.mixture.log_likelihood - fewer.mixture.log_likelihood

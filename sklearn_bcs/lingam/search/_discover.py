@@ -42,7 +42,7 @@ def free_columns(sample: Sample, known: Constraints) -> Array:
 
 def _first_order(sample: Sample, known: Constraints, method: str, published: bool) -> Iterable[int]:
     # Columns that nothing may cause, as lagged ones, come first and need no order among them.
-    is_given = ~known.allowed.any(axis=1) & ~known.after.any(axis=1)
+    is_given = np.asarray(~(known.allowed | known.after).any(axis=1))
     if is_given.all():
         return range(len(is_given))
     if is_given.any():

@@ -129,6 +129,19 @@ def test_new_categories_are_learned_in_mid_stream(rng):
     assert model.score(table[9200:], codes[9200:] % 2) > 0.98
 
 
+def test_the_effects_of_many_new_categories_are_learned_without_a_review(rng):
+    codes = np.r_[rng.integers(300, size=20_000), rng.integers(420, size=16_000)]
+    truth = expit(rng.normal(0, 1.5, 420))[codes]
+    labels = rng.random(len(codes)) < truth
+    rows = np.c_[codes, rng.normal(size=(len(codes), 3))]
+    model = SONGClassifier(8, categorical_features=[0], max_nodes=None, random_state=0)
+    model.fit(rows[:20_000], labels[:20_000])
+    for start in range(20_000, 32_000, 500):
+        model.partial_fit(rows[start : start + 500], labels[start : start + 500])
+    new = np.flatnonzero(codes[32_000:] >= 300) + 32_000
+    assert np.abs(model.predict_proba(rows[new])[:, 1] - truth[new]).mean() < 0.09
+
+
 def test_a_text_column_that_is_empty_at_first(rng, monkeypatch):
     monkeypatch.setattr(_memory, "_ROW_BOUNDS", (600, 600))
     table = pd.DataFrame({"k": rng.choice(["a", "b", "c"], 7000), "x": rng.normal(size=7000)})

@@ -128,6 +128,10 @@ def _straight_rank(split: Split) -> tuple[bool, float]:
     return not split.has_enough_rows, -round(split.plain_worth, 1)
 
 
+def _rounded_worth(split: Split) -> tuple[bool, float]:
+    return split.has_enough_rows, round(split.mixture.worth, 1)
+
+
 def _most_parted(splits: list[Split]) -> list[Split]:
     """Those with the most gaps between their classes, the surest sign of real ones."""
     splits = [split for split in splits if split.has_enough_rows] or splits
@@ -214,8 +218,16 @@ class ClassSearch:
     def _best_of(self, trials: list[Split], fewer: Array | None) -> Split:
         """Run the best trials to convergence, and choose among them."""
         ranked = sorted(trials, key=_straight_rank)
-        finalists = self._finish(ranked[:_FINALISTS])
-        leader = min(_most_parted(finalists), key=_straight_rank)
+        likeliest = max(trials, key=_rounded_worth)
+        finalists = self._finish(list(dict.fromkeys([*ranked[:_FINALISTS], likeliest])))
+        simplest = min(_most_parted(finalists), key=_straight_rank).mixture
+        # Simple noise tells splits apart, but within one it would favour reversed arrows.
+        alike = (
+            each
+            for each in finalists
+            if each.mixture is simplest or is_alike(each.mixture.memberships, simplest.memberships)
+        )
+        leader = max(alike, key=_rounded_worth)
         if curvature(leader.problem, leader.mixture) < _BENT:
             return self._explored(leader, fewer)
         # The likeliest straight classes may only tile a curve. The leading starts seldom do.

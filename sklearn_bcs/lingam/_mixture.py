@@ -385,7 +385,8 @@ class LatentClassLiNGAM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estim
         float
             Lower is better. A class and an edge count for one parameter and a disturbance for two,
             each times the logarithm of the rows of an average class. A class of m rows and q
-            parameters adds 2q(q + 1) / m, and an effect of a membership column adds 2.
+            parameters adds 2q(q + 1) / m, and an effect of a membership column adds 2. No class
+            counts for fewer than ten.
         """
         scores = self.score_samples(X)
         n_edges = [int(model.parents.sum()) for model in self._fitted.classes]

@@ -23,6 +23,7 @@ _BACKGROUND_SHARES = 1e-4, 0.03  # the least and the most
 _LEAST_LOG_ODDS = -16.0  # a smaller membership is 0, so that a far row moves no mean
 _DISTURBANCE_PARAMETERS = 2  # in the BIC: place and scale
 _CLASS_PARAMETERS = 1  # its share
+_LEAST_PARAMETERS = 10  # of a class: on two or three columns the search alone gains that much
 
 
 class Mixture(NamedTuple):
@@ -63,7 +64,9 @@ class Mixture(NamedTuple):
 def complexity(n_variables: int, n_edges: list[int], sizes: Array) -> float:
     """The BIC's penalty for classes of these sizes, with the AICc's term for the small ones."""
     each = n_variables * _DISTURBANCE_PARAMETERS + np.array(n_edges)
-    usual = (each + _CLASS_PARAMETERS).sum() * np.log(max(sizes.mean(), 2))
+    usual = np.maximum(each + _CLASS_PARAMETERS, _LEAST_PARAMETERS).sum() * np.log(
+        max(sizes.mean(), 2)
+    )
     return float(usual + (2 * each * (each + 1) / np.maximum(sizes, 1)).sum())
 
 

@@ -81,7 +81,7 @@ def test_a_newer_format_is_refused(monkeypatch):
         pickle.loads(data)
 
 
-@pytest.mark.parametrize("version", range(1, saving.FORMAT_VERSION))
+@pytest.mark.parametrize("version", range(1, saving.FORMAT_VERSION + 1))
 @pytest.mark.parametrize("name", cases())
 def test_models_of_every_release_open(name, version):
     model, X, y, expected = pickle.loads(

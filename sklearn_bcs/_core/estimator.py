@@ -131,11 +131,6 @@ class Estimator(CallbackSupportMixin, BaseEstimator):
         if not self.__sklearn_is_fitted__():
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet: call fit first.")
 
-    def _column_names(self) -> list[str]:
-        if hasattr(self, "feature_names_in_"):
-            return list(self.feature_names_in_)
-        return [f"x{i}" for i in range(self.n_features_in_)]
-
     def _from_format_1(self, state: dict[str, Any]) -> dict[str, Any]:
         """Today's attributes of a fitted model, from those that release 0.1.0 saved."""
         return state

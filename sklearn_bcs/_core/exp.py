@@ -1,7 +1,9 @@
 """Exponentials in plain arithmetic, so that the loops around them vectorise."""
 
+from functools import partial
 from typing import Any
 
+import numba
 import numpy as np
 from numba.extending import intrinsic
 
@@ -14,6 +16,8 @@ def polynomial(function: np.ufunc, low: float, high: float, degree: int, dtype: 
     """A compiled near-minimax polynomial for `function` on [low, high]."""
     series = np.polynomial.Chebyshev.interpolate(function, degree, domain=[low, high])
     coefficients = series.convert(kind=np.polynomial.Polynomial).coef[::-1].astype(dtype)
+    if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
+        return partial(np.polyval, coefficients)
 
     @intrinsic
     def horner(typing: Any, x: Any) -> Any:

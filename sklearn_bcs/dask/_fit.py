@@ -15,6 +15,7 @@ from ..bayesnet import CollaborativeBNClassifier, _parts
 from ..lingam import LatentClassLiNGAM, LiNGAM
 from ..lingam._sums import sum_rows, with_sums
 from ..song import SONGClassifier, _partitions
+from ..song._methods import settings_of
 from ._graph import constant, tree_reduce
 from ._job import Job, start_job
 from ._rows import Forms
@@ -60,7 +61,7 @@ def _fit_mixture(model: LatentClassLiNGAM, job: Job) -> LatentClassLiNGAM:
 
 
 def _fit_song(model: SONGClassifier, job: Job) -> SONGClassifier:
-    if not model._settings().may_forget:
+    if not settings_of(model.get_params()).may_forget:
         raise ValueError(
             "A grove without a bound keeps every row, so it cannot be smaller than the data. Set "
             "max_nodes."

@@ -24,6 +24,8 @@ from .columns import Column
 _MOST_NUMERIC_CATEGORIES = 20
 # A few distinct words among such text, such as "n/a" and "?", are stray cells in a numeric column.
 _MOST_STRAY_WORDS = 3
+# Writers drop the ".0" of whole values, so this share of fractions is enough to show a measurement.
+_LEAST_FRACTIONS = 0.1
 _NUMBER_WITH_COMMA = re.compile(r"\s*[-+]?\d[\d.]*(,\d+)+(\.\d+)?\s*")
 
 
@@ -39,14 +41,14 @@ def _is_measurement(texts: list[str], n_rows: int, name: Name) -> bool:
     n_fractions = 0
     for text in texts:
         if NUMBER_TEXT.fullmatch(text):
-            n_fractions += "." in text
+            n_fractions += "." in text or "e-" in text.lower()
         elif _NUMBER_WITH_COMMA.fullmatch(text):
             commas.append(text)
         elif text.strip().lower() not in ("", "nan"):
             words.append(text)
             if len(words) > _MOST_STRAY_WORDS:
                 return False
-    if 2 * (n_fractions + len(commas)) <= len(texts):
+    if n_fractions + len(commas) <= _LEAST_FRACTIONS * len(texts):
         return False
     if not commas and not words:
         return True

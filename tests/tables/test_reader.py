@@ -174,6 +174,13 @@ def test_masked_cells_are_missing():
     np.testing.assert_array_equal(learn(masked)[1], [[1, np.nan], [2, 3]])
 
 
+@pytest.mark.parametrize("numbers", [np.arange(50) / 2, np.arange(1, 10) / 1e7])
+def test_text_of_whole_and_fractional_numbers_is_numeric(numbers):
+    schema, values = learn(pd.DataFrame({"x": [f"{number:g}" for number in numbers]}))
+    assert schema.kinds == [NUMERIC]
+    np.testing.assert_allclose(values[:, 0], numbers)
+
+
 def test_numbers_left_as_text():
     measured = [f"{k / 8:.3f}" for k in range(50)]
     schema, values = learn(pd.DataFrame({"x": measured, "zip": [f"{k:05}" for k in range(50)]}))

@@ -72,9 +72,27 @@ def test_the_sample_has_whole_users_and_every_class_however_rows_are_cut(sizes, 
     assert (sample.X.user % 7 == sample.y).all()
     drawn = sample.X[sample.X.row.isin(job.survey.sample.x1)]
     assert len(drawn) <= 3000 + 150
-    assert len(X) == len(drawn) or (drawn.groupby("user").size() <= 150).all()
+    assert len(drawn) >= min(len(X), 3000)
+    latest = X.groupby("user").tail(150).row
+    assert len(latest) < 3000 or drawn.row.isin(latest).all()
     uncut = _job.start_job(USERS, split(X, ()), split(y, ()), False, **options)
-    assert drawn.row.tolist() == uncut.survey.sample.x1.tolist()
+    assert set(drawn.row) & set(latest) == set(uncut.survey.sample.x1) & set(latest)
+
+
+def test_a_few_large_users_fill_the_sample_from_all_seasons():
+    X = pd.DataFrame({"user": np.arange(12_000) % 3, "season": np.arange(12_000) // 3000})
+    job = _job.start_job(USERS, split(X), split(X.user), False, categorical=[], user_column="user")
+    assert np.bincount(job.sample().X.season).min() > 300
+
+
+def test_arrays_from_separate_shuffles_are_refused():
+    X, y = numeric_frame()
+    frame = dd.from_pandas(X.assign(y=y), npartitions=3).shuffle("a")
+    for labels in (frame.y, frame.y.to_dask_array()):
+        with pytest.raises(ValueError, match="separate shuffles"):
+            dask.fit(GROVE, frame[["a", "b"]].to_dask_array(), labels)
+    both = frame.to_dask_array()
+    assert dask.fit(GROVE, both[:, :-1], both[:, -1]).score(X.to_numpy(), y) > 0.8
 
 
 def test_small_data_gets_an_ordinary_fit():
@@ -135,6 +153,30 @@ def test_lags_are_found_from_runs_of_rows(monkeypatch):
     X = pd.DataFrame({"a": a, "b": 0.6 * np.roll(a, 1) + noise})
     (edge,) = fit(LiNGAM(lags=1, random_state=0), X).lagged_edges_.tolist()
     assert edge == ("a", "b", 1, pytest.approx(0.6, abs=0.03))
+
+
+@pytest.mark.parametrize(("n_series", "n_days"), [(3000, 8), (600, 40), (8, 3000)])
+def test_a_panel_may_be_partitioned_by_date(n_series, n_days):
+    rng = np.random.default_rng(0)
+    a, noise = rng.laplace(size=(2, n_days, n_series))
+    b = 0.6 * np.roll(a, 1, axis=0) + noise
+    means = rng.normal(scale=3 if n_days > 20 else 0, size=n_series)
+    ids = np.tile(range(n_series), n_days)
+    X = pd.DataFrame({"id": ids, "a": (a + means).ravel(), "b": (b + means).ravel()})
+    estimator = LiNGAM(lags=1, series_column="id", random_state=0)
+    model = dask.fit(estimator, dd.from_pandas(X, npartitions=8), progress=False)
+    edges = [edge for edge in model.lagged_edges_.tolist() if abs(edge[3]) > 0.1]
+    assert edges == [("a", "b", 1, pytest.approx(0.6, abs=0.05))]
+    assert not len(model.edges_)
+
+
+def test_categories_that_differ_between_partitions_stay_exact_categories():
+    codes = 2**60 + np.arange(8000) // 100
+    X = pd.DataFrame({"code": pd.array(codes, dtype="Int64")})
+    X.loc[5, "code"] = None
+    y = pd.Series(codes % 2)
+    model = dask.fit(GROVE, split(X).astype("category"), split(y), progress=False)
+    assert model.score(X, y) > 0.99
 
 
 def test_latent_classes_come_from_a_uniform_sample():

@@ -11,6 +11,7 @@ from sklearn.base import clone, is_classifier
 
 from .._core import check_limit
 from .._tables import read_table
+from .._tables.vocabulary import UNSEEN
 from ..bayesnet import CollaborativeBNClassifier, _parts
 from ..lingam import LatentClassLiNGAM, LiNGAM
 from ..lingam._sums import sum_rows, with_sums
@@ -22,7 +23,7 @@ from ._rows import Forms
 
 # With lags the sample is runs of rows. They are long, since a run's first rows have a false past.
 _RUN_LENGTH = 5_000
-# A user's rows all go to one task. This is about 1 GB of working memory.
+# The rows of a user or a series all go to one task. This is about 1 GB of working memory.
 _MOST_USER_CELLS = 20_000_000
 
 
@@ -41,16 +42,28 @@ def _present(results: list[Any]) -> list[Any]:
 
 
 def _sum_partition(fitted: Any, X: Any, y: None) -> Any:
-    return sum_rows(fitted, read_table(X))
+    if fitted.series_column in fitted.context.columns:
+        # A series that the sample lacked has no mean of its own, and would confound the weights.
+        X = X[fitted.schema.encode_column(read_table(X), fitted.series_column) != UNSEEN]
+    return sum_rows(fitted, read_table(X)) if len(X) else None
 
 
 def _add_sums(sums: list[Any]) -> Any:
     return reduce(operator.add, _present(sums)) if _present(sums) else None
 
 
+def _partitions_with_past(model: LiNGAM, job: Job) -> list[Any]:
+    """Partitions of whole series, if rows need their past and a series fits in one task."""
+    if model.series_column is None or not model._fitted.lags:
+        return job.partitions()
+    longest = max([job.survey.n_rows / job.survey.n_keys, *job.survey.largest_users])
+    is_too_long = longest * len(job.forms.X.labels) > _MOST_USER_CELLS
+    return job.partitions() if is_too_long else job.shuffled_partitions()
+
+
 def _fit_lingam(model: LiNGAM, job: Job) -> LiNGAM:
     model.fit(job.sample().X)
-    sums = _map(_sum_partition, constant(model._fitted), job.partitions(), job)
+    sums = _map(_sum_partition, constant(model._fitted), _partitions_with_past(model, job), job)
     total = job.run(tree_reduce(_add_sums, sums), "Summing all rows")
     model._adopt(with_sums(model._fitted, total))
     return model
@@ -101,10 +114,11 @@ def _recipe(model: Any) -> tuple[Callable[[Any, Job], Any], dict[str, Any]]:
         case LatentClassLiNGAM():
             return _fit_mixture, {"categorical": []}
         case LiNGAM():
-            series = None if model.series_column is None else [model.series_column]
-            categorical = _listed(model.context_columns, series)
-            run_length = _RUN_LENGTH if model.lags else 1
-            return _fit_lingam, {"categorical": categorical, "run_length": run_length}
+            return _fit_lingam, {
+                "categorical": _listed(model.context_columns),
+                "series_column": model.series_column,
+                "run_length": _RUN_LENGTH if model.lags else 1,
+            }
     raise TypeError(
         f"dask.fit takes one of this package's four estimators, not a {type(model).__name__}. They "
         "read raw tables; apply any other step to the Dask frame first."

@@ -1,7 +1,7 @@
 """One fit's data and settings, and the passes over them that the estimators share."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +18,9 @@ _SAMPLE_CELLS = 5_000_000
 # The added rows of rare values may weigh this share of the sample, which costs at most as much in
 # log loss. Each still weighs no less than its chance of having been drawn.
 _EXAMPLES_SHARE = 0.003
+# Each series outside the sample gets a few rows in it, if that has this many rows a series. More
+# such stumps would bias the autocorrelations, and make long series look short.
+_SAMPLE_ROWS_A_SERIES = 200
 # A partition after a shuffle: enough work to outweigh a task's overhead, in under 50 MB.
 _TASK_ROWS = 250_000
 _TASK_CELLS = 5_000_000
@@ -43,8 +46,12 @@ class Job:
 
     def sample(self) -> Sample:
         """A uniform sample of rows or of users, in X's order, with every category and class."""
-        rows, is_example = sample_with_examples(self.survey, self.sampling)
+        sampling = self.sampling
         n_drawn = len(self.survey.sample)
+        if self.survey.n_keys * _SAMPLE_ROWS_A_SERIES > n_drawn:
+            others = [column for column in sampling.categorical if column != sampling.user]
+            sampling = replace(sampling, categorical=others)
+        rows, is_example = sample_with_examples(self.survey, sampling)
         affordable = _EXAMPLES_SHARE * n_drawn / max(is_example.sum(), 1)
         weight = np.clip(affordable, n_drawn / self.survey.n_rows, 1)
         return Sample(*self.forms.split(rows), np.where(is_example, weight, 1.0))
@@ -76,12 +83,13 @@ def start_job(
     *,
     categorical: list[list[Any]],
     user_column: Any = None,
+    series_column: Any = None,
     run_length: int = 1,
 ) -> Job:
     """Survey the data.
 
     `categorical` has lists of columns that hold categories whatever their type. With `user_column`
-    whole users are sampled, and otherwise runs of `run_length` rows.
+    or `series_column` whole users or series are sampled, and otherwise runs of `run_length` rows.
     """
     rows, forms = join(X, y)
     columns = forms.X.columns
@@ -89,11 +97,17 @@ def start_job(
     chosen = {j for j, column in enumerate(columns) if _is_categorical(rows.dtypes[column])}
     for listed in categorical:
         chosen.update(header.positions(listed, "A parameter"))
-    user = None if user_column is None else header.position(user_column, "user_column")
+    user = None
+    if user_column is not None:
+        user = header.position(user_column, "user_column")
+        chosen.discard(user)
+    elif series_column is not None:
+        user = header.position(series_column, "series_column")
+        chosen.add(user)
     sampling = Sampling(
         n_rows=min(_SAMPLE_ROWS, _SAMPLE_CELLS // len(columns)),
         seed=draw_seed(estimator.random_state),
-        categorical=[columns[j] for j in sorted(chosen) if j != user],
+        categorical=[columns[j] for j in sorted(chosen)],
         targets=[] if forms.y is None else forms.y.columns,
         user=None if user is None else columns[user],
         user_name="" if user is None else header.shown(user),

@@ -16,6 +16,9 @@ KEY = "key"  # a hash of the row's user, or else of its position: uniform, for s
 
 _ROW_BITS = 32  # a position is the partition's number, then the row's within it
 
+# Dask's names for the tasks of a frame's shuffle, on disk or between workers. Neither keeps order.
+_SHUFFLE_TASKS = ("zpartd-", "shuffle-transfer-")
+
 
 def check_collection(data: Any, name: str) -> None:
     """Refuse what is no Dask table of two dimensions, or for y, of one."""
@@ -76,6 +79,23 @@ class Forms:
         return self.X.restore(rows), self.y and self.y.restore(rows)
 
 
+def _shuffles(data: Any) -> set[str]:
+    """The shuffles that an array is committed to. A frame's are planned later, for X and y both."""
+    if not isinstance(data, da.Array):
+        return set()
+    names = (key[0] if isinstance(key, tuple) else key for key in data.dask)
+    return {name for name in names if str(name).startswith(_SHUFFLE_TASKS)}
+
+
+def _check_shuffled_together(X: Any, y: Any) -> None:
+    """Refuse arrays that `to_dask_array` has given a shuffle each, with its own order of rows."""
+    if _shuffles(X) != _shuffles(y):
+        raise ValueError(
+            "X and y come from separate shuffles or merges, so their rows may be in different "
+            "orders. Pass columns of one Dask frame, without to_dask_array or values."
+        )
+
+
 def _as_frame(data: Any) -> Any:
     if isinstance(data, da.Array):
         return dd.from_dask_array(data.rechunk({1: -1}) if data.ndim == 2 else data)
@@ -98,6 +118,7 @@ def join(X: Any, y: Any) -> tuple[dd.DataFrame, Forms]:
     check_collection(X, "X")
     if y is not None:
         check_collection(y, "y")
+        _check_shuffled_together(X, y)
     forms = Forms(Form.of(X, "x"), None if y is None else Form.of(y, "y"))
     if isinstance(X, da.Array) and isinstance(y, da.Array) and np.isfinite(X.shape[0] + y.shape[0]):
         check_same_length(len(X), len(y))

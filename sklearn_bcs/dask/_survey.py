@@ -19,6 +19,9 @@ _MOST_EXAMPLES = 50_000
 _EXAMPLES_OF_A_VALUE = 10
 # The sample has at least this many users, if the data has, so that none of them speaks for all.
 _FEWEST_USERS = 20
+# Where users are too few to fill the sample, it is filled with runs of their earlier rows: enough
+# runs to cover every season, each long enough that most rows have their true past.
+_N_FILLING_RUNS = 100
 _N_LARGEST_USERS = 8  # counted in each partition, to find one that no task could hold
 
 
@@ -36,7 +39,7 @@ class Sampling:
     targets : list of str
         The same, without any limit on their number of values.
     user : str, or None
-        The user column, if whole users are sampled.
+        The column of users or series, if whole ones are sampled.
     user_name : str or int
         That column as the user knows it.
     run_length : int
@@ -80,6 +83,12 @@ def _user_ids(rows: pd.DataFrame, sampling: Sampling) -> tuple[Array, Array]:
     return np.array(ids, dtype=object), positions
 
 
+def _mixed(keys: Array, seed: int) -> Array:
+    # pandas takes no seed for integers, so the seed goes in between two rounds of its hash.
+    mixed = pd.util.hash_array(pd.util.hash_array(keys) ^ np.uint64(seed))
+    return np.asarray(mixed.view(np.int64))
+
+
 def with_keys(rows: pd.DataFrame, sampling: Sampling) -> pd.DataFrame:
     """A joined partition with its `KEY` column."""
     keys = (rows[POSITION].to_numpy() // sampling.run_length).astype(np.uint64)
@@ -87,22 +96,32 @@ def with_keys(rows: pd.DataFrame, sampling: Sampling) -> pd.DataFrame:
         ids, positions = _user_ids(rows, sampling)
         has_user = (ids != "")[positions]  # the others belong together no more than any two rows
         keys = np.where(has_user, pd.util.hash_array(ids)[positions], keys)
-    # pandas takes no seed for integers, so the seed goes in between two rounds of its hash.
-    mixed = pd.util.hash_array(pd.util.hash_array(keys) ^ np.uint64(sampling.seed))
-    return rows.assign(**{KEY: mixed.view(np.int64)})
+    return rows.assign(**{KEY: _mixed(keys, sampling.seed)})
+
+
+def _random_runs(positions: Array, n_wanted: int, sampling: Sampling) -> Array:
+    """The indices of `n_wanted` of these positions, in runs that every partition ranks alike."""
+    runs = positions // max(sampling.n_rows // _N_FILLING_RUNS, 1)
+    return np.lexsort((positions, _mixed(runs, sampling.seed)))[:n_wanted]
 
 
 def _smallest_keys(rows: pd.DataFrame, sampling: Sampling) -> pd.DataFrame:
-    """Users or runs, by key, until the sample is full. A user gives their last rows."""
+    """Users or runs, by key, until the sample is full. A user gives their last rows first."""
     if len(rows) <= sampling.n_rows:
         return rows
-    order = np.lexsort((-rows[POSITION].to_numpy(), rows[KEY].to_numpy()))
+    positions = rows[POSITION].to_numpy()
+    order = np.lexsort((-positions, rows[KEY].to_numpy()))
     keys = rows[KEY].to_numpy()[order]
     rank_in_user = np.arange(len(keys)) - np.searchsorted(keys, keys)
     is_recent = rank_in_user < max(sampling.n_rows // _FEWEST_USERS, sampling.run_length)
     keys = keys[is_recent]
     n_before_user = np.searchsorted(keys, keys)
-    return rows.iloc[np.sort(order[is_recent][n_before_user < sampling.n_rows])]
+    chosen = order[is_recent][n_before_user < sampling.n_rows]
+    if len(chosen) < sampling.n_rows:
+        earlier = order[~is_recent]
+        filling = _random_runs(positions[earlier], sampling.n_rows - len(chosen), sampling)
+        chosen = np.append(chosen, earlier[filling])
+    return rows.iloc[np.sort(chosen)]
 
 
 def _examples(rows: pd.DataFrame, sampling: Sampling) -> pd.DataFrame:
@@ -128,7 +147,15 @@ def _survey_partition(rows: pd.DataFrame, sampling: Sampling) -> Survey:
 
 def _stack(frames: list[pd.DataFrame]) -> pd.DataFrame:
     """Frames one after another. An empty one is left out, since its types may be guesses."""
-    return pd.concat([frame for frame in frames if len(frame)] or frames[:1], ignore_index=True)
+    frames = [frame for frame in frames if len(frame)] or frames[:1]
+    # pandas would turn categories that differ between frames into plain numbers, or round them.
+    differing = [
+        column
+        for column in frames[0].select_dtypes("category")
+        if any(frame[column].dtype != frames[0][column].dtype for frame in frames)
+    ]
+    exact = [frame.astype(dict.fromkeys(differing, object)) for frame in frames]
+    return pd.concat(exact, ignore_index=True).astype(dict.fromkeys(differing, "category"))
 
 
 def _merge(surveys: list[Survey], sampling: Sampling) -> Survey:

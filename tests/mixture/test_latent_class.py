@@ -164,3 +164,10 @@ def test_a_code_says_nothing_about_the_class_and_marks_an_outlier():
     coded, missing = (np.column_stack([np.full(len(X), v), X[:, 1:]]) for v in (-999, np.nan))
     np.testing.assert_array_equal(model.predict_proba(coded), model.predict_proba(missing))
     assert model.score_samples(coded).max() < model.score_samples(X).min()
+
+
+def test_ratings_simulated_with_the_commonest_seed_are_one_class():
+    X = np.random.default_rng(0).laplace(size=(4, 800)).T
+    X[:, 1] += 0.8 * X[:, 0]
+    ratings = (1.5 * X / X.std(axis=0) + 4).round().clip(1, 7)
+    assert LatentClassLiNGAM(max_components=3, random_state=0).fit(ratings).n_components_ == 1

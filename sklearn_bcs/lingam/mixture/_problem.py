@@ -14,6 +14,8 @@ _LARGEST = 1e6  # spreads; keeps a class's sums of squares accurate
 _LEAST_DETAIL = 1e-6  # of a column's spread; no density is sharper
 _LEAST_BOX = 12.0  # the background is at least this many spreads wide in each column
 _COMPLETION_SWEEPS = 6
+# No seed that a user would choose: on data simulated with it, the draws would repeat the noise.
+_DRAW_SEED = 0x9E3779B97F4A7C15
 _USUAL_SHARE = 0.97
 _USUAL_REACH = 4.0  # spreads
 
@@ -103,7 +105,7 @@ def _draw_unknown(columns: Array, lows: Array, highs: Array, rng: np.random.Gene
 
 def _made_continuous(columns: Array, kinds: ColumnModel) -> Array:
     """With a draw of what each rounded or censored value may have been."""
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(_DRAW_SEED)
     on_limit = kinds.on_limit(columns)
     half_steps = np.sqrt(3) * rounding_noise(np.where(on_limit, np.nan, columns))
     drawn = columns.copy()
@@ -178,7 +180,7 @@ def filled_columns(problem: Problem) -> Array:
     if not missing.any():
         return problem.columns
     lows = np.where(missing, -np.inf, np.nan)
-    return _draw_unknown(problem.columns, lows, -lows, np.random.default_rng(0))
+    return _draw_unknown(problem.columns, lows, -lows, np.random.default_rng(_DRAW_SEED))
 
 
 def continuous_columns(problem: Problem) -> Array:

@@ -140,3 +140,10 @@ def test_a_stream_leaves_the_estimator_unfitted():
     assert display.n_seen.tolist() == [100, 200]
     assert display.accuracy.min() > 0.9
     assert not hasattr(model, "classes_")
+
+
+def test_an_integer_focus_is_a_label_where_the_labels_are_integers():
+    X = pd.DataFrame(np.random.default_rng(0).laplace(size=(500, 3)), columns=[2, 0, 1])
+    graph = plotting.CausalGraphDisplay.from_estimator(LiNGAM().fit(X), focus=2)
+    classes = plotting.ClassGraphsDisplay.from_estimator(LatentClassLiNGAM(1).fit(X), focus=2)
+    assert graph.focus == classes.focus == "x0"

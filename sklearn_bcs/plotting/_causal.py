@@ -25,6 +25,15 @@ def _column_names(estimator: LiNGAM) -> list[str]:
     return list(estimator.get_feature_names_out().tolist())
 
 
+def _focus_name(estimator: LiNGAM, focus: str | int | None) -> str | None:
+    """The name of the variable that `focus` gives, as any parameter of the estimator would."""
+    if focus is None:
+        return None
+    fitted = estimator._fitted
+    header = fitted.schema.header.subset(fitted.variables)
+    return header.names[header.position(focus, "focus")]
+
+
 def _select(
     names: Sequence[str], graphs: Sequence[Any], threshold: float, focus: str | None
 ) -> tuple[list[str], list[list[Edge]]]:
@@ -66,11 +75,17 @@ class CausalGraphDisplay(Display):
 
     @classmethod
     def from_estimator(
-        cls, estimator: LiNGAM, *, threshold: float = 0.0, focus: str | None = None, ax: Any = None
+        cls,
+        estimator: LiNGAM,
+        *,
+        threshold: float = 0.0,
+        focus: str | int | None = None,
+        ax: Any = None,
     ) -> Self:
         """Draw a fitted LiNGAM."""
         edges = estimator.summary()
-        return cls(_column_names(estimator), edges, threshold=threshold, focus=focus).plot(ax)
+        name = _focus_name(estimator, focus)
+        return cls(_column_names(estimator), edges, threshold=threshold, focus=name).plot(ax)
 
     @cached_property
     def _graph(self) -> tuple[list[Edge], Layout]:
@@ -172,14 +187,15 @@ class ClassGraphsDisplay(Display):
         estimator: LatentClassLiNGAM,
         *,
         threshold: float = 0.0,
-        focus: str | None = None,
+        focus: str | int | None = None,
         ax: Any = None,
     ) -> Self:
         """Draw a fitted LatentClassLiNGAM."""
         estimator._check_fitted()
         names = _column_names(estimator.components_[0])
         edges = [component.summary() for component in estimator.components_]
-        return cls(names, edges, estimator.weights_, threshold=threshold, focus=focus).plot(ax)
+        name = _focus_name(estimator.components_[0], focus)
+        return cls(names, edges, estimator.weights_, threshold=threshold, focus=name).plot(ax)
 
     @cached_property
     def _graphs(self) -> tuple[list[list[Edge]], list[Edge], Layout]:

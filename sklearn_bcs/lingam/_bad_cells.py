@@ -23,6 +23,7 @@ _SUSPECT = 4.0
 _REMOTE = 50.0  # cells beyond this say nothing of how many are near
 _INFESTED = 0.004  # the share of a column's cells that is "many"
 _MOST_BAD = 0.08  # a larger share of far cells is part of what the column is
+_MOST_CODES = 5  # at one end of a column, as a survey has 97, 98 and 99 for its kinds of gap
 _EXPLAINED = 0.1  # a cell is predicted well if this share of its distance is left
 _RESPONSE = 3.0  # deviations by which a prediction must move for the rest of a row to respond
 _LEAST_RESPONSE = 0.05  # and the share of the cell's own distance
@@ -50,7 +51,7 @@ class Screen:
     threshold : (p,) the distance beyond which a cell is far; infinite if none is bad.
     is_infested : (p,) a mask of the columns with many wild cells, two of which in one row may
         look like an event by chance.
-    codes : (p, 2) a low and a high value that stand for "missing", or NaN.
+    codes : (p, 2) the low and the high value from which on cells stand for "missing", or NaN.
     moves_with : (p, p) a mask of the columns whose far cells come together.
     reach : (p, 2) the lowest and the highest value that the column's tails make plausible.
     """
@@ -104,8 +105,9 @@ class Screen:
 
     def _is_code(self, columns: Array) -> Array:
         found = np.zeros(columns.shape, bool)
-        for i, end in np.argwhere(~np.isnan(self.codes)):
-            found[i] |= columns[i] == self.codes[i, end]
+        for i in np.flatnonzero(~np.isnan(self.codes).all(axis=1)):
+            low, high = self.codes[i]
+            found[i] = (columns[i] <= low) | (columns[i] >= high)
         return found
 
     def _standardized(self, columns: Array) -> Array:
@@ -195,17 +197,42 @@ def _reach(ordered: Array, counts: Array) -> Array:
     return np.asarray(levels[2] + outer * np.minimum(growth, _MOST_GROWTH) ** _TAIL_REACH).T
 
 
-def _codes(ordered: Array) -> Array:
-    """The value at each end, if it is repeated and a wide gap parts it from all the others."""
-    ends = ordered[[0, -1]]
-    repeats = (ordered == ends[:, None]).sum(axis=1)
-    codes = np.full(2, np.nan)
-    for end, rest in enumerate([ordered[repeats[0] :], ordered[: -repeats[1]]]):
-        if 1 < repeats[end] < len(rest):
+def _high_code(column: Array, written: Array, ordered: Array) -> float:
+    """Where the highest cells start, if they repeat a few values and a wide gap parts them.
+
+    `written` is the column as the table has it, and `ordered` is a sorted sample of `column`.
+    """
+    n_present = np.count_nonzero(~np.isnan(column))
+    is_code = np.zeros(len(column), bool)
+    highest = np.nanargmax(column)
+    start = np.nan
+    for n_values in range(1, _MOST_CODES + 1):
+        is_code |= written == written[highest]
+        n_cells = np.count_nonzero(is_code)
+        # Several values that fill many rows are more likely the steps of a setting.
+        if n_cells >= n_present * (0.5 if n_values == 1 else _MOST_BAD):
+            break
+        highest = np.nanargmax(np.where(is_code, np.nan, column))
+        rest = ordered[ordered <= column[highest]]
+        if n_cells >= 2 * n_values and len(rest) and rest[0] < rest[-1]:
             _, spread = _centre_and_spread(rest[None], np.array([len(rest)]))
-            if rest[0] < rest[-1] and np.abs(rest - ends[end]).min() > _FAR * spread[0]:
-                codes[end] = ends[end]
-    return codes
+            if column[is_code].min() - column[highest] > _FAR * spread[0]:
+                start = column[is_code].min()
+    return float(start)
+
+
+def _has_tied_end(ordered: Array, counts: Array) -> Array:
+    """A mask of the sorted columns that repeat their lowest or their highest value."""
+    lowest, second_lowest, second_highest, highest = ordered[
+        np.arange(len(ordered)), [0 * counts, 0 * counts + 1, counts - 2, counts - 1]
+    ]
+    return np.asarray((lowest == second_lowest) | (second_highest == highest))
+
+
+def _repeats_a_value(written: Array, chosen: Array) -> Array:
+    """A mask of the columns in which two of the `chosen` cells are equal."""
+    cells = [column[mask].tolist() for column, mask in zip(written, chosen, strict=True)]
+    return np.array([len(set(values)) < len(values) for values in cells])
 
 
 def _columns_in_step(screen: Screen, columns: Array, is_rare: Array) -> Array:
@@ -237,22 +264,19 @@ def _beyond(screen: Screen, columns: Array, distance: Array | float) -> Array:
     return np.asarray((columns < low[:, None]) | (columns > high[:, None]))
 
 
-def _marginal_screen(columns: Array) -> Screen:
+def _marginal_screen(columns: Array, written: Array) -> Screen:
     """What each column shows by itself, and which columns have far cells together."""
     ordered, counts = sorted_rows(columns)
     centre, spread = _centre_and_spread(ordered, counts)
     threshold = np.where(counts >= _LEAST_ROWS, _FAR, np.inf)
     codes = np.full((len(columns), 2), np.nan)
-    lowest, second_lowest, second_highest, highest = ordered[
-        np.arange(len(columns)), [0 * counts, 0 * counts + 1, counts - 2, counts - 1]
-    ]
-    for i in np.flatnonzero((lowest == second_lowest) | (second_highest == highest)):
+    is_tied = _has_tied_end(*((ordered, counts) if written is columns else sorted_rows(written)))
+    for i in np.flatnonzero(is_tied):
         if has_two_values(columns[i]):
             # Never bad. In these units the other value is far, as an event that others may follow.
             spread[i] = np.nanmax(np.abs(columns[i] - centre[i])) / _FAR
             threshold[i] = np.inf
-        else:
-            codes[i] = _codes(ordered[i, : counts[i]])
+            is_tied[i] = False
     screen = replace(
         Screen.passing_all(len(columns)),
         centre=centre,
@@ -262,6 +286,11 @@ def _marginal_screen(columns: Array) -> Screen:
         reach=_reach(ordered, counts),
     )
     is_rare = _beyond(screen, columns, _SUSPECT)
+    # The sorted rows may lack a rare code, and a common one widens the spread until it is not rare.
+    for i in np.flatnonzero(is_tied | (_repeats_a_value(written, is_rare) & (threshold < np.inf))):
+        some = ordered[i, : counts[i]]
+        codes[i, 0] = -_high_code(-columns[i], written[i], -some[::-1])
+        codes[i, 1] = _high_code(columns[i], written[i], some)
     has_codes = ~np.isnan(codes).all(axis=1)
     if has_codes.any():  # a repeated value that other columns' readings follow is a real setting
         codes[_columns_in_step(screen, columns, is_rare)[:, ~has_codes].any(axis=1)] = np.nan
@@ -284,12 +313,15 @@ def _with_precision(screen: Screen, columns: Array, hidden: Array) -> Screen:
     return replace(screen, centre=sample.mean, spread=spread, precision=precision)
 
 
-def learn_screen(columns: Array) -> Screen:
-    """Learn what ordinary rows look like, from `columns`, which holds one variable a row."""
+def learn_screen(columns: Array, written: Array | None = None) -> Screen:
+    """Learn what ordinary rows look like, from `columns`, which holds one variable a row.
+
+    If a context's shifts were taken from them, a code repeats only in the `written` columns.
+    """
     p, n = columns.shape
     if n < _LEAST_ROWS + 2 * p:
         return Screen.passing_all(p)
-    marginal = _marginal_screen(columns)
+    marginal = _marginal_screen(columns, columns if written is None else written)
     columns = columns[:, some_rows(n, _LEARNING_ROWS + _ROWS_A_COLUMN * p)]
     present = (~np.isnan(columns)).sum(axis=1)
     many = np.maximum(_INFESTED * present, 2)

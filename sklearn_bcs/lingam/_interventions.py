@@ -175,13 +175,22 @@ def rows_from(fitted: FittedLiNGAM, disturbances: Array) -> Array:
     return _run(fitted, means, disturbances, NO_INTERVENTION)
 
 
+def _forgets_shocks(fitted: FittedLiNGAM) -> bool:
+    """Whether a shock fades. If not, rows that are drawn and dropped lead far from any data."""
+    model = fitted.model
+    shock = np.zeros((_BURN_IN + 2 * fitted.lags, len(model.order)))
+    shock[0] = model.noise
+    response = np.abs(_run(fitted, np.zeros(shock.shape), shock, NO_INTERVENTION))
+    return bool((response[-fitted.lags :] < model.noise).all())
+
+
 def sample(
     fitted: FittedLiNGAM, n_rows: int, do: Intervention, rng: np.random.RandomState
 ) -> Array:
     """Draw rows. Each has a random context; with lags they are one series, in one context."""
     model = fitted.model
     context = fitted.context
-    lead = _BURN_IN if fitted.lags else 0
+    lead = _BURN_IN if fitted.lags and _forgets_shocks(fitted) else 0
     n = lead + n_rows
     disturbances = draw(model.quantiles, n, rng)
     chances = np.zeros(disturbances.shape)
@@ -200,14 +209,29 @@ def sample(
     return rows[lead:]
 
 
-def _chances(model: StructuralModel, rows: Observations, windows: Array) -> tuple[Array, Array]:
-    """Between which bounds the uniform number behind each two-valued cell must have been."""
+def _whole_rows(fitted: FittedLiNGAM, rows: Observations) -> Array:
+    """With expected values for the missing ones, which for two values lie between them."""
+    kinds = fitted.model.kinds
+    expected = fitted.filled_windows(rows)[:, : len(kinds.low)] + rows.means
+    expected = np.where(kinds.two_valued, expected.clip(kinds.low, kinds.high), expected)
+    return np.where(np.isnan(rows.values), expected, rows.values)
+
+
+def _chances(
+    model: StructuralModel, rows: Observations, whole: Array, windows: Array
+) -> tuple[Array, Array]:
+    """Between which bounds the uniform number behind each two-valued cell must have been.
+
+    A missing cell's bounds give it its expected value, which then moves as its rate does.
+    """
     chosen = model.kinds.two_valued
     rates = expit(model.log_odds(windows, rows.means)).clip(_LEAST_CHANCE, 1 - _LEAST_CHANCE)
-    middle = (model.kinds.low[chosen] + model.kinds.high[chosen]) / 2
+    low = model.kinds.low[chosen]
+    shares = (whole[:, chosen] - low) / (model.kinds.high[chosen] - low)
+    cases = [np.isnan(rows.values[:, chosen]), shares > 0.5]
     least, most = np.zeros((2, *rows.values.shape))
-    least[:, chosen] = np.where(rows.values[:, chosen] <= middle, rates, 0)
-    most[:, chosen] = np.where(rows.values[:, chosen] > middle, rates, 1)
+    least[:, chosen] = np.select(cases, [rates - shares, 0], rates)
+    most[:, chosen] = np.select(cases, [rates - shares + 1, rates], 1)
     return least, most
 
 
@@ -215,8 +239,10 @@ def counterfactual(fitted: FittedLiNGAM, table: Table, do: Intervention) -> Arra
     """What the rows would have been. A two-valued variable gets its expected value."""
     model = fitted.model
     rows = fitted.read(table)
-    windows = fitted.filled_windows(rows)
-    chances = _chances(model, rows, windows) if len(model.logit_constants) else None
+    # A missing cell has one value in every equation, or the cells that it causes would move.
+    whole = _whole_rows(fitted, rows)
+    windows = fitted.windows(rows._replace(values=whole), 0.0)
+    chances = _chances(model, rows, whole, windows) if len(model.logit_constants) else None
     means = _means(fitted, rows.levels, do, table.n_rows)
     disturbances = windows @ model.unmixing.T
     return _run(fitted, means, disturbances, do, previous=rows.previous, chances=chances)

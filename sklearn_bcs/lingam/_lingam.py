@@ -173,9 +173,7 @@ class LiNGAM(OneToOneFeatureMixin, TransformerMixin, Estimator):
     def _prepare(self, X: Any) -> Training:
         table = read_features(self, X, reset=True)
         roles, encoded = assign_roles(table, self.context_columns, self.series_column)
-        knowledge = resolve_knowledge(
-            table.header, roles.variables, self.required_edges, self.forbidden_edges, self.tiers
-        )
+        knowledge = resolve_knowledge(roles, self.required_edges, self.forbidden_edges, self.tiers)
         return prepare(table, roles, encoded, knowledge, self.lags, self.refine)
 
     def _finder(self, **options: Any) -> Finder:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._core import Array, Constraints, Header, check_limit, resolve_constraints
+from .._core import Array, Constraints, check_limit, resolve_constraints
 from .._tables import Schema, Table
 from ._bad_cells import Screen, learn_screen
 from ._columns import MAX_VARIABLES, ColumnModel, as_columns, describe_columns
@@ -78,15 +78,21 @@ class Knowledge(NamedTuple):
     lag_allowed: Array
 
 
-def resolve_knowledge(
-    header: Header, variables: list[int], required: Any, forbidden: Any, tiers: Any
-) -> Knowledge:
+def resolve_knowledge(roles: Roles, required: Any, forbidden: Any, tiers: Any) -> Knowledge:
     """Forbidden edges and tiers hold at every lag. A required edge is a same-time one."""
+    header = roles.schema.header
+    variables = roles.variables
     known = resolve_constraints(header, required, forbidden, tiers)
     for j in set(np.flatnonzero(known.required.any(axis=1)).tolist()) - set(variables):
         raise ValueError(
             f"required_edges has an edge into {header.shown(j)!r}, which is a context or a series "
             "column. Nothing explains those."
+        )
+    for i, j in np.argwhere(~known.allowed[np.ix_(variables, roles.context)]):
+        raise ValueError(
+            f"tiers or forbidden_edges rule out an effect of {header.shown(roles.context[j])!r} on "
+            f"{header.shown(variables[i])!r}, but a context column may shift every variable. Put "
+            "it in the first tier, or convert it to numbers and leave it out of context_columns."
         )
     # A required edge rules out its reversal now, but not later.
     unforced = known if required is None else resolve_constraints(header, None, forbidden, tiers)
@@ -120,7 +126,7 @@ def _clean(columns: Array, context: Context, levels: Array, refines: bool) -> _C
             rough = context.with_median_shifts(columns, levels, _ROWS_FOR_A_MEDIAN)
             rough.shifts[:, describe_columns(columns).two_valued] = 0
             judged = columns - rough.shift_at(levels).T
-        screen = learn_screen(judged)
+        screen = learn_screen(judged, written=columns)
         bad = screen.bad_cells(judged)
         if bad.any():
             implausible = screen.implausible(judged, bad)

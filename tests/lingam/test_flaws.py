@@ -272,3 +272,40 @@ def test_sums_over_parts_give_the_model_of_all_rows(cuts, missing):
     )
     errors = model.summary().standard_error, whole.summary().standard_error
     np.testing.assert_allclose(*errors, rtol=0.05)
+
+
+@pytest.mark.parametrize("has_sites", [False, True])
+@pytest.mark.parametrize(
+    ("n", "codes"),
+    [(2000, [-999] * 40), (2000, [-999, -998] * 20), (300, [97, 98, 99] * 3), (40_000, [-999] * 4)],
+    ids=["one code", "two codes", "a survey's codes", "a rare code"],
+)
+def test_codes_that_two_columns_have_in_the_same_rows(n, codes, has_sites):
+    rng = np.random.default_rng(1)
+    X = chain(n)
+    X.loc[rng.choice(n, len(codes), replace=False), ["a", "d"]] = np.c_[codes, codes]
+    if has_sites:
+        X["site"] = rng.choice([*"uvw"], n)
+    assert arrows(LiNGAM().fit(X)) == CHAIN
+
+
+@pytest.mark.parametrize("lags", [0, 1])
+def test_a_counterfactual_leaves_the_observed_cells_that_it_does_not_reach(lags):
+    X = chain()
+    X["t"] = 1.0 * (X.a + np.random.default_rng(1).logistic(size=len(X)) > 0)
+    X["c"] += 2 * X.t + X.b.shift(fill_value=0)
+    X = with_holes(X, 0.2)
+    model = LiNGAM(lags=lags, tiers=[[*"abct"], ["d"]]).fit(X)
+    rows = pd.DataFrame(model.counterfactual(X, {"d": 3}), columns=X.columns)
+    assert (rows - X).drop(columns="d").abs().max(axis=None) < 1e-6
+    assert rows.t.between(0, 1).all()
+
+
+@pytest.mark.parametrize(
+    "knowledge", [{"tiers": [["a"], ["site"]]}, {"forbidden_edges": [("site", "a")]}]
+)
+def test_a_constraint_that_a_context_would_break_is_refused(knowledge):
+    X = chain(200).assign(site=["u", "v"] * 100)
+    with pytest.raises(ValueError, match="effect of 'site' on 'a'"):
+        LiNGAM(**knowledge).fit(X)
+    LiNGAM(tiers=[["site", "a"], ["b"]], forbidden_edges=[("a", "site")]).fit(X)

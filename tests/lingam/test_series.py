@@ -134,3 +134,9 @@ def test_the_bootstrap_respects_time():
     )
     widths = [table.direct_high[0] - table.direct_low[0] for table in (in_time, shuffled)]
     assert widths[0] > 2 * widths[1]
+
+
+def test_a_growing_series_is_sampled_from_its_mean():
+    X = persistent(np.random.default_rng(0).laplace(1, size=(200, 2)), by=1.02)
+    rows = LiNGAM(lags=1).fit(X).sample(5, random_state=0)
+    assert np.abs(rows).max() < X.max()

@@ -81,18 +81,26 @@ class Alternatives:
     def attributes(self, values: Array) -> Array:
         """The standardised attributes, as (rows, attributes, classes).
 
-        Each column is centred, so that large values leave the classes' own terms alone.
+        Each column is centred, so that large values leave the classes' own terms alone. An
+        unavailable class's cell counts as missing, since it is often a filler such as 0 or 9999.
         """
         if not self.variables.size:
             return np.zeros((len(values), 0, 0))
         centred = values.take(self.variables, axis=1) - self.means
-        return np.where(np.isnan(centred), 0.0, centred * self.scales)
+        is_unknown = np.isnan(centred)
+        if self.available.size:
+            is_unknown |= self.unavailable(values)[:, None]
+        return np.where(is_unknown, 0.0, centred * self.scales)
 
     def unavailable(self, values: Array) -> Array:
         """A mask of (rows, classes). A missing value counts as available."""
         if not self.available.size:
             return np.zeros((len(values), 0), bool)
-        return np.asarray((values.take(self.available, axis=1) == 0) & (self.available >= 0))
+        return _unavailable(values, self.available)
+
+
+def _unavailable(values: Array, available: Array) -> Array:
+    return np.asarray((values.take(available, axis=1) == 0) & (available >= 0))
 
 
 def fit_alternatives(
@@ -108,12 +116,13 @@ def fit_alternatives(
     for row, given in zip(variables, [*declared.attributes, declared.available], strict=True):
         row[[states[label] for label in given]] = [columns.index(j) for j in given.values()]
     available = variables[-1] if declared.available else np.zeros(0, np.int64)
+    is_offered = ~_unavailable(values, available) if declared.available else True
     variables = variables[:-1]
     means = np.zeros(variables.shape)
     scales = np.zeros(variables.shape)
     for a, row in enumerate(variables):
         given_values = np.where(row >= 0, values[:, row], 0.0)
-        is_known = ~np.isnan(given_values)
+        is_known = ~np.isnan(given_values) & is_offered
         means[a] = weights @ np.where(is_known, given_values, 0) / (weights @ is_known + 1e-300)
         centred = np.where(is_known, given_values - means[a], 0)
         spread = np.sqrt(np.average(centred.var(axis=1), weights=weights))

@@ -205,7 +205,15 @@ class NetworkGraph:
         variables = self._alternatives.variables
         places = chunk.places(variables.ravel().tolist()).reshape(variables.shape)
         centred = g.Sub(g.Gather(chunk.values, places, axis=1), self._alternatives.means)
-        return g.Where(g.IsNaN(centred), 0.0, g.Mul(centred, self._alternatives.scales))
+        is_unknown = g.IsNaN(centred)
+        if self._alternatives.available.size:
+            is_unknown = g.Or(is_unknown, g.Unsqueeze(self._unavailable(g, chunk), [1]))
+        return g.Where(is_unknown, 0.0, g.Mul(centred, self._alternatives.scales))
+
+    def _unavailable(self, g: GraphBuilder, chunk: Chunk) -> str:
+        available = self._alternatives.available
+        flags = g.Gather(chunk.values, chunk.places(available.tolist()), axis=1)
+        return g.And(g.Equal(flags, 0.0), available >= 0)
 
     def _mix(self, g: GraphBuilder, chunk: Chunk) -> str:
         """The twin of `Network.predict`."""
@@ -219,11 +227,9 @@ class NetworkGraph:
             shared = g.filled(0.0, chunk.states, self._network.width)
         else:
             shared = self._shared.logits(g, chunk.states)
-        available = self._alternatives.available
-        if not available.size:
+        if not self._alternatives.available.size:
             return self._over_neighbours(g, chunk, shared)
-        flags = g.Gather(chunk.values, chunk.places(available.tolist()), axis=1)
-        is_off = g.And(g.Equal(flags, 0.0), available >= 0)
+        is_off = self._unavailable(g, chunk)
         mixed = self._over_neighbours(g, chunk, g.Where(is_off, UNAVAILABLE_LOGIT, shared))
         return g.Where(is_off, 0.0, mixed)
 

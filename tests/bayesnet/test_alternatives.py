@@ -67,6 +67,17 @@ def test_an_unavailable_class_has_probability_zero(options):
     assert fitted.predict_proba(X.assign(has_car=None))[:, 1].all()
 
 
+@pytest.mark.parametrize("filler", [0, 9999, -1e9])
+def test_a_filler_for_an_unavailable_class_is_no_price(filler):
+    filled, empty = (X.assign(car_price=X.car_price.where(X.has_car, v)) for v in (filler, np.nan))
+    options = {"alternatives": PRICES, "available": CAR, "forbidden_edges": [("car_price", "y")]}
+    expected = model(**options).fit(empty[~late], y[~late])
+    found = model(**options).fit(filled[~late], y[~late])
+    best = neg_joint_log_loss(expected, empty[late], y[late])
+    assert neg_joint_log_loss(found, filled[late], y[late]) > best - 0.01
+    np.testing.assert_array_equal(expected.predict_proba(filled), expected.predict_proba(empty))
+
+
 def test_a_fold_may_lack_a_class():
     fitted = model(alternatives=PRICES).fit(X[y != "car"], y[y != "car"])
     assert fitted.classes_.tolist() == MODES

@@ -10,6 +10,9 @@ from sklearn_bcs.bayesnet._users import only_users
 from sklearn_bcs.onnx import to_onnx
 from support import assert_onnx_agrees, printer_frames, run
 
+# In a small random log, each user's times may all be equal.
+pytestmark = pytest.mark.filterwarnings("ignore:No user has rows at two different times")
+
 
 @settings(max_examples=25)
 @given(logs(), logs(), kinds)
@@ -54,7 +57,7 @@ def test_datetimes_before_and_after_1970():
 @pytest.mark.parametrize("time_column", [None, "time"])
 def test_alternatives_with_missing_prices(time_column):
     X, y, _ = trips(40)
-    X = X.assign(time=np.arange(len(X)))
+    X = X.assign(time=np.arange(len(X)), car_price=X.car_price.where(X.has_car, 1e9))
     options = {"alternatives": PRICES, "available": {"car": "has_car"}, "time_column": time_column}
     assert_onnx_agrees(model(**options).fit(X, y), X.assign(bus_price=X.bus_price[::2]))
 

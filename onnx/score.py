@@ -29,6 +29,7 @@ GROUPED = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"  # such as 1,234, whose mark may part th
 EXACT = {pa.float32(): 2**24, pa.float64(): 2**53}  # whole numbers below these
 HEAD_LINES = 1000  # that show the decimal mark
 MOST_TITLE_ROWS = 50
+PARQUET_START = b"PAR1\x15"  # the mark and the first byte of a page, which no text has
 
 
 def tidy(text):
@@ -249,7 +250,9 @@ def as_plain_text(cells):
 
 def scored_batches(model, options):
     """The kept columns and the outputs, a batch at a time."""
-    open_file = open_parquet if options.input.suffix.lower() == ".parquet" else open_csv
+    with options.input.open("rb") as file:
+        is_parquet = file.read(len(PARQUET_START)) == PARQUET_START
+    open_file = open_parquet if is_parquet or options.input.suffix == ".parquet" else open_csv
     wanted = list(dict.fromkeys([c.name for c in model.used or model.columns] + options.keep))
     numeric = [column.name for column in model.used if column.kind == "number"]
     blocks, places, decimal = open_file(options, wanted, numeric)

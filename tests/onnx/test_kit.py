@@ -164,6 +164,12 @@ def test_text_can_be_taken_as_written(orders):
     assert "1 row(s) have a 'shop' new" in result.stderr
 
 
+def test_parquet_is_known_by_its_content(orders):
+    ORDERS[:2].to_parquet(orders / "in.pq")
+    score(orders, "in.pq", "out.csv")
+    assert_first_orders_are_scored(orders)
+
+
 def test_parquet_decimals_are_exact_and_rounded_ids_are_refused(orders):
     rows = ORDERS[:2].assign(price=[Decimal("0.35"), Decimal("1250.50")])
     rows.to_parquet(orders / "in.parquet")

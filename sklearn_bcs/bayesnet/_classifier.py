@@ -1,5 +1,6 @@
 """The CollaborativeBNClassifier estimator."""
 
+import warnings
 from collections.abc import Iterator, Mapping
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
@@ -13,7 +14,14 @@ from .._core.sklearn_private import HasMethods, Interval, StrOptions
 from .._tables import Table, read_features, read_weights
 from ._fitted import Fitted, side_by_side
 from ._format1 import migrate
-from ._inspection import bif_of, edges_of, fellow_choosers, neighbours_of, variable_names
+from ._inspection import (
+    bif_of,
+    edges_of,
+    fellow_choosers,
+    has_only_tied_times,
+    neighbours_of,
+    variable_names,
+)
 from ._predictor import gathered, joint_chunks, marginals, top_k
 from ._reading import AUTO_BINS, read_batch, read_first_batch, read_known_labels, read_settings
 from ._updating import fit_all, update
@@ -43,7 +51,8 @@ class CollaborativeBNClassifier(MultiOutputMixin, ClassifierMixin, Estimator):
         attribute has one weight for all classes, with each user's deviation. A class that is left
         out has 0, and a missing value counts as its column's mean.
     available : dict, default=None
-        `{class: column}`. Where the column is false or 0, the class has probability 0.
+        `{class: column}`. Where the column is false or 0, the class has probability 0, and its
+        attributes count as missing.
     method : {"hierarchical", "per_user"}, default="hierarchical"
         "hierarchical" learns one structure, and shrinks each user's local models toward the
         population's. "per_user" is the paper: a network of tables from each user's rows alone.
@@ -181,14 +190,23 @@ class CollaborativeBNClassifier(MultiOutputMixin, ClassifierMixin, Estimator):
         y : array-like of shape (n_samples,) or (n_samples, n_outputs)
             The choices.
         sample_weight : array-like of shape (n_samples,), default=None
-            How many times each row counts. Small weights leave more to the priors.
+            How many times each row counts. Small weights leave more to the priors, and large
+            ones make the model as sure as so many rows would. Scale survey weights to a mean of 1.
 
         Returns
         -------
         self
             The fitted estimator.
         """
-        return self._fit(X, y, sample_weight)
+        self._fit(X, y, sample_weight)
+        if has_only_tied_times(self._fitted):
+            warnings.warn(
+                f"No user has rows at two different times in column {self.time_column!r}, so no "
+                "row has a history and the model cannot learn users' habits. Give finer times, or "
+                "no time_column.",
+                stacklevel=5,  # past the wrappers of fit_method
+            )
+        return self
 
     def _fit(
         self, X: Any, y: Any, sample_weight: Any, classes: Any = None, n_users: int = 0

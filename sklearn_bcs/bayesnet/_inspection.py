@@ -96,3 +96,14 @@ def bif_of(fitted: Fitted, user: int) -> str:
         table = population.learner.table_of(population.network, own, batch, family, n_states)
         families[child] = parents, table
     return write_bif(variable_names(fitted), _state_names(fitted), families)
+
+
+def has_only_tied_times(fitted: Fitted) -> bool:
+    """Whether some users have several rows, and none of those is later than another."""
+    if fitted.layout.time < 0:
+        return False
+    rows = fitted.records.all_rows()
+    is_same_user = (np.diff(rows.users) == 0) & (rows.users[1:] > 0)
+    times = rows.values[:, fitted.layout.time_variable]
+    is_later = times[1:] > times[:-1]
+    return bool(is_same_user.any() and not is_later[is_same_user].any())

@@ -14,19 +14,31 @@ from ._reading import read_prior, user_code
 from ._rows import Records, Rows
 from ._terms import Models
 
+_MOST_BOOLEAN_USERS = 2  # with more, True and False cannot be the ids
 
-def _as_list(fitted: Fitted, ids: Any) -> list[Any]:
+
+def list_ids(fitted: Fitted, ids: Any) -> list[Any]:
+    """One id or several, as a list. What would be taken for other users' ids is refused."""
     if fitted.layout.user < 0:
         raise ValueError("This model has no user_column, and so no users to choose among.")
-    if isinstance(ids, str) or not hasattr(ids, "__iter__"):
+    shape = getattr(ids, "shape", None)
+    if shape is not None and len(shape) > 1:  # a data frame would give its columns' names
+        raise ValueError(f"users must be a list or one column of ids, not a table of {shape}.")
+    if isinstance(ids, np.ndarray):
+        ids = ids[()]  # the value of an array without axes
+    if isinstance(ids, str | bytes) or not hasattr(ids, "__iter__"):
         return [ids]
-    return ids.to_pylist() if hasattr(ids, "to_pylist") else list(ids)
+    listed = ids.to_pylist() if hasattr(ids, "to_pylist") else list(ids)
+    has_booleans = any(isinstance(user, bool | np.bool_) for user in listed)
+    if has_booleans and fitted.records.n_users > _MOST_BOOLEAN_USERS:
+        raise ValueError("users must be ids, not a mask. Select the ids with it first.")
+    return listed
 
 
 def known_users(fitted: Fitted, ids: Any) -> dict[int, Any]:
     """Each of some ids by its user's number, in order of number."""
     users = {}
-    for user in _as_list(fitted, ids):
+    for user in list_ids(fitted, ids):
         code = user_code(fitted.schema, fitted.layout, user)
         if not code:
             raise ValueError(f"Unknown user {user!r}: give one of users_.")
@@ -86,7 +98,7 @@ def neighbour_prior(estimator: Any, fitted: Fitted) -> Array | None:
 
 def forget_users(fitted: Fitted, ids: Any, estimator: Any) -> Fitted:
     """Without some users. An unknown id is forgotten already."""
-    gone = {user_code(fitted.schema, fitted.layout, user) for user in _as_list(fitted, ids)}
+    gone = {user_code(fitted.schema, fitted.layout, user) for user in list_ids(fitted, ids)}
     if gone <= {0}:
         return fitted
     users = {code: user for code, user in enumerate(fitted.ids, start=1) if code not in gone}

@@ -13,7 +13,7 @@ from sklearn.svm import SVC, NuSVC
 
 from ..bayesnet import CollaborativeBNClassifier
 from ..bayesnet._reading import user_code
-from ..bayesnet._users import only_users
+from ..bayesnet._users import list_ids, only_users
 from ..song import SONGClassifier
 from ._steps import Part
 from ._steps.walk import title
@@ -47,9 +47,7 @@ def with_only(model: Any, users: Any) -> Any:
     classifiers = list(_classifiers(model))
     if not classifiers or any(member._fitted.layout.user < 0 for member in classifiers):
         raise ValueError("users needs a CollaborativeBNClassifier with a user_column.")
-    if isinstance(users, str) or not hasattr(users, "__iter__"):
-        users = [users]
-    ids = users.to_pylist() if hasattr(users, "to_pylist") else list(users)
+    ids = list_ids(classifiers[0]._fitted, users)
     # A member that was fitted on one fold may not have met every user.
     known = [[user for user in ids if _knows(member, user)] for member in classifiers]
     if unknown := [user for user in ids if not any(_knows(m, user) for m in classifiers)]:

@@ -13,6 +13,9 @@ from choice_logs import cycles, logs, model, tastes
 from sklearn_bcs.bayesnet import _ranker, neg_joint_log_loss
 from sklearn_bcs.bayesnet._recall import N_LAGS, earlier_rows, recall
 
+# In a small random log, each user's times may all be equal.
+pytestmark = pytest.mark.filterwarnings("ignore:No user has rows at two different times")
+
 
 def online_score(X, y, is_test, **options):
     """The test rows' mean log-probability, each given the rows before it."""
@@ -218,3 +221,12 @@ def test_the_scorer_stays_usable_with_new_labels():
 def test_several_targets_have_history_too():
     X, y = cycles()
     assert online_score(X, np.column_stack([y // 4, y % 4]), X.time >= 48) > -0.8
+
+
+def test_fit_warns_if_no_row_has_an_earlier_one(recwarn):
+    X, y = cycles(5, 10)
+    model(time_column="time").fit(X, y)
+    assert not [each for each in recwarn if "different times" in str(each.message)]
+    with pytest.warns(UserWarning, match="two different times in column 'time'") as caught:
+        model(time_column="time").fit(X.assign(time=X.user), y)
+    assert caught[0].filename == __file__

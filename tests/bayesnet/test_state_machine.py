@@ -12,6 +12,9 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 from choice_logs import KINDS, cycles, kinds, logs, model
 from support import assert_onnx_agrees
 
+# In a small random log, each user's times may all be equal.
+pytestmark = pytest.mark.filterwarnings("ignore:No user has rows at two different times")
+
 
 def interrupted(call, after):
     """Press Ctrl-C after some lines of the classifier's code. Return whether the call ended."""

@@ -15,6 +15,9 @@ from sklearn_bcs.bayesnet._rows import Records, Rows
 from sklearn_bcs.bayesnet._users import only_users
 from support import printer_frames
 
+# In a small random log, each user's times may all be equal.
+pytestmark = pytest.mark.filterwarnings("ignore:No user has rows at two different times")
+
 
 def _printers(**options):
     X, y = printer_frames([50] * 20 + [4] * 30, n_habits=3)
@@ -60,6 +63,16 @@ def test_forget_leaves_no_trace_in_the_cues():
     fitted = model(time_column="time").fit(X, y).forget([0])
     catalogue = fitted._fitted.population.history.catalogue
     assert (fitted.classes_[catalogue.suggested[catalogue.shares > 0]] < 100).all()
+
+
+def test_a_table_or_a_mask_is_not_taken_for_ids():
+    X, y = cycles(10, 20)
+    fitted = model().fit(X, y)
+    with pytest.raises(ValueError, match="one column of ids"):
+        fitted.forget(X[["user"]])
+    with pytest.raises(ValueError, match="not a mask"):
+        fitted.forget(fitted.users_ == 3)
+    assert fitted.forget(np.array(9)).users_.tolist() == list(range(9))
 
 
 def test_everyone_can_be_forgotten(case):

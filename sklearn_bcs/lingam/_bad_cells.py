@@ -298,6 +298,13 @@ def _marginal_screen(columns: Array, written: Array) -> Screen:
     return replace(screen, moves_with=_columns_in_step(screen, columns, is_rare))
 
 
+def code_cells(columns: Array) -> Array:
+    """A mask of the cells that hold a code, as far as that shows without a context."""
+    if columns.shape[1] < _LEAST_ROWS:
+        return np.zeros(columns.shape, bool)
+    return _marginal_screen(columns, columns)._is_code(columns)
+
+
 def _with_precision(screen: Screen, columns: Array, hidden: Array) -> Screen:
     """The screen in the units of the cells that are not `hidden`, with their precision."""
     p, n = columns.shape

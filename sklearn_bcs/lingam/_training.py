@@ -8,7 +8,7 @@ import numpy as np
 
 from .._core import Array, Constraints, check_limit, resolve_constraints
 from .._tables import Schema, Table
-from ._bad_cells import Screen, learn_screen
+from ._bad_cells import Screen, code_cells, learn_screen
 from ._columns import MAX_VARIABLES, ColumnModel, as_columns, describe_columns
 from ._context import Context
 from ._curves import without_curve_edges
@@ -116,6 +116,18 @@ class _Cleaned(NamedTuple):
     rough_context: Context
 
 
+def _without_codes(columns: Array, levels: Array) -> Array:
+    """With NaN for codes, which may be most of a level's cells and so its median.
+
+    A level with no other value keeps them, since that may be a setting.
+    """
+    is_code = code_cells(columns)
+    for i in np.flatnonzero(is_code.any(axis=1)):
+        is_reading = ~is_code[i] & ~np.isnan(columns[i])
+        is_code[i] &= np.isin(levels, levels[is_reading]).all(axis=1)
+    return np.where(is_code, np.nan, columns)
+
+
 def _clean(columns: Array, context: Context, levels: Array, refines: bool) -> _Cleaned:
     screen = Screen.passing_all(len(columns))
     rough = context
@@ -123,7 +135,8 @@ def _clean(columns: Array, context: Context, levels: Array, refines: bool) -> _C
     if refines:
         judged = columns
         if context.columns:
-            rough = context.with_median_shifts(columns, levels, _ROWS_FOR_A_MEDIAN)
+            readings = _without_codes(columns, levels)
+            rough = context.with_median_shifts(readings, levels, _ROWS_FOR_A_MEDIAN)
             rough.shifts[:, describe_columns(columns).two_valued] = 0
             judged = columns - rough.shift_at(levels).T
         screen = learn_screen(judged, written=columns)

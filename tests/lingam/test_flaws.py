@@ -309,3 +309,11 @@ def test_a_constraint_that_a_context_would_break_is_refused(knowledge):
     with pytest.raises(ValueError, match="effect of 'site' on 'a'"):
         LiNGAM(**knowledge).fit(X)
     LiNGAM(tiers=[["site", "a"], ["b"]], forbidden_edges=[("a", "site")]).fit(X)
+
+
+def test_a_site_whose_readings_are_mostly_codes():
+    X = chain().assign(site=[*"uvwx"] * 500)
+    X.loc[(X.site == "u") & (X.index > 600), "b"] = -999
+    model = LiNGAM().fit(X)
+    assert arrows(model) == CHAIN
+    assert np.abs(model.mean_).max() < 0.3

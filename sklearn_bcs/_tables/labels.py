@@ -14,6 +14,7 @@ from .columns import factorize
 from .rows import check_same_length, follow_rows
 from .table import Table, is_frame
 
+_MOST_TO_LIST = 64  # classes, which are searched sooner as a list than as an array
 _MOST_TO_BISECT = 16  # distinct labels in a batch; for more, a dict of the classes pays
 
 
@@ -88,11 +89,12 @@ def _known_codes(labels: list[Any], classes: Array) -> list[int] | None:
     if len(labels) > _MOST_TO_BISECT:
         index = {label: code for code, label in enumerate(classes.tolist())}
         return [index[label] for label in labels] if set(labels) <= index.keys() else None
+    known: Any = classes.tolist() if len(classes) <= _MOST_TO_LIST else classes
     codes = []
     try:
         for label in labels:
-            code = bisect_left(range(len(classes)), label, key=classes.item)
-            if code == len(classes) or classes.item(code) != label:
+            code = bisect_left(known, label)
+            if code == len(known) or known[code] != label:
                 return None
             codes.append(code)
     except TypeError:  # a label of another type, which `_check_labels` will name

@@ -30,14 +30,16 @@ from .table import FEW_ROWS, Table
 from .vocabulary import UNSEEN, Vocabulary
 
 _LONGEST_PADDED_ID = 20  # the digits of the largest 64-bit integer
+_FEW_NUMBERS = 24  # which Python adds up sooner than NumPy starts
 _EXACT_IN_FLOAT32 = 2**24
 _PLAIN_CELLS = {str, int, float, bool, type(None)}
 
 
 def _has_infinity(numbers: Array) -> bool:
     flat = numbers.ravel("K")
-    # The sum of squares is the quicker test, and is finite for most tables.
-    return not math.isfinite(np.vdot(flat, flat)) and bool(np.isinf(flat).any())
+    # A sum is the quicker test, and is finite for most tables.
+    total = sum(flat.tolist()) if len(flat) <= _FEW_NUMBERS else np.vdot(flat, flat)
+    return not math.isfinite(total) and bool(np.isinf(flat).any())
 
 
 @saved_as("schema")

@@ -22,6 +22,7 @@ from .columns import Column, from_array, from_narwhals, from_pandas
 
 # Up to this many rows, Python reads the cells sooner than pandas hands over the columns.
 FEW_ROWS = 16
+_PYTHON_NUMBERS = {int, float}
 
 
 def is_frame(X: Any) -> bool:
@@ -51,8 +52,8 @@ class Table:
     def __init__(self, data: Any, labels: list[Any] | None = None) -> None:
         self._data = data
         self.labels = labels
-        self.n_rows: int = data.shape[0]
-        self.n_columns: int = data.shape[1]
+        shape: tuple[int, int] = data.shape
+        self.n_rows, self.n_columns = shape
         self._columns: dict[int, Column] = {}
 
     @cached_property
@@ -126,12 +127,12 @@ class _PandasTable(Table):
         return _PandasTable(self._data.iloc[start:stop], self.labels)
 
     def numbers(self) -> Array | None:
-        if self.n_rows > FEW_ROWS and not self.has_numeric_dtypes():
+        if self.n_rows > FEW_ROWS and not self._has_numeric_dtypes():
             return None
         matrix = self._data.to_numpy()
         return matrix if matrix.dtype.kind in "fiub" else None
 
-    def has_numeric_dtypes(self) -> bool:
+    def _has_numeric_dtypes(self) -> bool:
         dtypes = set(self._data.dtypes.tolist())
         return all(isinstance(dtype, np.dtype) and dtype.kind in "fiu" for dtype in dtypes)
 
@@ -143,8 +144,17 @@ class _PandasTable(Table):
         return from_pandas(self._data[self.labels[j]], self.header.shown(j))
 
 
-class _NarwhalsTable(Table):
+class _FrameTable(Table):
+    """A polars frame, or narwhals' view of any other: the two have the same methods.
+
+    polars goes unwrapped until a column is needed, because wrapping takes longer than one row.
+    """
+
     def numbers(self) -> Array | None:
+        if self.n_rows <= FEW_ROWS:
+            rows = self.cells()
+            is_numeric = all(_PYTHON_NUMBERS.issuperset(map(type, row)) for row in rows)
+            return np.array(rows, dtype=np.float64) if is_numeric else None
         if all(dtype.is_float() or dtype.is_integer() for dtype in self._data.schema.dtypes()):
             matrix = self._data.to_numpy()
             return matrix if matrix.dtype.kind in "fiu" else None
@@ -155,15 +165,16 @@ class _NarwhalsTable(Table):
 
     def _read_column(self, j: int) -> Column:
         assert self.labels is not None
-        return from_narwhals(self._data.get_column(self.labels[j]), self.header.shown(j))
+        series = nw.from_native(self._data.get_column(self.labels[j]), series_only=True)
+        return from_narwhals(series, self.header.shown(j))
 
 
 def _frame_table(X: Any) -> Table:
     if is_pandas_dataframe(X):
         table: Table = _PandasTable(X, X.columns.tolist())
     else:
-        frame = nw.from_native(X, eager_only=True)
-        table = _NarwhalsTable(frame, frame.columns)
+        frame = X if is_polars_dataframe(X) else nw.from_native(X, eager_only=True)
+        table = _FrameTable(frame, frame.columns)
     assert table.labels is not None
     if len(set(table.labels)) < table.n_columns:
         repeated = Counter(table.labels).most_common(1)[0][0]

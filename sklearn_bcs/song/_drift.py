@@ -14,7 +14,7 @@ _ADAPTIVE_MEMORY = 400  # trials
 FEWEST_ROWS = 48  # since a change, to learn from and to test on
 CHECK_EVERY = 32  # rows
 # Rows between challengers, which each cost a small fit.
-_LEAST_PATIENCE = 128
+_LEAST_PATIENCE = 256
 _MOST_PATIENCE = 2048
 _ALARM = 4.0  # standard errors; a false alarm costs only the test of a challenger
 _CLEAR_WIN = 1.0  # standard errors

@@ -19,7 +19,9 @@ from ._runs import Runs
 from ._votes import Voting, vote
 from ._window import ask_window
 
-GROWTH = 3  # of a stream's rows, or of a class's, between fits of the metric
+# Of a stream's rows, or of a class's, between fits of the metric. Those fits are most of a young
+# stream's time, and fitting more often gains under half a point of accuracy.
+GROWTH = 5
 _FEWEST_NEW_ROWS = 16  # of a class, for it to count as grown
 
 
@@ -111,8 +113,8 @@ class Grove:
         grove = object.__new__(Grove)
         grove.__dict__ = self.__dict__ | changes
         if changes.keys() != {"memory"}:  # rows that only wait change nothing derived
-            grove.__dict__.pop("weights", None)
-            grove.__dict__.pop("offsets", None)
+            for derived in ("weights", "offsets", "weighs_classes"):
+                grove.__dict__.pop(derived, None)
         return grove
 
     @classmethod
@@ -154,6 +156,11 @@ class Grove:
         return np.asarray(
             np.log(prior) + self.weights[RARITY] * rarity(prior) + self.log_class_weights
         )
+
+    @cached_property
+    def weighs_classes(self) -> bool:
+        """Whether any class has a weight other than 1."""
+        return bool(self.log_class_weights.any())
 
     @property
     def uses_window(self) -> bool:

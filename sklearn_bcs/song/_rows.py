@@ -80,7 +80,9 @@ def dense(values: Any) -> Array:
     """Values in the one layout that the kernels are compiled for."""
     if type(values) is np.ndarray and values.flags.carray:
         return values
-    return values.toarray(order="C") if sparse.issparse(values) else np.array(values, order="C")  # type: ignore[no-any-return]
+    if isinstance(values, np.ndarray):
+        return np.array(values, order="C")
+    return np.asarray(values.toarray(order="C"))
 
 
 def in_chunks(values: Any) -> Iterable[Array]:

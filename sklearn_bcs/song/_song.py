@@ -242,7 +242,7 @@ class SONGClassifier(ClassifierMixin, Estimator):
         return start_grove(schema, rows, tally, settings_of(self.__dict__), seed, stages)
 
     def _adopt(self, grove: Grove, classes: Array, n_rows: int) -> Self:
-        if self.class_weight is not None or np.count_nonzero(grove.log_class_weights):
+        if self.class_weight is not None or grove.weighs_classes:
             logs = log_class_weights(
                 self.class_weight, classes, grove.class_numbers, grove.tally.totals
             )

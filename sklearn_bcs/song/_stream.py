@@ -21,9 +21,9 @@ from ._training import Task, Trained
 from ._window import ask_window
 
 # Single rows wait to be learned together, which takes far less time. The window sees them at once.
-_MOST_WAITING = 32
+_MOST_WAITING = 64
 _ROWS_FOR_ONE_WAITING = 2
-_MOST_TRIALS = 64  # rows of a batch that are predicted before they are learned
+_MOST_TRIALS = 32  # rows of a batch that are predicted before they are learned
 _STEADY_MEMORY = 4000  # trials, for the blend of the experts
 _MOST_FILTERED = 2**18  # rows × columns × classes of a batch that the additive model follows
 _MERGE_EVERY = 2**16  # rows; before that, whenever they have doubled

@@ -197,6 +197,8 @@ def _as_array(X: Any) -> Array:
     if isinstance(X, list | tuple):  # as objects, so that text does not turn numbers into text
         return np.array(X, dtype=object)
     if isinstance(X, np.ma.MaskedArray) and np.ma.is_masked(X):
+        if X.dtype.kind in "mM":
+            return np.where(X.mask, np.array("NaT", X.dtype), X.data)
         return np.where(X.mask, np.nan, X.data if X.dtype.kind == "f" else X.data.astype(object))
     return np.asarray(X)
 

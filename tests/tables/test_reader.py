@@ -172,6 +172,8 @@ def test_sparse_matrices_are_read_as_dense_ones(rows):
 def test_masked_cells_are_missing():
     masked = np.ma.masked_equal([[1, -999], [2, 3]], -999)
     np.testing.assert_array_equal(learn(masked)[1], [[1, np.nan], [2, 3]])
+    times = np.ma.array(np.array([[10**9], [0]], "M8[ns]"), mask=[[False], [True]])
+    np.testing.assert_array_equal(learn(times, takes_times=True)[1], [[1], [np.nan]])
 
 
 @pytest.mark.parametrize("numbers", [np.arange(50) / 2, np.arange(1, 10) / 1e7])

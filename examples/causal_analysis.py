@@ -27,8 +27,14 @@ CausalGraphDisplay.from_estimator(model)
 
 # %%
 # Still, the directions are undecided. Long flights vary more than short ones, which the model does
-# not allow for, so it does not vouch for them. Knowing the order, one would give it as ``tiers``.
+# not allow for, so it does not vouch for them.
 print(check_assumptions(model, flights).to_frame().set_index("column").edge_problems.to_dict())
+
+# %%
+# We do know the order in time. Given as ``tiers``, it settles the directions.
+tiers = [["distance", "dep_delay"], ["air_time"], ["arr_delay"]]
+model = LiNGAM(tiers=tiers, random_state=0).fit(flights)
+CausalGraphDisplay.from_estimator(model)
 
 # %%
 # Distance adds air time, and air time adds delay; but the timetable allows for distance. So its

@@ -70,6 +70,15 @@ def test_causes_are_above_effects_and_names_stay_apart_and_literal(graph):
     plt.close("all")
 
 
+def test_a_direction_that_the_user_gave_is_drawn_as_an_arrow():
+    X = make_lingam(500, 2, noise="gaussian", random_state=0)[0]
+    for tiers, n_arrows in ((None, 0), ([[0], [1]], 1)):
+        model = LiNGAM(tiers=tiers).fit(X)
+        assert model.edges_["confidence"] < 0.9
+        assert n_heads(plotting.CausalGraphDisplay.from_estimator(model).ax_) == n_arrows
+        assert ("dir=none" in model.to_dot()) == (tiers is None)
+
+
 def test_forty_long_names_fit_a_page():
     names = [f"service_{k}_latency_average_in_milliseconds" for k in range(40)]
     model = LiNGAM().fit(pd.DataFrame(make_lingam(1000, 40, random_state=0)[0], columns=names))

@@ -2,8 +2,6 @@
 
 import contextlib
 import hashlib
-import inspect
-import re
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -15,23 +13,13 @@ from numba.core.caching import FunctionCache
 _REORDER = {"reassoc", "contract", "nsz", "arcp"}
 
 
-_RELATIVE_IMPORT = re.compile(r"^from (\.+)([\w.]*) import", re.MULTILINE)
-
-
 @cache
-def _digest(start: Path) -> str:
-    """A digest of a file, and of all that it imports from its package, at any depth."""
-    texts: dict[Path, str] = {}
-    waiting = [start]
-    while waiting:
-        path = waiting.pop()
-        if path in texts or not path.exists():
-            continue
-        texts[path] = path.read_text("utf-8")
-        for dots, module in _RELATIVE_IMPORT.findall(texts[path]):
-            target = path.parents[len(dots) - 1].joinpath(*module.split("."))
-            waiting += [target.with_suffix(".py"), target / "__init__.py"]
-    return hashlib.sha256("".join(texts.values()).encode()).hexdigest()[:12]
+def _package_digest() -> str:
+    """A digest of all of this package's source."""
+    digest = hashlib.sha256()
+    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()[:12]
 
 
 class _KernelCache(FunctionCache):
@@ -64,7 +52,7 @@ def kernel(
         return function
     # numba names a cache file after the function and watches that function's file alone, not the
     # kernels and constants that it imports. With the digest in the name, no stale code is loaded.
-    function.__qualname__ += "_" + _digest(Path(inspect.getfile(function)))
+    function.__qualname__ += "_" + _package_digest()
     if numba.config.BOUNDSCHECK:  # type: ignore[attr-defined]
         function.__qualname__ += "_checked"
     compiled = numba.njit(  # type: ignore[call-overload]

@@ -318,7 +318,8 @@ class LiNGAM(OneToOneFeatureMixin, TransformerMixin, Estimator):
         sklearn_bcs.lingam.Table
             A row for each `cause`, `effect` and `lag`. `standardized_weight` is the `weight` in
             standard deviations. `standard_error` takes the graph as given. `doubt` is empty if the
-            `confidence` is 0.9 or more, and otherwise says why it is not.
+            `confidence` is 0.9 or more, or if the constraints fix the direction. Otherwise it says
+            why the direction is undecided.
         """
         self._check_fitted()
         return _edges.summarize(self._fitted)

@@ -198,6 +198,7 @@ def model_of(
     sample: Sample,
     graph: Graph,
     kinds: ColumnModel,
+    known: Constraints,
     *,
     with_tails: Sample | None = None,
     serial_inflation: Array | None = None,
@@ -217,6 +218,8 @@ def model_of(
     equations = fit_equations(sample, parents)
     exact = is_exact(sample, equations)
     verdicts = judge_edges(sample, equations, parents, serial_inflation)
+    # Whatever the data says, a direction that the user's knowledge fixes is not in doubt.
+    may_be_reversed = known.allowed[:p, :p].T
     logit_weights, logit_constants = logistic_equations(sample, parents)
     logit_weights /= sample.scale
     shaped = sample
@@ -232,7 +235,7 @@ def model_of(
         standard_errors=standard_errors(sample.correlation, parents, sample.size, scarcity) * units,
         scarcity=scarcity,
         confidence=verdicts.confidence,
-        doubts=verdicts.doubts,
+        doubts=verdicts.doubts * may_be_reversed,
         mean=shaped.mean[:p],
         spread=spread,
         noise=np.maximum(np.sqrt(equations.variances), LEAST_NOISE) * spread,
@@ -258,4 +261,4 @@ def estimate_model(
 ) -> StructuralModel:
     """`find` the graph of weighted rows, and fit it. `cautious` densities have one mode."""
     sample = with_outcomes(standardize(columns, weights, kinds.rounding), columns, kinds)
-    return model_of(sample, discover(sample, known, find), kinds, cautious=cautious)
+    return model_of(sample, discover(sample, known, find), kinds, known, cautious=cautious)

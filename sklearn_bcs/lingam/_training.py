@@ -227,6 +227,7 @@ class Training:
             sample,
             graph,
             self.cleaned.kinds,
+            self.known,
             with_tails=self._with_tails(sample),
             serial_inflation=serial_inflation(sample, graph.parents) if serial else None,
         )

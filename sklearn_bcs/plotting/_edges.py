@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib.colors import to_rgb
 
+from ..lingam._confidence import DECIDED
 from ._display import INK, NEGATIVE
 from ._drawing import Arrow
 from ._layout import Link
 
-DECIDED = 0.9  # the least confidence at which LiNGAM leaves no doubt about a direction
 MOST_LABELS = 20  # with more edges than this, their numbers would hide the graph
 _THINNEST = 0.6  # points
 _THICKEST = 3.0
@@ -26,6 +26,7 @@ class Edge(NamedTuple):
     weight: float
     standardized_weight: float
     confidence: float
+    is_decided: bool
 
     @property
     def ends(self) -> tuple[str, str, int]:
@@ -47,13 +48,12 @@ class Edge(NamedTuple):
         strength = min(abs(self.standardized_weight), 1)
         share = _PALEST + (1 - _PALEST) * strength
         colour = share * np.array(to_rgb(INK if self.weight > 0 else NEGATIVE)) + 1 - share
-        is_decided = self.confidence >= DECIDED
         return Arrow(
             label=self.label if is_labelled else "",
             colour=tuple(colour.clip(0, 1)),
             width=_THINNEST + (_THICKEST - _THINNEST) * strength,
-            line_style="dotted" if self.lag else "solid" if is_decided else "dashed",
-            has_head=is_decided,
+            line_style="dotted" if self.lag else "solid" if self.is_decided else "dashed",
+            has_head=self.is_decided,
         )
 
 
@@ -63,6 +63,10 @@ def read_edges(table: Any) -> list[Edge]:
     columns = {field: np.asarray(table[field]).tolist() for field in fields}
     columns.setdefault("lag", [0] * len(columns["cause"]))
     columns.setdefault("standardized_weight", columns["weight"])
+    if "doubt" in columns:
+        columns["is_decided"] = [not doubt for doubt in columns["doubt"]]
+    else:
+        columns["is_decided"] = [confidence >= DECIDED for confidence in columns["confidence"]]
     return [Edge(*row) for row in zip(*(columns[field] for field in Edge._fields), strict=True)]
 
 
@@ -74,7 +78,7 @@ def strong_edges(edges: Sequence[Edge], threshold: float) -> list[Edge]:
 def causes_of(focus: str, edges: Sequence[Edge]) -> set[str]:
     """A column, and all that may lead to it. An undecided edge may lead either way."""
     steps = [(edge.effect, edge.cause) for edge in edges]
-    steps += [(edge.cause, edge.effect) for edge in edges if edge.confidence < DECIDED]
+    steps += [(edge.cause, edge.effect) for edge in edges if not edge.is_decided]
     found = {focus}
     while new := {cause for effect, cause in steps if effect in found} - found:
         found |= new
@@ -87,7 +91,7 @@ def legend(edges: Sequence[Edge], is_labelled: bool) -> str:
     if is_labelled:
         lines.append("labels: the weight, and the confidence in the direction")
     styles = []
-    if any(edge.confidence < DECIDED for edge in edges):
+    if any(not edge.is_decided for edge in edges):
         styles.append("dashed: the direction is undecided")
     if any(edge.lag for edge in edges):
         styles.append("dotted: from an earlier row")

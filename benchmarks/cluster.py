@@ -20,7 +20,6 @@ from sklearn_bcs.datasets import make_printer_logs
 from ._measure import cost, peak_memory
 
 FILE_ROWS = 100_000
-WORKER_LIMIT = "1GB"
 USERS = CollaborativeBNClassifier(user_column="user", random_state=0)
 GROVE = SONGClassifier(random_state=0)
 
@@ -60,10 +59,10 @@ def parquet(files):
 
 
 @contextmanager
-def two_workers():
+def two_workers(memory_limit):
     options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": logging.ERROR}
     with (
-        LocalCluster(2, threads_per_worker=1, memory_limit=WORKER_LIMIT, **options) as cluster,
+        LocalCluster(2, threads_per_worker=1, memory_limit=memory_limit, **options) as cluster,
         Client(cluster) as client,
     ):
         yield client
@@ -81,10 +80,10 @@ def loss(model, test):
     return log_loss(test.target, model.predict_proba(X))
 
 
-JOBS = [  # the estimator, its data, the sizes, and the largest size that one `fit` is run on
-    (USERS, logs, [1_000_000, 10_000_000], 1_000_000),
-    (GROVE, measurements, [3_000_000, 30_000_000], 3_000_000),
-    (LiNGAM(random_state=0), measurements, [3_000_000, 30_000_000], 3_000_000),
+JOBS = [  # the estimator, its data, the sizes, and a worker's memory limit
+    (USERS, logs, [1_000_000, 10_000_000], "2GB"),
+    (GROVE, measurements, [2_000_000, 20_000_000], "1GB"),
+    (LiNGAM(random_state=0), measurements, [2_000_000, 20_000_000], "1GB"),
 ]
 
 
@@ -93,8 +92,8 @@ def growth(_):
         *("Estimator", "Rows", "Parquet", "Time, and the caller's memory", "A worker's peak"),
         *("Model", "Log loss", "Of one `fit`"),
     )
-    for estimator, make, sizes, most_in_memory in JOBS:
-        with two_workers() as client:
+    for estimator, make, sizes, memory_limit in JOBS:
+        with two_workers(memory_limit) as client:
             with parquet(make(3 * FILE_ROWS)[0]) as folder:
                 fit(estimator, folder)  # loads the kernels
             for n_rows in sizes:
@@ -103,7 +102,7 @@ def growth(_):
                     size = sum(path.stat().st_size for path in folder.iterdir())
                     model, spent = cost(fit, estimator, folder)
                     reference = ""
-                    if n_rows <= most_in_memory:
+                    if n_rows == sizes[0]:
                         X = pd.read_parquet(folder)
                         y = X.pop("target")
                         reference = f"{loss(clone(estimator).fit(X, y), test):.4f}"

@@ -34,8 +34,22 @@ def run(task: Any, title: str, progress: bool) -> Any:
     if not isinstance(client, distributed.Client):
         with ProgressBar() if progress else nullcontext():
             return dask.compute(task)[0]
-    futures = client.compute(task)
+    if isinstance(task, list):
+        return _collect(client.compute(task), progress)
+    future = client.compute(task)
     if progress:
-        distributed.progress(futures, notebook=False)
+        distributed.progress(future, notebook=False)
         print()
-    return client.gather(futures)
+    return future.result()
+
+
+def _collect(futures: list[distributed.Future], progress: bool) -> list[Any]:
+    """The results in order. Each leaves its worker at once, since no worker could hold them all."""
+    results = {}
+    for future in distributed.as_completed(futures):
+        results[future.key] = future.result()
+        future.release()
+        if progress:
+            end = "\n" if len(results) == len(futures) else ""
+            print(f"\r{len(results) / len(futures):.0%} Completed", end=end, flush=True)
+    return [results[future.key] for future in futures]

@@ -12,7 +12,7 @@ from sklearn_bcs.datasets import make_lingam
 from sklearn_bcs.lingam import bootstrap_graph, check_assumptions
 
 from ._causal_data import FLAWS, cause_effect_pairs, make_series, real_graphs, tiered_tables
-from ._measure import beside, graph_errors, seconds, shown, warm
+from ._measure import beside, graph_errors, read, seconds, shown, warm
 
 SMALL_SAMPLES = {
     "8 × 150, skewed and bounded": {
@@ -143,6 +143,22 @@ def series(_):
     yield "12 × 1,500, two lags", *np.mean(counts, axis=0)
 
 
+def unrelated_series(data):
+    """Four years of six weather readings, each from other years, so they share only the seasons."""
+    weather = read(data, "streams/weather").drop(columns="target").to_numpy()
+    n_days = 1461
+    yield "False edges in six tables", "ours", "VARLiNGAM"
+    counts = np.zeros(2, int)
+    for first in range(6):
+        X = np.column_stack([weather[(first + k) * n_days :][:n_days, k] for k in range(6)])
+        X = (X - X.mean(axis=0)) / X.std(axis=0)
+        ours = LiNGAM(lags=2).fit(X)
+        theirs = lingam.VARLiNGAM(lags=2, criterion=None).fit(X).adjacency_matrices_
+        for k, matrices in enumerate([[ours.adjacency_matrix_, *ours.lagged_matrices_], theirs]):
+            counts[k] += np.count_nonzero(np.array(matrices) * (1 - np.eye(6)))
+    yield "6 × 1,461, two lags", *counts
+
+
 def speed(data):
     yield "Fit", "ours", "peer", "ratio", "the peer"
     for p in (10, 50):
@@ -195,4 +211,4 @@ def calibration(_):
     yield "False alarms of the 5% independence test", f"{np.mean(alarms):.1%}"
 
 
-TABLES = [real, confidence, flaws, small_samples, series, calibration, speed]
+TABLES = [real, confidence, flaws, small_samples, series, unrelated_series, calibration, speed]

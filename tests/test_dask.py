@@ -155,6 +155,13 @@ def test_lags_are_found_from_runs_of_rows(monkeypatch):
     assert edge == ("a", "b", 1, pytest.approx(0.6, abs=0.03))
 
 
+def test_a_shared_trend_stays_out_of_the_weights():
+    a, noise = np.random.default_rng(0).laplace(size=(2, 9000)) + np.arange(9000) / 500
+    X = pd.DataFrame({"a": a, "b": 0.6 * a + noise})
+    (edge,) = fit(LiNGAM(lags=1, random_state=0), X).edges_.tolist()
+    assert edge[:3] == ("a", "b", pytest.approx(0.6, abs=0.03))
+
+
 @pytest.mark.parametrize(("n_series", "n_days"), [(3000, 8), (600, 40), (8, 3000)])
 def test_a_panel_may_be_partitioned_by_date(n_series, n_days):
     rng = np.random.default_rng(0)

@@ -63,6 +63,8 @@ def _partitions_with_past(model: LiNGAM, job: Job) -> list[Any]:
 
 def _fit_lingam(model: LiNGAM, job: Job) -> LiNGAM:
     model.fit(job.sample().X)
+    if model._fitted.is_detrended:  # sums over the rows as they are would bring the trends back
+        return model
     sums = _map(_sum_partition, constant(model._fitted), _partitions_with_past(model, job), job)
     total = job.run(tree_reduce(_add_sums, sums), "Summing all rows")
     model._adopt(with_sums(model._fitted, total))

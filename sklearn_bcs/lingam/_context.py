@@ -80,7 +80,7 @@ class Context:
         """With the shifts of `columns`, one variable a row, each from the rows that have it."""
         indicators = self.indicators(levels)
         together = indicators @ indicators.T
-        shifts = np.zeros(self.shifts.shape)
+        shifts = np.zeros((len(self.counts), len(columns)))
         for i, column in enumerate(columns):
             present = ~np.isnan(column)
             if present.any():

@@ -31,6 +31,13 @@ def fit_equations(sample: Sample, parents: Array, weights: Array | None = None) 
     return Equations(weights, variances, unmixing @ sample.z)
 
 
+def with_unexplained(equations: Equations, moves: Array) -> Equations:
+    """The same weights, for rows that something else has moved by `moves` (q, n)."""
+    added = (np.eye(*equations.weights.shape) - equations.weights) @ moves
+    disturbances = equations.disturbances + added.astype(np.float32)
+    return Equations(equations.weights, equations.variances + added.var(axis=1), disturbances)
+
+
 def family(parents: Array, i: int) -> Array:
     """A mask of a variable and its parents."""
     mask = parents[i].copy()

@@ -50,6 +50,7 @@ class FittedLiNGAM:
     series_column : the position of the column that tells series apart, or None.
     screen, rough_context : find the bad cells of training rows, less these median shifts.
     model : the equations.
+    is_detrended : whether trends or seasons were taken out of the training rows.
     """
 
     schema: Schema
@@ -59,13 +60,15 @@ class FittedLiNGAM:
     screen: Screen
     rough_context: Context
     model: StructuralModel
+    is_detrended: bool
 
     @classmethod
     def plain(cls, schema: Schema, model: StructuralModel) -> Self:
         """The form of a model whose variables are all of a table's columns."""
         p = len(model.order)
         context = Context.unfitted(schema, [], p)
-        return cls(schema, list(range(p)), context, None, Screen.passing_all(p), context, model)
+        screen = Screen.passing_all(p)
+        return cls(schema, list(range(p)), context, None, screen, context, model, False)
 
     @property
     def names(self) -> list[str]:

@@ -33,8 +33,8 @@ class LiNGAM(OneToOneFeatureMixin, TransformerMixin, Estimator):
     method : {"direct", "ica"}, default="direct"
         How the first causal order is found: DirectLiNGAM [2]_, or the ICA algorithm [1]_.
     refine : bool, default=True
-        Treat bad cells as missing, and move variables within that order while the penalised
-        likelihood improves. False gives the published order.
+        Treat bad cells as missing, take out shared trends and seasons, and move variables within
+        that order while the penalised likelihood improves. False gives the published order.
     penalty : float, default=1.0
         Scales the cost of an edge, which is the extended BIC's at 1. 0 keeps every edge.
     required_edges : list of (cause, effect), default=None

@@ -18,6 +18,7 @@ from ._equations import (
     is_exact,
     logistic_equations,
     standard_errors,
+    with_unexplained,
 )
 from ._missing import complete, precision_of
 from ._sample import Sample, log_odds, standardize, with_outcomes
@@ -201,12 +202,14 @@ def model_of(
     known: Constraints,
     *,
     with_tails: Sample | None = None,
+    courses: Array | None = None,
     serial_inflation: Array | None = None,
     cautious: bool = False,
 ) -> StructuralModel:
     """Fit a graph's equations. The means and densities come from `with_tails`, if it is given.
 
     `kinds` describes the p variables. The sample's further columns are their lagged values.
+    The `courses` that time gave those are not known for other rows, so they join the disturbances.
     """
     p = len(kinds.rounding)
     parents = graph.parents[:p]
@@ -227,6 +230,8 @@ def model_of(
         shaped = with_tails
         equations = fit_equations(shaped, parents)
         logit_constants += logit_weights @ (shaped.mean - sample.mean)
+    if courses is not None:
+        equations = with_unexplained(equations, courses / sample.scale[:, None])
     scales, tables, _ = disturbance_densities(shaped, equations, cautious=cautious)
     return StructuralModel(
         order=graph.order[graph.order < p],

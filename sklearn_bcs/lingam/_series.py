@@ -13,7 +13,7 @@ from .search._prune import edge_cost, least_squares, prune, select_parents, vari
 
 _MOST_AUTO_LAGS = 12  # a year of months
 _ROWS_A_LAGGED_COLUMN = 5  # the fewest with which "auto" considers a further lag
-_SERIAL = 4.0  # standard errors of an autocorrelation that show serial dependence
+SERIAL = 4.0  # standard errors of an autocorrelation that show serial dependence
 _LEAST_AUTOCORRELATION = 0.15  # less raises no variance by more than 5%
 _FILTER_ROUNDS = 3  # a filter needs the weights, and those are better after filtering
 _FILTER_LENGTH = 12
@@ -31,6 +31,12 @@ def previous_rows(series: Array | None, n_rows: int) -> Array:
     previous = np.full(n_rows, -1)
     previous[order[1:][continues]] = order[:-1][continues]
     return previous
+
+
+def steps_of(series: Array | None, n_rows: int) -> Array:
+    """For each row, how many are before it in its series. `series` is sorted."""
+    firsts = 0 if series is None else series.searchsorted(series)
+    return np.asarray(np.arange(n_rows) - firsts)
 
 
 def lagged_rows(previous: Array, lags: int) -> Iterator[Array]:
@@ -97,7 +103,15 @@ def autocorrelations(values: Array, lag: int = 1) -> Array:
 
 
 def _stands_out(autocorrelation: Array, n_rows: int) -> Array:
-    return np.abs(autocorrelation) > max(_SERIAL / np.sqrt(n_rows), _LEAST_AUTOCORRELATION)
+    return np.abs(autocorrelation) > max(SERIAL / np.sqrt(n_rows), _LEAST_AUTOCORRELATION)
+
+
+def is_sorted(columns: Array) -> Array:
+    """A mask of the columns that vary, and nearly always move the same way from row to row."""
+    steps = np.diff(columns, axis=1)
+    rises = (steps > 0).sum(axis=1)
+    falls = (steps < 0).sum(axis=1)
+    return np.asarray(np.maximum(rises, falls) >= np.maximum(_SORTED * (rises + falls), 1))
 
 
 def is_serial(sample: Sample, columns: Array) -> bool:
@@ -110,10 +124,7 @@ def is_serial(sample: Sample, columns: Array) -> bool:
     if stands_out.sum() < 2:  # only two dependent series can feign an edge
         return False
     z = sample.z[stands_out].astype(np.float64)
-    steps = np.diff(columns[stands_out], axis=1)
-    rises = (steps > 0).sum(axis=1)
-    falls = (steps < 0).sum(axis=1)
-    for key in z[np.maximum(rises, falls) >= _SORTED * (rises + falls)]:
+    for key in z[is_sorted(columns[stands_out])]:
         values, ranks = np.unique(key, return_inverse=True)
         curves = np.polynomial.legendre.legvander(2 * ranks / len(values) - 1, _SORTED_DEGREE)
         basis = np.column_stack([key, curves])

@@ -9,6 +9,7 @@ import numpy as np
 from .._core import Array, Constraints, check_limit, resolve_constraints
 from .._tables import Schema, Table
 from ._bad_cells import Screen, code_cells, learn_screen
+from ._calendar import calendar_terms, explained
 from ._columns import MAX_VARIABLES, ColumnModel, as_columns, describe_columns
 from ._context import Context
 from ._curves import without_curve_edges
@@ -21,6 +22,7 @@ from ._series import (
     is_serial,
     previous_rows,
     serial_inflation,
+    steps_of,
     windows_of,
     with_lags,
     without_drift_edges,
@@ -114,6 +116,7 @@ class _Cleaned(NamedTuple):
     context: Context
     screen: Screen
     rough_context: Context
+    courses: Array | None = None  # the part of the shifts that trends and seasons make
 
 
 def _without_codes(columns: Array, levels: Array) -> Array:
@@ -158,6 +161,21 @@ def _clean(columns: Array, context: Context, levels: Array, refines: bool) -> _C
         adjusted[i] = np.nanmean(adjusted[i])
     tails = None if tails is None else tails - shifts
     return _Cleaned(adjusted, tails, shifts, kinds, context, screen, rough)
+
+
+def _without_courses(cleaned: _Cleaned, levels: Array, terms: Array) -> _Cleaned:
+    """With what these functions of time explain taken out, as further shifts."""
+    if not len(terms):
+        return cleaned
+    if cleaned.context.columns:
+        terms = terms - cleaned.context.fitted_to(terms, levels).shift_at(levels).T
+    moved = explained(cleaned.columns, terms)
+    return cleaned._replace(
+        columns=cleaned.columns - moved,
+        tails=None if cleaned.tails is None else cleaned.tails - moved,
+        shifts=moved if cleaned.shifts is None else cleaned.shifts + moved,
+        courses=moved,
+    )
 
 
 @dataclass(frozen=True)
@@ -229,6 +247,7 @@ class Training:
             self.cleaned.kinds,
             self.known,
             with_tails=self._with_tails(sample),
+            courses=self.cleaned.courses,
             serial_inflation=serial_inflation(sample, graph.parents) if serial else None,
         )
         return FittedLiNGAM(
@@ -239,6 +258,7 @@ class Training:
             screen=self.cleaned.screen,
             rough_context=self.cleaned.rough_context,
             model=model,
+            is_detrended=self.cleaned.courses is not None,
         )
 
     def _with_tails(self, sample: Sample) -> Sample | None:
@@ -272,7 +292,12 @@ def prepare(
         series = series[by_series]
     values = encoded if len(names) == table.n_columns else encoded[:, roles.variables]
     context = Context.unfitted(roles.schema, roles.context, len(names))
-    cleaned = _clean(as_columns(values, names), context, context.levels(encoded), refines)
+    levels = context.levels(encoded)
+    cleaned = _clean(as_columns(values, names), context, levels, refines)
+    if refines:
+        in_time_order = lags != 0 or series is not None
+        terms = calendar_terms(cleaned.columns, steps_of(series, table.n_rows), in_time_order)
+        cleaned = _without_courses(cleaned, levels, terms)
     previous = previous_rows(series, table.n_rows)
     if isinstance(lags, str):
         lags = choose_lags(cleaned.columns, previous, knowledge.lag_allowed)
@@ -307,4 +332,5 @@ def _with_past(cleaned: _Cleaned, previous: Array, lags: int) -> _Cleaned:
         columns=windows(cleaned.columns),
         tails=None if cleaned.tails is None else windows(cleaned.tails),
         shifts=None if cleaned.shifts is None else cleaned.shifts[:, rows],
+        courses=None if cleaned.courses is None else windows(cleaned.courses),
     )

@@ -4,8 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from causal_tables import CHAIN, arrows, chain, with_holes
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
 from scipy import stats
 from scipy.signal import lfilter
 
@@ -37,6 +38,51 @@ def lagged_arrows(model):
 def test_unrelated_series_get_no_edges(by, trend):
     draws = (np.random.default_rng(seed).laplace(size=(1000, 5)) for seed in range(10))
     assert sum(len(LiNGAM().fit(persistent(e + trend, by)).edges_) for e in draws) <= 3
+
+
+STEPS = np.arange(1200)[:, None]
+courses = st.one_of(
+    st.floats(0.003, 0.05).map(lambda slope: slope * STEPS),
+    st.floats(5, 200).map(lambda period: 3 * np.sin(2 * np.pi * STEPS / period)),
+    st.integers(5, 24).map(lambda period: 6 * (STEPS % period) / period),
+)
+
+
+@settings(max_examples=15)
+@given(courses, arrays(float, 4, elements=st.floats(0.7, 1.5)), st.sampled_from([0, "auto"]))
+def test_a_shared_trend_or_season_is_no_effect(course, sizes, lags):
+    X = np.random.default_rng(0).laplace(size=(len(STEPS), 4)) + course * sizes
+    X[:, 1] += 0.6 * X[:, 0]
+    model = LiNGAM(lags=lags).fit(X)
+    assert (arrows(model), lagged_arrows(model)) == ({("x0", "x1")}, set())
+    assert model.adjacency_matrix_[1, 0] == pytest.approx(0.6, abs=0.08)
+    np.testing.assert_allclose(model.sample(5000, random_state=0).std(axis=0), X.std(0), rtol=0.3)
+
+
+def test_seasons_are_found_in_a_panel_with_holes():
+    rng = np.random.default_rng(0)
+    weekend = np.arange(3000) // 30 % 7 > 4
+    X = pd.DataFrame(rng.laplace(size=(3000, 4)) + 3 * weekend[:, None]).add_prefix("x")
+    X = with_holes(X, 0.1).assign(shop=np.arange(3000) % 30)
+    model = LiNGAM(lags=1, series_column="shop").fit(X)
+    assert (arrows(model), lagged_arrows(model)) == (set(), set())
+
+
+@pytest.mark.parametrize("time", [STEPS / 100, STEPS % 12 / 2, 3 * np.sin(STEPS / 10)])
+def test_a_column_that_tells_the_time_keeps_its_effects(time):
+    X = np.hstack([time, time + np.random.default_rng(0).laplace(size=(len(STEPS), 2))])
+    assert arrows(LiNGAM(tiers=[[0], [1, 2]]).fit(X)) == {("x0", "x1"), ("x0", "x2")}
+
+
+def test_sorting_by_an_absent_effect_does_not_link_its_causes():
+    X = np.random.default_rng(0).laplace(size=(2000, 4))
+    assert not arrows(LiNGAM().fit(X[np.argsort(X.sum(axis=1)), :3]))
+
+
+def test_levels_that_jump_and_walks_that_wander_are_no_trend():
+    noise = np.random.default_rng(0).laplace(size=(1200, 4))
+    for X in (noise + 5 * (STEPS // 150 == 3), persistent(noise + 0.3, 1)):
+        assert not LiNGAM(lags=1).fit(X)._fitted.is_detrended
 
 
 def test_related_series_keep_their_edges_with_wider_errors():

@@ -1,0 +1,176 @@
+"""Trends and seasons: the course that time alone gives a series.
+
+Time is a common cause of all the series that follow it, so the search and the weights see what is
+left of them. Any fixed function of time can be taken out of both sides of a true equation.
+"""
+
+import numpy as np
+from numpy.polynomial.legendre import legvander
+from scipy.ndimage import median_filter
+
+from .._core import Array
+from ._series import SERIAL, autocorrelations, is_sorted
+
+_FEWEST_STEPS = 48  # in fewer, no season or trend could be told from noise
+_HINT = 2.5  # standard errors of a correlation, below which a series is spared the further tests
+_FAINT = 0.05  # and so it is below this correlation, however long it is
+_TREND_DEGREE = 3
+_ROUGH_DEGREE = 12
+# A trend has this many times the variance of the wiggles up to that degree. A series that jumps
+# between levels, as one of several experiments does, has about as much in both.
+_SMOOTH = 4.0
+# Twice the nats that a trend must gain beside the previous step. A random walk, whose wandering
+# looks like a trend, seldom gains as much.
+_TREND_EVIDENCE = 30.0
+_BAND = 21  # neighbouring frequencies, whose median power is the noise at each of them
+_SEASON_EVIDENCE = 25.0  # times that median
+_FEWEST_CYCLES = 3  # anything slower is a trend
+_MOST_WAVES = 24  # enough for any pattern over the half hours of a day
+_IN_TUNE = 0.2  # cycles over the whole series, about as well as a frequency is measured
+_NOISELESS = 0.99  # the share of a column's variance that waves explain, if it only tells the time
+_CELLS_A_TERM = 5  # a column with fewer gets no course, which would only fit its noise
+
+
+def _series_means(columns: Array, steps: Array) -> Array:
+    """The centred means over the series at each step, of the columns that most steps have."""
+    means = columns
+    if steps[-1] < len(steps) - 1:
+        totals = [np.bincount(steps, np.nan_to_num(column)) for column in columns]
+        counts = np.array([np.bincount(steps, ~np.isnan(column)) for column in columns])
+        means = totals / np.where(counts > 0, counts, np.nan)
+    centres = means.mean(axis=1, keepdims=True)
+    if not np.isnan(centres).any():
+        return np.asarray(means - centres)
+    means = means[np.isnan(means).mean(axis=1) < 0.5]
+    return np.nan_to_num(means - np.nanmean(means, axis=1, keepdims=True))
+
+
+def explained(columns: Array, terms: Array) -> Array:
+    """The least-squares fit of each column to the rows of `terms` and a constant, centred."""
+    basis = np.vstack([terms - terms.mean(axis=1, keepdims=True), np.ones(terms.shape[1])])
+    products = basis @ basis.T
+    is_missing = np.isnan(columns)
+    deviations = columns - np.nan_to_num(np.fmax.reduce(columns, axis=1))[:, None]
+    totals = np.where(is_missing, 0, deviations) @ basis.T  # exactly 0 for a constant
+    slopes = np.linalg.lstsq(products, totals.T)[0].T
+    for i in np.flatnonzero(is_missing.any(axis=1)):
+        absent = basis[:, is_missing[i]]
+        slopes[i] = np.linalg.lstsq(products - absent @ absent.T, totals[i])[0]
+    slopes[(~is_missing).sum(axis=1) < _CELLS_A_TERM * len(basis)] = 0
+    return np.asarray(slopes[:, :-1] @ basis[:-1])
+
+
+def _innovations(series: Array) -> Array:
+    """What the previous step leaves unexplained of each series."""
+    before, after = (v - v.mean(axis=1, keepdims=True) for v in (series[:, :-1], series[:, 1:]))
+    slopes = (before * after).sum(axis=1) / (np.square(before).sum(axis=1) + 1e-300)
+    return np.asarray(after - slopes[:, None] * before)
+
+
+def _frequency(spectrum: Array, peak: int) -> float:
+    """In cycles over the whole series, between the neighbours of a peak (Jacobsen 2007)."""
+    below, at, above = spectrum[peak - 1 : peak + 2]
+    return float(peak + np.clip(((below - above) / (2 * at - below - above)).real, -1, 1))
+
+
+def _with_overtones(cycles: Array, n_steps: int) -> Array:
+    """With all the waves of a pattern that repeats after a whole number of steps, as weeks do.
+
+    Its faint overtones stand out in no spectrum, but together they link the series.
+    """
+    for slowest in np.sort(cycles):
+        period = round(n_steps / slowest)
+        if period <= 2 * _MOST_WAVES and abs(n_steps / period - slowest) < _IN_TUNE:
+            overtones = n_steps / period * np.arange(1, period // 2 + 1)
+            is_other = np.abs(cycles[:, None] - overtones).min(axis=1) > 1
+            return np.append(overtones, cycles[is_other])
+    return cycles
+
+
+def _waves(series: Array) -> Array:
+    """A cosine and a sine at each frequency that stands out in the spectra of two series."""
+    flat = _innovations(series)
+    n = flat.shape[1]
+    spectra = np.fft.fft(flat)[:, : n // 2 + 2]
+    powers = np.abs(spectra) ** 2
+    heights = np.array([power / (median_filter(power, _BAND) + 1e-300) for power in powers])
+    shared = np.partition(heights, -2, axis=0)[-2]
+    is_peak = shared[1:-1] >= np.maximum(np.maximum(shared[:-2], shared[2:]), _SEASON_EVIDENCE)
+    peaks = np.flatnonzero(is_peak) + 1
+    peaks = peaks[peaks >= _FEWEST_CYCLES]
+    peaks = peaks[np.argsort(-shared[peaks])[:_MOST_WAVES]]
+    cycles = [_frequency(spectra[heights[:, peak].argmax()], int(peak)) for peak in peaks]
+    angles = (
+        2 * np.pi / n * np.outer(_with_overtones(np.array(cycles), n), np.arange(series.shape[1]))
+    )
+    return np.vstack([np.cos(angles), np.sin(angles)])
+
+
+def _is_periodic(columns: Array, waves: Array) -> Array:
+    """A mask of the columns that are nothing but these waves."""
+    whole = columns[~np.isnan(columns).any(axis=1)]
+    return np.asarray(explained(whole, waves).var(axis=1) > _NOISELESS * whole.var(axis=1))
+
+
+def _polynomials(n_steps: int, degree: int) -> Array:
+    return np.asarray(legvander(np.linspace(-1, 1, n_steps), degree).T[1:])
+
+
+def _has_trend(series: Array, trend: Array) -> bool:
+    """Whether some series returns to a smooth course, and does not merely wander."""
+    n_steps = series.shape[1]
+    course = explained(series, trend)
+    left = series - course
+    wiggles = explained(left, _polynomials(n_steps, _ROUGH_DEGREE))
+    is_smooth = course.var(axis=1) > _SMOOTH * wiggles.var(axis=1)
+    needed = np.exp(_TREND_EVIDENCE / n_steps)
+    returns = _innovations(series).var(axis=1) > needed * _innovations(left).var(axis=1)
+    return bool((is_smooth & returns).sum() >= 2)
+
+
+def _may_follow_time(series: Array) -> Array:
+    """A quick mask, by correlation with a ramp and with two lags, of which a wave shows in one."""
+    ramp = _polynomials(series.shape[1], 1)[0]
+    norms = np.sqrt(np.einsum("is,is->i", series, series) * (ramp @ ramp))
+    signs = series @ ramp / (norms + 1e-300), *(autocorrelations(series, lag) for lag in (1, 2))
+    return np.asarray(np.abs(signs).max(axis=0) > max(_HINT / np.sqrt(len(ramp)), _FAINT))
+
+
+def _n_links(series: Array) -> int:
+    """How many pairs of series are correlated, given all the others."""
+    unit = series / (np.linalg.norm(series, axis=1, keepdims=True) + 1e-300)
+    precision = np.linalg.inv(unit @ unit.T + 1e-9 * np.eye(len(unit)))
+    scale = np.sqrt(precision.diagonal())
+    partial = np.triu(precision / scale / scale[:, None], 1)
+    return int((np.abs(partial) > SERIAL / np.sqrt(series.shape[1])).sum())
+
+
+def calendar_terms(columns: Array, steps: Array, in_time_order: bool) -> Array:
+    """(terms, n): the functions of time that several columns follow. Often there are none.
+
+    `steps` counts the rows before each in its series. Where a column itself tells the time, as a
+    date or an hour does, that column is left to explain the others.
+
+    A table that was sorted by an effect which it no longer holds has trends too, and taking those
+    out would link that effect's causes. So unless the rows are known to be `in_time_order`, a trend
+    must explain links away.
+    """
+    n_steps = steps.max() + 1
+    none = np.empty((0, len(steps)))
+    if n_steps < _FEWEST_STEPS:
+        return none
+    series = _series_means(columns, steps)
+    series = series[_may_follow_time(series)]
+    if len(series) < 2:
+        return none
+    trend = _polynomials(n_steps, _TREND_DEGREE)
+    detrended = series - explained(series, trend)
+    waves = _waves(detrended)
+    seasons = explained(detrended, waves)
+    terms = waves[:0] if len(waves) and _is_periodic(columns, waves[:, steps]).any() else waves
+    unseasoned = series - seasons
+    if _has_trend(unseasoned, trend) and (
+        in_time_order or _n_links(detrended - seasons) < _n_links(unseasoned)
+    ):
+        terms = np.vstack([terms, trend])
+    return none if not len(terms) or is_sorted(columns).any() else terms[:, steps]

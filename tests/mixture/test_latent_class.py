@@ -48,11 +48,6 @@ def test_four_overlapping_classes_on_few_columns():
     assert errors(LatentClassLiNGAM(4, random_state=0).fit(drawn.data), drawn) <= 1
 
 
-def test_classes_that_gain_only_when_two_more_are_added():
-    X = make_latent_class_lingam([500] * 4, 4, random_state=20).data
-    assert LatentClassLiNGAM(max_components=4, random_state=0).fit(X).n_components_ == 4
-
-
 def test_a_small_class_is_found_among_outliers():
     drawn = make_latent_class_lingam((2700, 300), 6, separation=1, random_state=0)
     drawn.data[:30] = np.random.default_rng(0).uniform(-50, 50, (30, 6))

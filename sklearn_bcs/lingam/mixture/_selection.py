@@ -108,12 +108,9 @@ class Split:
         return net > margin and surviving >= _LEAST_SURVIVING * gain and self.classes_differ()
 
     def falls_short_of(self, fewer: "Split") -> bool:
-        """Whether its further classes gain so little that one more is not worth trying.
-
-        Two overlapping classes may well gain only when both are split.
-        """
+        """Whether its further classes gain so little that one more is not worth trying."""
         gain = self.mixture.log_likelihood - fewer.mixture.log_likelihood
-        return not fewer.overlaps and gain < _NEAR_MISS * (self.mixture.cost - fewer.mixture.cost)
+        return gain < _NEAR_MISS * (self.mixture.cost - fewer.mixture.cost)
 
 
 class Step(NamedTuple):

@@ -5,15 +5,17 @@ ties. It is a dot product with (x, 1, 1, 1, |x|²) in float64, so it picks the c
 picks. The file holds only the nodes that a descent can reach.
 """
 
+from collections.abc import Iterator
+from itertools import pairwise, starmap
 from typing import NamedTuple
 
 import numpy as np
 
 from .._core import Array, check_limit
-from ..song._nodes import INNER, Forest, on_grid
+from ..song._nodes import INNER, Forest, grid_step
 from ..song._simd import HANDICAP, REACH
 from ..song._votes import Voting
-from ._graph import DOUBLE, GraphBuilder
+from ._graph import DOUBLE, FLOAT, GraphBuilder
 
 # onnxruntime works out a table at load time only up to 1 GiB, so trees go in groups.
 MAX_TREE_BYTES = 1_000_000_000
@@ -29,13 +31,12 @@ _TOP_SHARE = 0.15  # of the nodes, up to which a level is stored again in blocks
 class _Reachable(NamedTuple):
     """The nodes of some trees that a descent can reach, breadth first, a tree after another."""
 
-    slots: Array  # in the forest
-    tree: Array
-    rank: Array  # among its siblings
+    slots: Array  # in its packed tree
+    ranks: Array  # among its siblings
     roots: Array
     first: Array  # child; the node itself where a descent ends
     n_children: Array  # 0 there
-    going_on: Array  # for each level, the share of the training rows whose descent passes it
+    going_on: Array  # for each level, the training rows whose descent passes it
     labels: Array  # (nodes, most classes): those of the rows under each end
     votes: Array  # and what the end gives to each
 
@@ -43,7 +44,9 @@ class _Reachable(NamedTuple):
 def _votes_at_ends(ends: Array, leaves: Array, n_nodes: int, voting: Voting) -> tuple[Array, Array]:
     """The labels and votes of `_Reachable`, from the leaves and the end that each lies under."""
     n_classes = len(voting.rates)
-    pairs, pair_of_leaf = np.unique(ends * n_classes + leaves["label"], return_inverse=True)
+    pairs, pair_of_leaf = np.unique(
+        ends.astype(np.int64) * n_classes + leaves["label"], return_inverse=True
+    )
     owners, classes = np.divmod(pairs, n_classes)
     places = np.arange(len(pairs)) - np.searchsorted(owners, owners)
     totals = np.maximum(np.bincount(ends, leaves["weight"], n_nodes)[owners], 1e-300)
@@ -55,32 +58,66 @@ def _votes_at_ends(ends: Array, leaves: Array, n_nodes: int, voting: Voting) -> 
     return labels, votes
 
 
-def _reachable(forest: Forest, voting: Voting) -> _Reachable:
-    """Of packed trees."""
-    nodes = forest.nodes
-    slots = np.arange(len(nodes))
-    is_root = np.isin(slots, forest.roots)
+def _each_tree(forest: Forest) -> Iterator[Forest]:
+    """Packed copies, one at a time, so that what is worked out on the way takes little memory."""
+    return (forest.trees(slice(t, t + 1)).packed() for t in range(len(forest.roots)))
+
+
+def _common_step(forest: Forest) -> float | None:
+    """The step of the grid that all points lie on, if there is one."""
+    step = max(grid_step(tree.points) for tree in _each_tree(forest))
+    multiples = (tree.points / np.float32(step) for tree in _each_tree(forest))
+    return step if all(np.array_equal(each, np.rint(each)) for each in multiples) else None
+
+
+def _coefficients(forest: Forest, nodes: _Reachable, width: int) -> tuple[Array, Array]:
+    """Each node's side of the dot product, and a factor for each term on the query's side.
+
+    The type is the narrowest that is exact: int16 for points on a grid, else mostly float32.
+    """
+    step = _common_step(forest)
+    table = np.empty((len(nodes.slots), width + _SQUARE_PARTS + 1), np.int16 if step else FLOAT)
+    units = _DIGIT ** np.arange(_SQUARE_PARTS)[::-1] if step else np.ones(_SQUARE_PARTS)
+    step = step or 1.0
+    spans = starmap(slice, pairwise([*nodes.roots, len(table)]))
+    for tree, own in zip(_each_tree(forest), spans, strict=True):
+        exact = tree.points[nodes.slots[own], :width].astype(DOUBLE) / step
+        linear = -2 * exact * tree.stretch[0, :width]
+        if (linear.astype(table.dtype) != linear).any() or nodes.ranks[own].max() >= _DIGIT:
+            table = table.astype(DOUBLE, copy=False)
+        table[own, :width] = linear
+        rest = np.einsum("ij,ij->i", exact, exact)
+        for k, unit in enumerate(units, start=width):
+            table[own, k] = rest / unit
+            rest -= table[own, k] * unit
+    table[:, -1] = nodes.ranks
+    return table, np.r_[np.full(width, step), step**2 * units, REACH * HANDICAP]
+
+
+def _reachable(tree: Forest, voting: Voting) -> _Reachable:
+    """Of one packed tree."""
+    nodes = tree.nodes
+    slots = np.arange(len(nodes), dtype=np.int32)
+    is_root = slots == 0
     goes_on = (nodes["label"] == INNER) & (nodes["count"] >= voting.min_split)
-    # In breadth-first order, the nodes other than roots are their parents' children in turn.
-    parent = slots.copy()
-    parent[~is_root] = np.repeat(slots, nodes["n_children"])
+    # In breadth-first order, the nodes after the root are their parents' children in turn.
+    parent = np.append(0, np.repeat(slots, nodes["n_children"]))
     kept = goes_on[parent] | is_root
-    number = np.cumsum(kept) - 1
+    number = np.cumsum(kept, dtype=np.int32) - 1
     end = np.where(kept, slots, parent)
     while not kept[end].all():
         end = end[end]
     going_on = []
     level = goes_on & is_root
     while level.any():
-        going_on.append(nodes["count"][level].sum() / nodes["count"][is_root].sum())
+        going_on.append(nodes["count"][level].sum())
         level = goes_on & level[parent] & ~is_root
     is_leaf = nodes["label"] >= 0
     labels, votes = _votes_at_ends(number[end[is_leaf]], nodes[is_leaf], kept.sum(), voting)
     return _Reachable(
         slots=slots[kept],
-        tree=(np.cumsum(is_root) - 1)[kept],
-        rank=((slots - nodes["first"][parent]) * ~is_root)[kept],
-        roots=number[is_root],
+        ranks=((slots - nodes["first"][parent]) * ~is_root)[kept],
+        roots=np.zeros(1, int),
         first=number[np.where(goes_on, nodes["first"], slots)[kept]],
         n_children=(nodes["n_children"] * goes_on)[kept],
         going_on=np.array(going_on),
@@ -89,30 +126,25 @@ def _reachable(forest: Forest, voting: Voting) -> _Reachable:
     )
 
 
-def _coefficients(forest: Forest, nodes: _Reachable, width: int) -> tuple[Array, Array]:
-    """Each node's side of the dot product, and a factor for each term on the query's side.
+def _stacked(tables: list[Array]) -> Array:
+    """One below the other, with zeros to the right of the narrower ones."""
+    width = max(table.shape[1] for table in tables)
+    return np.vstack([np.pad(table, [(0, 0), (0, width - table.shape[1])]) for table in tables])
 
-    The type is the narrowest that is exact: int16 for points on a grid, else mostly float32.
-    """
-    points, step = on_grid(forest.points[nodes.slots, :width])
-    table = np.empty((len(points), width + _SQUARE_PARTS + 1), points.dtype)
-    units = (
-        _DIGIT ** np.arange(_SQUARE_PARTS)[::-1]
-        if points.dtype.kind == "i"
-        else np.ones(_SQUARE_PARTS)
+
+def _joined(trees: list[_Reachable]) -> _Reachable:
+    sizes = np.array([len(tree.first) for tree in trees], np.int32)
+    roots = np.cumsum(sizes) - sizes
+    return _Reachable(
+        slots=np.concatenate([tree.slots for tree in trees]),
+        ranks=np.concatenate([tree.ranks for tree in trees]),
+        roots=roots,
+        first=np.concatenate([tree.first for tree in trees]) + np.repeat(roots, sizes),
+        n_children=np.concatenate([tree.n_children for tree in trees]),
+        going_on=_stacked([tree.going_on[None] for tree in trees]).sum(axis=0),
+        labels=_stacked([tree.labels for tree in trees]),
+        votes=_stacked([tree.votes for tree in trees]),
     )
-    for t, own in enumerate(np.split(np.arange(len(table)), nodes.roots[1:])):
-        exact = points[own].astype(DOUBLE)
-        linear = -2 * exact * forest.stretch[t, :width]
-        if (linear.astype(table.dtype) != linear).any() or nodes.rank[own].max() >= _DIGIT:
-            table = table.astype(DOUBLE)
-        table[own, :width] = linear
-        rest = np.einsum("ij,ij->i", exact, exact)
-        for k, unit in enumerate(units, start=width):
-            table[own, k] = rest / unit
-            rest -= table[own, k] * unit
-    table[:, -1] = nodes.rank
-    return table, np.r_[np.full(width, step), step**2 * units, REACH * HANDICAP]
 
 
 def _compact(g: GraphBuilder, values: Array) -> str:
@@ -143,19 +175,18 @@ def _children(g: GraphBuilder, nodes: _Reachable, ranks: Array) -> tuple[str, st
     is_inner = g.cast(counts, bool)
     ones = np.ones(len(nodes.roots), np.int32)
     stops = g.CumSum(g.ScatterElements(counts, nodes.roots, ones, reduction="add"), np.int32(0))
-    own = g.Range(*np.array([0, len(nodes.slots), 1], np.int32))
+    own = g.Range(*np.array([0, len(nodes.first), 1], np.int32))
     first = g.Unsqueeze(g.Where(is_inner, g.Sub(stops, counts), own), [1])
     steps = ranks * (ranks < np.arange(len(ranks) + 1)[:, None])
     return g.Add(first, g.Gather(steps, counts)), is_inner
 
 
 def _tables(g: GraphBuilder, forest: Forest, voting: Voting, width: int) -> Tables:
-    forest = forest.packed()
-    nodes = _reachable(forest, voting)
+    nodes = _joined([_reachable(tree, voting) for tree in _each_tree(forest)])
     coefficients, factors = _coefficients(forest, nodes, width)
     ranks = np.arange(max(nodes.n_children.max(), 1), dtype=np.int32)
     children, is_inner = _children(g, nodes, ranks)
-    distinct_votes, votes = np.unique(nodes.votes, return_inverse=True)
+    distinct_votes = np.unique(nodes.votes)
     n_trees = len(nodes.roots)
     top_blocks: list[str] = []
     level = nodes.roots
@@ -172,7 +203,7 @@ def _tables(g: GraphBuilder, forest: Forest, voting: Voting, width: int) -> Tabl
         children=children,
         is_inner=is_inner,
         labels=_compact(g, nodes.labels),
-        votes=g.Gather(distinct_votes, _compact(g, votes.reshape(nodes.votes.shape))),
+        votes=g.Gather(distinct_votes, _compact(g, distinct_votes.searchsorted(nodes.votes))),
         top_blocks=top_blocks,
         below_top=g.constant(level.astype(np.int32)),
         n_trees=n_trees,

@@ -305,6 +305,14 @@ def code_cells(columns: Array) -> Array:
     return _marginal_screen(columns, columns)._is_code(columns)
 
 
+def lie_apart(some: Array, usual: Array) -> bool:
+    """Whether any column's median in `some` rows is far from its values in the `usual` ones."""
+    centre, spread = _centre_and_spread(*sorted_rows(usual))
+    ordered, counts = sorted_rows(some)
+    (median,) = _quantiles(ordered, counts, [0.5])
+    return bool(((counts > 0) & (np.abs(median - centre) > _FAR * spread)).any())
+
+
 def _with_precision(screen: Screen, columns: Array, hidden: Array) -> Screen:
     """The screen in the units of the cells that are not `hidden`, with their precision."""
     p, n = columns.shape

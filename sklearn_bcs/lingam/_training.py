@@ -8,7 +8,7 @@ import numpy as np
 
 from .._core import Array, Constraints, check_limit, resolve_constraints
 from .._tables import Schema, Table
-from ._bad_cells import Screen, code_cells, learn_screen
+from ._bad_cells import Screen, code_cells, learn_screen, lie_apart
 from ._calendar import calendar_terms, explained
 from ._columns import MAX_VARIABLES, ColumnModel, as_columns, describe_columns
 from ._context import Context
@@ -122,13 +122,16 @@ class _Cleaned(NamedTuple):
 def _without_codes(columns: Array, levels: Array) -> Array:
     """With NaN for codes, which may be most of a level's cells and so its median.
 
-    A level with no other value keeps them, since that may be a setting.
+    A level with no other value may be a setting and not a dead sensor. Then it moves others too.
     """
     is_code = code_cells(columns)
+    readings = np.where(is_code, np.nan, columns)
     for i in np.flatnonzero(is_code.any(axis=1)):
-        is_reading = ~is_code[i] & ~np.isnan(columns[i])
-        is_code[i] &= np.isin(levels, levels[is_reading]).all(axis=1)
-    return np.where(is_code, np.nan, columns)
+        is_read = ~np.isnan(readings[i])
+        is_held = is_code[i] & ~np.isin(levels, levels[is_read]).all(axis=1)
+        if is_held.any() and lie_apart(readings[:, is_held], readings[:, is_read]):
+            readings[i, is_held] = columns[i, is_held]
+    return readings
 
 
 def _clean(columns: Array, context: Context, levels: Array, refines: bool) -> _Cleaned:

@@ -311,9 +311,19 @@ def test_a_constraint_that_a_context_would_break_is_refused(knowledge):
     LiNGAM(tiers=[["site", "a"], ["b"]], forbidden_edges=[("a", "site")]).fit(X)
 
 
-def test_a_site_whose_readings_are_mostly_codes():
+@pytest.mark.parametrize("last_reading", [-1, 600])
+def test_a_site_whose_readings_are_mostly_or_all_codes(last_reading):
     X = chain().assign(site=[*"uvwx"] * 500)
-    X.loc[(X.site == "u") & (X.index > 600), "b"] = -999
+    X.loc[(X.site == "u") & (X.index > last_reading), "b"] = -999
     model = LiNGAM().fit(X)
     assert arrows(model) == CHAIN
     assert np.abs(model.mean_).max() < 0.3
+
+
+def test_a_far_setting_that_other_columns_follow_is_no_code():
+    e = np.random.default_rng(0).laplace(size=(2, 2000))
+    X = pd.DataFrame({"run": [*"uvwx"] * 500})
+    X["lamp"] = np.where(X.run == "u", 255, e[0])
+    X["light"] = 2 * X.lamp + e[1]
+    drawn = LiNGAM().fit(X).sample(500, do={"run": "u"}, random_state=0)
+    np.testing.assert_allclose(drawn.mean(axis=0), [255, 510], atol=1)

@@ -81,7 +81,7 @@ def loss(model, test):
 
 
 JOBS = [  # the estimator, its data, the sizes, and a worker's memory limit
-    (USERS, logs, [1_000_000, 10_000_000], "2GB"),
+    (USERS, logs, [1_000_000, 10_000_000], "1GB"),
     (GROVE, measurements, [2_000_000, 20_000_000], "1GB"),
     (LiNGAM(random_state=0), measurements, [2_000_000, 20_000_000], "1GB"),
 ]
@@ -101,11 +101,9 @@ def growth(_):
                 with parquet(files) as folder:
                     size = sum(path.stat().st_size for path in folder.iterdir())
                     model, spent = cost(fit, estimator, folder)
-                    reference = ""
-                    if n_rows == sizes[0]:
-                        X = pd.read_parquet(folder)
-                        y = X.pop("target")
-                        reference = f"{loss(clone(estimator).fit(X, y), test):.4f}"
+                    X = pd.read_parquet(folder)
+                    y = X.pop("target")
+                    reference = f"{loss(clone(estimator).fit(X, y), test):.4f}"
                 yield (
                     *(type(model).__name__, f"{n_rows:,}", f"{size / 1e6:,.0f} MB", spent),
                     f"{max(client.run(peak_memory).values()):,.0f} MB",

@@ -19,6 +19,7 @@ _ROUGH_DEGREE = 12
 # A trend has this many times the variance of the wiggles up to that degree. A series that jumps
 # between levels, as one of several experiments does, has about as much in both.
 _SMOOTH = 4.0
+_VERY_SMOOTH = 30.0  # more than a table reaches by being sorted into a few groups
 # Twice the nats that a trend must gain beside the previous step. A random walk, whose wandering
 # looks like a trend, seldom gains as much.
 _TREND_EVIDENCE = 30.0
@@ -116,13 +117,13 @@ def _polynomials(n_steps: int, degree: int) -> Array:
     return np.asarray(legvander(np.linspace(-1, 1, n_steps), degree).T[1:])
 
 
-def _has_trend(series: Array, trend: Array) -> bool:
+def _has_trend(series: Array, trend: Array, smoothness: float) -> bool:
     """Whether some series returns to a smooth course, and does not merely wander."""
     n_steps = series.shape[1]
     course = explained(series, trend)
     left = series - course
     wiggles = explained(left, _polynomials(n_steps, _ROUGH_DEGREE))
-    is_smooth = course.var(axis=1) > _SMOOTH * wiggles.var(axis=1)
+    is_smooth = course.var(axis=1) > smoothness * wiggles.var(axis=1)
     needed = np.exp(_TREND_EVIDENCE / n_steps)
     returns = _innovations(series).var(axis=1) > needed * _innovations(left).var(axis=1)
     return bool((is_smooth & returns).sum() >= 2)
@@ -151,9 +152,9 @@ def calendar_terms(columns: Array, steps: Array, in_time_order: bool) -> Array:
     `steps` counts the rows before each in its series. Where a column itself tells the time, as a
     date or an hour does, that column is left to explain the others.
 
-    A table that was sorted by an effect which it no longer holds has trends too, and taking those
-    out would link that effect's causes. So unless the rows are known to be `in_time_order`, a trend
-    must explain links away.
+    A table that is sorted by a group has trends too, and if that group is an effect, taking them
+    out would link its causes. So unless the rows are known to be `in_time_order`, a trend must be
+    very smooth, and explain links away.
     """
     n_steps = steps.max() + 1
     none = np.empty((0, len(steps)))
@@ -169,7 +170,7 @@ def calendar_terms(columns: Array, steps: Array, in_time_order: bool) -> Array:
     seasons = explained(detrended, waves)
     terms = waves[:0] if len(waves) and _is_periodic(columns, waves[:, steps]).any() else waves
     unseasoned = series - seasons
-    if _has_trend(unseasoned, trend) and (
+    if _has_trend(unseasoned, trend, _SMOOTH if in_time_order else _VERY_SMOOTH) and (
         in_time_order or _n_links(detrended - seasons) < _n_links(unseasoned)
     ):
         terms = np.vstack([terms, trend])

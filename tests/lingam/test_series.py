@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from scipy import stats
 from scipy.signal import lfilter
+from sklearn.datasets import load_iris
 
 from sklearn_bcs import LiNGAM
 from sklearn_bcs.lingam import bootstrap_graph, check_assumptions
@@ -77,6 +78,12 @@ def test_a_column_that_tells_the_time_keeps_its_effects(time):
 def test_sorting_by_an_absent_effect_does_not_link_its_causes():
     X = np.random.default_rng(0).laplace(size=(2000, 4))
     assert not arrows(LiNGAM().fit(X[np.argsort(X.sum(axis=1)), :3]))
+
+
+def test_a_table_that_is_sorted_by_group_gives_the_same_graph():
+    X = load_iris().data
+    shuffled = np.random.default_rng(0).permutation(X)
+    assert arrows(LiNGAM().fit(X)) == arrows(LiNGAM().fit(shuffled))
 
 
 def test_levels_that_jump_and_walks_that_wander_are_no_trend():

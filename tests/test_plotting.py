@@ -75,7 +75,8 @@ def test_a_direction_that_the_user_gave_is_drawn_as_an_arrow():
     for tiers, n_arrows in ((None, 0), ([[0], [1]], 1)):
         model = LiNGAM(tiers=tiers).fit(X)
         assert model.edges_["confidence"] < 0.9
-        assert n_heads(plotting.CausalGraphDisplay.from_estimator(model).ax_) == n_arrows
+        ax = plotting.CausalGraphDisplay.from_estimator(model).ax_
+        assert n_heads(ax) == sum(text.endswith("given") for text in texts(ax)) == n_arrows
         assert ("dir=none" in model.to_dot()) == (tiers is None)
 
 

@@ -14,6 +14,7 @@ from ._series import SERIAL, autocorrelations, is_sorted
 _FEWEST_STEPS = 48  # in fewer, no season or trend could be told from noise
 _HINT = 2.5  # standard errors of a correlation, below which a series is spared the further tests
 _FAINT = 0.05  # and so it is below this correlation, however long it is
+_GLANCE = 4096  # steps, which are enough to measure such a correlation
 _TREND_DEGREE = 3
 _ROUGH_DEGREE = 12
 # A trend has this many times the variance of the wiggles up to that degree. A series that jumps
@@ -24,7 +25,7 @@ _VERY_SMOOTH = 30.0  # more than a table reaches by being sorted into a few grou
 # looks like a trend, seldom gains as much.
 _TREND_EVIDENCE = 30.0
 _BAND = 21  # neighbouring frequencies, whose median power is the noise at each of them
-_SEASON_EVIDENCE = 25.0  # times that median
+_SEASON_EVIDENCE = 25.0  # times that median, which noise all but never reaches in two series
 _FEWEST_CYCLES = 3  # anything slower is a trend
 _MOST_WAVES = 24  # enough for any pattern over the half hours of a day
 _IN_TUNE = 0.2  # cycles over the whole series, about as well as a frequency is measured
@@ -32,18 +33,24 @@ _NOISELESS = 0.99  # the share of a column's variance that waves explain, if it 
 _CELLS_A_TERM = 5  # a column with fewer gets no course, which would only fit its noise
 
 
-def _series_means(columns: Array, steps: Array) -> Array:
-    """The centred means over the series at each step, of the columns that most steps have."""
-    means = columns
-    if steps[-1] < len(steps) - 1:
-        totals = [np.bincount(steps, np.nan_to_num(column)) for column in columns]
-        counts = np.array([np.bincount(steps, ~np.isnan(column)) for column in columns])
-        means = totals / np.where(counts > 0, counts, np.nan)
-    centres = means.mean(axis=1, keepdims=True)
-    if not np.isnan(centres).any():
-        return np.asarray(means - centres)
-    means = means[np.isnan(means).mean(axis=1) < 0.5]
-    return np.nan_to_num(means - np.nanmean(means, axis=1, keepdims=True))
+def _means_by_step(columns: Array, steps: Array) -> Array:
+    """(p, steps): the means over the series, or NaN where none has a value."""
+    if steps[-1] == len(steps) - 1:  # one series
+        return columns
+    totals = [np.bincount(steps, np.nan_to_num(column)) for column in columns]
+    counts = np.array([np.bincount(steps, ~np.isnan(column)) for column in columns])
+    return np.asarray(totals / np.where(counts > 0, counts, np.nan))
+
+
+def _centred(series: Array) -> Array:
+    """With 0 for missing values, and throughout a series that lacks most steps."""
+    centred = series - series.mean(axis=1, keepdims=True)
+    for i in np.flatnonzero(np.isnan(centred[:, 0])):
+        is_present = ~np.isnan(series[i])
+        centred[i] = 0
+        if is_present.mean() > 0.5:
+            centred[i, is_present] = series[i, is_present] - series[i, is_present].mean()
+    return np.asarray(centred)
 
 
 def explained(columns: Array, terms: Array) -> Array:
@@ -93,7 +100,7 @@ def _waves(series: Array) -> Array:
     flat = _innovations(series)
     n = flat.shape[1]
     spectra = np.fft.fft(flat)[:, : n // 2 + 2]
-    powers = np.abs(spectra) ** 2
+    powers = spectra.real**2 + spectra.imag**2
     heights = np.array([power / (median_filter(power, _BAND) + 1e-300) for power in powers])
     shared = np.partition(heights, -2, axis=0)[-2]
     is_peak = shared[1:-1] >= np.maximum(np.maximum(shared[:-2], shared[2:]), _SEASON_EVIDENCE)
@@ -114,36 +121,46 @@ def _is_periodic(columns: Array, waves: Array) -> Array:
 
 
 def _polynomials(n_steps: int, degree: int) -> Array:
-    return np.asarray(legvander(np.linspace(-1, 1, n_steps), degree).T[1:])
+    """From degree 1. They have length 1, and are all but orthogonal."""
+    curves = legvander((2 * np.arange(n_steps) + 1) / n_steps - 1, degree).T[1:]
+    return np.asarray(curves / np.linalg.norm(curves, axis=1, keepdims=True))
 
 
-def _has_trend(series: Array, trend: Array, smoothness: float) -> bool:
-    """Whether some series returns to a smooth course, and does not merely wander."""
-    n_steps = series.shape[1]
-    course = explained(series, trend)
-    left = series - course
-    wiggles = explained(left, _polynomials(n_steps, _ROUGH_DEGREE))
-    is_smooth = course.var(axis=1) > smoothness * wiggles.var(axis=1)
-    needed = np.exp(_TREND_EVIDENCE / n_steps)
-    returns = _innovations(series).var(axis=1) > needed * _innovations(left).var(axis=1)
-    return bool((is_smooth & returns).sum() >= 2)
+def _has_trend(series: Array, curves: Array, smoothness: float) -> bool:
+    """Whether two series return to a smooth course, and do not merely wander."""
+    course, wiggles = np.split(np.square(series @ curves.T), [_TREND_DEGREE], axis=1)
+    smooth = series[course.sum(axis=1) > smoothness * wiggles.sum(axis=1)]
+    if len(smooth) < 2:
+        return False
+    left = smooth - explained(smooth, curves[:_TREND_DEGREE])
+    needed = np.exp(_TREND_EVIDENCE / series.shape[1])
+    returns = _innovations(smooth).var(axis=1) > needed * _innovations(left).var(axis=1)
+    return bool(returns.sum() >= 2)
 
 
 def _may_follow_time(series: Array) -> Array:
     """A quick mask, by correlation with a ramp and with two lags, of which a wave shows in one."""
-    ramp = _polynomials(series.shape[1], 1)[0]
-    norms = np.sqrt(np.einsum("is,is->i", series, series) * (ramp @ ramp))
-    signs = series @ ramp / (norms + 1e-300), *(autocorrelations(series, lag) for lag in (1, 2))
-    return np.asarray(np.abs(signs).max(axis=0) > max(_HINT / np.sqrt(len(ramp)), _FAINT))
+    stride = -(-series.shape[1] // _GLANCE)
+    found = np.zeros(len(series), bool)
+    for glance in [series] if stride == 1 else [series[:, ::stride], series[:, :_GLANCE]]:
+        centred = _centred(glance)
+        (ramp,) = _polynomials(glance.shape[1], 1)
+        slope = centred @ ramp / (np.sqrt(np.einsum("is,is->i", centred, centred)) + 1e-300)
+        signs = np.abs([slope, autocorrelations(centred, 1), autocorrelations(centred, 2)])
+        found |= signs.max(axis=0) > max(_HINT / np.sqrt(len(ramp)), _FAINT)
+    return found
 
 
 def _n_links(series: Array) -> int:
-    """How many pairs of series are correlated, given all the others."""
-    unit = series / (np.linalg.norm(series, axis=1, keepdims=True) + 1e-300)
-    precision = np.linalg.inv(unit @ unit.T + 1e-9 * np.eye(len(unit)))
-    scale = np.sqrt(precision.diagonal())
-    partial = np.triu(precision / scale / scale[:, None], 1)
-    return int((np.abs(partial) > SERIAL / np.sqrt(series.shape[1])).sum())
+    """How many pairs are correlated given all the others, in their levels and their innovations."""
+    n_links = 0
+    for values in (series, _innovations(series)):
+        unit = values / (np.linalg.norm(values, axis=1, keepdims=True) + 1e-300)
+        precision = np.linalg.inv(unit @ unit.T + 1e-9 * np.eye(len(unit)))
+        scale = np.sqrt(precision.diagonal())
+        partial = np.triu(precision / scale / scale[:, None], 1)
+        n_links += int((np.abs(partial) > SERIAL / np.sqrt(series.shape[1])).sum())
+    return n_links
 
 
 def calendar_terms(columns: Array, steps: Array, in_time_order: bool) -> Array:
@@ -154,24 +171,29 @@ def calendar_terms(columns: Array, steps: Array, in_time_order: bool) -> Array:
 
     A table that is sorted by a group has trends too, and if that group is an effect, taking them
     out would link its causes. So unless the rows are known to be `in_time_order`, a trend must be
-    very smooth, and explain links away.
+    very smooth, and the terms must explain links away.
     """
     n_steps = steps.max() + 1
     none = np.empty((0, len(steps)))
     if n_steps < _FEWEST_STEPS:
         return none
-    series = _series_means(columns, steps)
-    series = series[_may_follow_time(series)]
+    means = _means_by_step(columns, steps)
+    series = _centred(means[_may_follow_time(means)])
     if len(series) < 2:
         return none
-    trend = _polynomials(n_steps, _TREND_DEGREE)
-    detrended = series - explained(series, trend)
-    waves = _waves(detrended)
-    seasons = explained(detrended, waves)
-    terms = waves[:0] if len(waves) and _is_periodic(columns, waves[:, steps]).any() else waves
-    unseasoned = series - seasons
-    if _has_trend(unseasoned, trend, _SMOOTH if in_time_order else _VERY_SMOOTH) and (
-        in_time_order or _n_links(detrended - seasons) < _n_links(unseasoned)
-    ):
+    curves = _polynomials(n_steps, _ROUGH_DEGREE)
+    trend = curves[:_TREND_DEGREE]
+    detrended = series - series @ trend.T @ trend
+    terms = _waves(detrended)
+    unseasoned = series
+    if len(terms):
+        unseasoned = series - explained(detrended, terms)
+        if _is_periodic(columns, terms[:, steps]).any():
+            terms = terms[:0]
+    if _has_trend(unseasoned, curves, _SMOOTH if in_time_order else _VERY_SMOOTH):
         terms = np.vstack([terms, trend])
-    return none if not len(terms) or is_sorted(columns).any() else terms[:, steps]
+    if not len(terms) or is_sorted(columns).any():
+        return none
+    if in_time_order or _n_links(series - explained(series, terms)) < _n_links(series):
+        return terms[:, steps]
+    return none

@@ -35,8 +35,13 @@ class Edge(NamedTuple):
 
     @property
     def label(self) -> str:
-        """The weight, then the lag or else the confidence in the direction."""
-        second_line = f"lag {self.lag}" if self.lag else f"{self.confidence:.0%}"
+        """The weight, then the lag or else what the direction rests on."""
+        if self.lag:
+            second_line = f"lag {self.lag}"
+        elif self.is_decided and self.confidence < DECIDED:  # by the user's knowledge
+            second_line = "given"
+        else:
+            second_line = f"{self.confidence:.0%}"
         return f"{self.weight:.3g}\n{second_line}"
 
     def link(self, is_labelled: bool) -> Link:

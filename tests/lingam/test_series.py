@@ -75,9 +75,11 @@ def test_a_column_that_tells_the_time_keeps_its_effects(time):
     assert arrows(LiNGAM(tiers=[[0], [1, 2]]).fit(X)) == {("x0", "x1"), ("x0", "x2")}
 
 
-def test_sorting_by_an_absent_effect_does_not_link_its_causes():
-    X = np.random.default_rng(0).laplace(size=(2000, 4))
-    assert not arrows(LiNGAM().fit(X[np.argsort(X.sum(axis=1)), :3]))
+@pytest.mark.parametrize("n_blocks", [1, 20])
+def test_sorting_by_an_absent_effect_does_not_link_its_causes(n_blocks):
+    blocks = np.random.default_rng(0).uniform(size=(n_blocks, 6000 // n_blocks, 4))
+    X = np.vstack([block[np.argsort(block.sum(axis=1)), :3] for block in blocks])
+    assert not LiNGAM().fit(X)._fitted.is_detrended
 
 
 def test_a_table_that_is_sorted_by_group_gives_the_same_graph():

@@ -20,6 +20,7 @@ from sklearn_bcs.datasets import make_printer_logs
 from ._measure import cost, peak_memory
 
 FILE_ROWS = 100_000
+IN_MEMORY_BYTES = 1e9  # of Parquet files, up to which one `fit` is run beside the cluster's
 USERS = CollaborativeBNClassifier(user_column="user", random_state=0)
 GROVE = SONGClassifier(random_state=0)
 
@@ -101,9 +102,11 @@ def growth(_):
                 with parquet(files) as folder:
                     size = sum(path.stat().st_size for path in folder.iterdir())
                     model, spent = cost(fit, estimator, folder)
-                    X = pd.read_parquet(folder)
-                    y = X.pop("target")
-                    reference = f"{loss(clone(estimator).fit(X, y), test):.4f}"
+                    reference = ""
+                    if size < IN_MEMORY_BYTES:
+                        X = pd.read_parquet(folder)
+                        y = X.pop("target")
+                        reference = f"{loss(clone(estimator).fit(X, y), test):.4f}"
                 yield (
                     *(type(model).__name__, f"{n_rows:,}", f"{size / 1e6:,.0f} MB", spent),
                     f"{max(client.run(peak_memory).values()):,.0f} MB",

@@ -6,6 +6,7 @@ left of them. Any fixed function of time can be taken out of both sides of a tru
 
 import numpy as np
 from numpy.polynomial.legendre import legvander
+from scipy import fft
 from scipy.ndimage import median_filter
 
 from .._core import Array
@@ -28,7 +29,8 @@ _BAND = 21  # neighbouring frequencies, whose median power is the noise at each 
 _SEASON_EVIDENCE = 25.0  # times that median, which noise all but never reaches in two series
 _FEWEST_CYCLES = 3  # anything slower is a trend
 _MOST_WAVES = 24  # enough for any pattern over the half hours of a day
-_IN_TUNE = 0.2  # cycles over the whole series, about as well as a frequency is measured
+_IN_TUNE = 0.2  # cycles over the whole series, about as well as a faint wave is measured
+_IN_PHASE = 0.02  # cycles; a wave that is further from an overtone keeps its own frequency too
 _NOISELESS = 0.99  # the share of a column's variance that waves explain, if it only tells the time
 _CELLS_A_TERM = 5  # a column with fewer gets no course, which would only fit its noise
 
@@ -90,16 +92,15 @@ def _with_overtones(cycles: Array, n_steps: int) -> Array:
         period = round(n_steps / slowest)
         if period <= 2 * _MOST_WAVES and abs(n_steps / period - slowest) < _IN_TUNE:
             overtones = n_steps / period * np.arange(1, period // 2 + 1)
-            is_other = np.abs(cycles[:, None] - overtones).min(axis=1) > 1
+            is_other = np.abs(cycles[:, None] - overtones).min(axis=1) > _IN_PHASE
             return np.append(overtones, cycles[is_other])
     return cycles
 
 
 def _waves(series: Array) -> Array:
     """A cosine and a sine at each frequency that stands out in the spectra of two series."""
-    flat = _innovations(series)
-    n = flat.shape[1]
-    spectra = np.fft.fft(flat)[:, : n // 2 + 2]
+    n = fft.prev_fast_len(series.shape[1] - 1)
+    spectra = fft.fft(_innovations(series), n)[:, : n // 2 + 2]
     powers = spectra.real**2 + spectra.imag**2
     heights = np.array([power / (median_filter(power, _BAND) + 1e-300) for power in powers])
     shared = np.partition(heights, -2, axis=0)[-2]
@@ -108,9 +109,8 @@ def _waves(series: Array) -> Array:
     peaks = peaks[peaks >= _FEWEST_CYCLES]
     peaks = peaks[np.argsort(-shared[peaks])[:_MOST_WAVES]]
     cycles = [_frequency(spectra[heights[:, peak].argmax()], int(peak)) for peak in peaks]
-    angles = (
-        2 * np.pi / n * np.outer(_with_overtones(np.array(cycles), n), np.arange(series.shape[1]))
-    )
+    turns_a_step = _with_overtones(np.array(cycles), n) / n
+    angles = 2 * np.pi * np.outer(turns_a_step, np.arange(series.shape[1]))
     return np.vstack([np.cos(angles), np.sin(angles)])
 
 

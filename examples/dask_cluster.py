@@ -39,7 +39,7 @@ if __name__ == "__main__":  # the workers import this file
 
         # Nothing is predicted until `compute`, and only the small result comes back.
         scored = december.assign(guess=dask.predict(model, december[features]))
-        scored = scored.assign(is_right=scored.guess == scored.dest)
+        scored = scored.assign(is_right=(scored.guess == scored.dest).astype(int))
         accuracy = scored.groupby("carrier").is_right.mean().compute().sort_values()
 
     print(f"{len(model.users_):,} aircraft, {len(model.classes_)} destinations")

@@ -115,9 +115,10 @@ def _waves(series: Array) -> Array:
 
 
 def _is_periodic(columns: Array, waves: Array) -> Array:
-    """A mask of the columns that are nothing but these waves."""
+    """A mask of the columns that are nothing but these waves, or count up and start again."""
     whole = columns[~np.isnan(columns).any(axis=1)]
-    return np.asarray(explained(whole, waves).var(axis=1) > _NOISELESS * whole.var(axis=1))
+    least_share = np.where(is_sorted(whole), 0.5, _NOISELESS)
+    return np.asarray(explained(whole, waves).var(axis=1) > least_share * whole.var(axis=1))
 
 
 def _polynomials(n_steps: int, degree: int) -> Array:
@@ -166,8 +167,8 @@ def _n_links(series: Array) -> int:
 def calendar_terms(columns: Array, steps: Array, in_time_order: bool) -> Array:
     """(terms, n): the functions of time that several columns follow. Often there are none.
 
-    `steps` counts the rows before each in its series. Where a column itself tells the time, as a
-    date or an hour does, that column is left to explain the others.
+    `steps` counts the rows before each in its series. A column that tells the time is left to
+    explain the others: a year their trend, and an hour their season.
 
     A table that is sorted by a group has trends too, and if that group is an effect, taking them
     out would link its causes. So unless the rows are known to be `in_time_order`, a trend must be
@@ -190,9 +191,10 @@ def calendar_terms(columns: Array, steps: Array, in_time_order: bool) -> Array:
         unseasoned = series - explained(detrended, terms)
         if _is_periodic(columns, terms[:, steps]).any():
             terms = terms[:0]
-    if _has_trend(unseasoned, curves, _SMOOTH if in_time_order else _VERY_SMOOTH):
+    smoothness = _SMOOTH if in_time_order else _VERY_SMOOTH
+    if _has_trend(unseasoned, curves, smoothness) and not is_sorted(columns).any():
         terms = np.vstack([terms, trend])
-    if not len(terms) or is_sorted(columns).any():
+    if not len(terms):
         return none
     if in_time_order or _n_links(series - explained(series, terms)) < _n_links(series):
         return terms[:, steps]

@@ -69,9 +69,18 @@ def test_seasons_are_found_in_a_panel_with_holes():
     assert (arrows(model), lagged_arrows(model)) == (set(), set())
 
 
-@pytest.mark.parametrize("time", [STEPS / 100, STEPS % 12 / 2, 3 * np.sin(STEPS / 10)])
+@pytest.mark.parametrize(
+    "time", [STEPS / 100, STEPS % 12 / 2, STEPS % 150 / 20, 3 * np.sin(STEPS / 10)]
+)
 def test_a_column_that_tells_the_time_keeps_its_effects(time):
     X = np.hstack([time, time + np.random.default_rng(0).laplace(size=(len(STEPS), 2))])
+    assert arrows(LiNGAM(tiers=[[0], [1, 2]]).fit(X)) == {("x0", "x1"), ("x0", "x2")}
+
+
+def test_a_year_explains_the_trend_and_not_the_seasons():
+    years = STEPS // 12
+    noise = np.random.default_rng(0).laplace(size=(len(STEPS), 2))
+    X = np.hstack([years, years / 20 + 3 * np.sin(np.pi * STEPS / 6) + noise])
     assert arrows(LiNGAM(tiers=[[0], [1, 2]]).fit(X)) == {("x0", "x1"), ("x0", "x2")}
 
 

@@ -32,7 +32,7 @@ _MOST_WAVES = 24  # enough for any pattern over the half hours of a day
 _IN_TUNE = 0.2  # cycles over the whole series, about as well as a faint wave is measured
 _IN_PHASE = 0.02  # cycles; a wave that is further from an overtone keeps its own frequency too
 _NOISELESS = 0.99  # the share of a column's variance that waves explain, if it only tells the time
-_CELLS_A_TERM = 5  # a column with fewer gets no course, which would only fit its noise
+_CELLS_A_TERM = 3  # a column with fewer gets no course, which would only fit its noise
 
 
 def _means_by_step(columns: Array, steps: Array) -> Array:
@@ -194,7 +194,7 @@ def calendar_terms(columns: Array, steps: Array, in_time_order: bool) -> Array:
     smoothness = _SMOOTH if in_time_order else _VERY_SMOOTH
     if _has_trend(unseasoned, curves, smoothness) and not is_sorted(columns).any():
         terms = np.vstack([terms, trend])
-    if not len(terms):
+    if not 0 < _CELLS_A_TERM * len(terms) < len(steps):
         return none
     if in_time_order or _n_links(series - explained(series, terms)) < _n_links(series):
         return terms[:, steps]

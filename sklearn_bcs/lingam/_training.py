@@ -190,7 +190,7 @@ class Training:
     roles : what its columns are for.
     cleaned : its variables and then their lags, (q, n), for the rows that have a whole past.
     known : the constraints among those q columns.
-    weights : (n,) under 1 by the share of the rows that the context's shifts have used up.
+    weights : (n,) under 1 by the share of the rows that fitting the shifts has used up.
     refines : False keeps to the published algorithms, which know no bad cells or curves.
     """
 
@@ -297,10 +297,12 @@ def prepare(
     context = Context.unfitted(roles.schema, roles.context, len(names))
     levels = context.levels(encoded)
     cleaned = _clean(as_columns(values, names), context, levels, refines)
+    n_terms = 0
     if refines:
         in_time_order = lags != 0 or series is not None
         terms = calendar_terms(cleaned.columns, steps_of(series, table.n_rows), in_time_order)
         cleaned = _without_courses(cleaned, levels, terms)
+        n_terms = len(terms)
     previous = previous_rows(series, table.n_rows)
     if isinstance(lags, str):
         lags = choose_lags(cleaned.columns, previous, knowledge.lag_allowed)
@@ -314,7 +316,8 @@ def prepare(
             f"A causal graph needs more rows than columns and context values together, but X has "
             f"{table.n_rows} rows, {len(names)} columns and {n_shifts + len(roles.context)} values."
         )
-    weights = np.full(cleaned.columns.shape[1], 1 - n_shifts / table.n_rows, np.float32)
+    unused = (1 - n_shifts / table.n_rows) * (1 - n_terms / table.n_rows)
+    weights = np.full(cleaned.columns.shape[1], unused, np.float32)
     return Training(roles, cleaned, known, weights, refines)
 
 

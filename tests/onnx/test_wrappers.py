@@ -34,6 +34,7 @@ from sklearn.svm import SVC, LinearSVC
 
 from sklearn_bcs import CollaborativeBNClassifier, LiNGAM, SONGClassifier
 from sklearn_bcs.onnx import to_onnx
+from sklearn_bcs.onnx._steps.wrappers import _CALIBRATES_LOGITS
 from support import run
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -172,7 +173,16 @@ def test_a_member_that_never_saw_a_class():
 
 @pytest.mark.parametrize(
     "model",
-    [CalibratedClassifierCV(SONG, cv=2), BaggingClassifier(SONG, 2), wrappers(SONG, SONG)[3]],
+    [
+        pytest.param(
+            CalibratedClassifierCV(SONG, cv=2),
+            marks=pytest.mark.skipif(
+                _CALIBRATES_LOGITS, reason="skl2onnx 1.20 calibrates as scikit-learn 1.9 does"
+            ),
+        ),
+        BaggingClassifier(SONG, 2),
+        wrappers(SONG, SONG)[3],
+    ],
     ids=title,
 )
 def test_skl2onnx_makes_a_file_that_loads_of_a_wrapper(model):
@@ -183,6 +193,17 @@ def test_skl2onnx_makes_a_file_that_loads_of_a_wrapper(model):
         model.set_params(flatten_transform=False, weights=None, estimators=model.estimators[::2])
     graph = skl2onnx.to_onnx(model.fit(X, y), X[:1], options={id(model): {"zipmap": False}})
     np.testing.assert_allclose(run(graph, X)["probabilities"], model.predict_proba(X), atol=1e-4)
+
+
+@pytest.mark.parametrize("method", ["sigmoid", "temperature"])
+def test_calibration_of_a_model_that_is_sure_in_single_precision(method):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(600, 2)).astype(np.float32)
+    sure = FrozenEstimator(LogisticRegression(C=1e4).fit(X, X[:, 0] > 0))
+    model = CalibratedClassifierCV(sure, method=method).fit(X, X[:, 0] + rng.normal(size=600) > 0)
+    far = X[np.abs(X[:, 0]) > 0.5]
+    found = run(to_onnx(model, X), far)["probabilities"]
+    np.testing.assert_allclose(found, model.predict_proba(far), atol=1e-4)
 
 
 numeric_steps = st.recursive(

@@ -142,6 +142,11 @@ class Walk:
         value = self.g.matrix([answer])
         return value if answer.width else self.g.Unsqueeze(value, [1])
 
+    def probability_type(self, model: Any, inputs: list[Tensor]) -> np.dtype[Any]:
+        """The type of a model's probabilities in Python. A linear model keeps to float32."""
+        weights = getattr(chain(model)[-1][1], "coef_", np.empty(0))
+        return np.result_type(real_type(inputs), weights.dtype)
+
     def outputs(self, model: Any, inputs: list[Tensor]) -> dict[str, Tensor]:
         """The whole graph's outputs, by their public names."""
         name, last, inputs = self._reach_last(model, inputs)

@@ -9,6 +9,7 @@ from functools import partial, reduce
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import sklearn
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.ensemble import BaggingClassifier, StackingClassifier, VotingClassifier
 from sklearn.feature_selection import RFE
@@ -23,7 +24,10 @@ from .predictors import best_label, label_at, with_complement
 if TYPE_CHECKING:
     from .walk import Walk
 
-_LOG_FLOOR = 1e-12  # temperature scaling adds this to a probability before its logarithm
+# From 1.10 on, scikit-learn calibrates the logits of a model's probabilities. Before, it prefers
+# the decision function, and adds a floor to a probability before its logarithm.
+_CALIBRATES_LOGITS = tuple(map(int, sklearn.__version__.split(".")[:2])) >= (1, 10)
+_LOG_FLOOR = 1e-12
 _SCORE_ROUNDING = 1e-12  # a tuned threshold can be one of the scores, which must still reach it
 
 
@@ -66,23 +70,37 @@ def _most_probable(walk: "Walk", model: Any, inputs: list[Tensor]) -> Tensor:
     return best_label(walk.g, model.classes_, walk.numbers(model, "predict_proba", inputs))
 
 
+def _calibration_scores(walk: "Walk", member: Any, calibration: str, inputs: list[Tensor]) -> str:
+    """What a member's calibrators are given."""
+    g = walk.g
+    methods = ["decision_function", "predict_proba"]
+    method = _first_method(member, methods[::-1] if _CALIBRATES_LOGITS else methods)
+    scores = walk.numbers(member, method, inputs)
+    is_binary = len(member.classes_) == 2
+    if method == "decision_function":
+        return g.Mul(scores, [-1.0, 1.0]) if is_binary and calibration == "temperature" else scores
+    if is_binary:
+        scores = _column(g, scores, 1)
+    if _CALIBRATES_LOGITS and calibration != "isotonic":
+        dtype = walk.probability_type(member, inputs)
+        margin = float(np.finfo(dtype).eps)
+        scores = g.Clip(g.cast(g.cast(scores, dtype), DOUBLE), margin, 1 - margin)
+    if calibration == "temperature":
+        scores = with_complement(g, scores) if is_binary else scores
+        return g.Log(scores if _CALIBRATES_LOGITS else g.Add(scores, _LOG_FLOOR))
+    if calibration == "sigmoid" and _CALIBRATES_LOGITS:
+        return g.Log(g.Div(scores, g.Sub(1.0, scores)))
+    return scores
+
+
 def _calibrate(walk: "Walk", calibrated: Any, inputs: list[Tensor]) -> str:
     """The probabilities of one member and its calibrators."""
     g = walk.g
     member = calibrated.estimator
     calibrators = calibrated.calibrators
     n_classes = len(calibrated.classes)
-    method = _first_method(member, ["decision_function", "predict_proba"])
-    scores = walk.numbers(member, method, inputs)
-    is_binary = len(member.classes_) == 2
-    if is_binary and method == "predict_proba":
-        scores = _column(g, scores, 1)
-
+    scores = _calibration_scores(walk, member, calibrated.method, inputs)
     if calibrated.method == "temperature":
-        if method == "predict_proba":
-            scores = g.Log(g.Add(with_complement(g, scores) if is_binary else scores, _LOG_FLOOR))
-        elif is_binary:
-            scores = g.Mul(scores, [-1.0, 1.0])
         return g.Softmax(g.Mul(scores, float(calibrators[0].beta_)), axis=1)
     if calibrated.method == "isotonic":
         knots = [calibrator.X_thresholds_ for calibrator in calibrators]

@@ -9,7 +9,7 @@ from river.datasets import synth
 
 from ._measure import read
 
-N_ROWS = 8000  # river's SRP learns only a few thousand rows a second
+N_ROWS = 8000  # so that river's ensembles get through all the streams in a minute or so
 
 
 def _from_river(*generators):

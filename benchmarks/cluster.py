@@ -60,10 +60,10 @@ def parquet(files):
 
 
 @contextmanager
-def two_workers(memory_limit):
+def two_workers():
     options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": logging.ERROR}
     with (
-        LocalCluster(2, threads_per_worker=1, memory_limit=memory_limit, **options) as cluster,
+        LocalCluster(2, threads_per_worker=1, memory_limit="1GB", **options) as cluster,
         Client(cluster) as client,
     ):
         yield client
@@ -81,10 +81,10 @@ def loss(model, test):
     return log_loss(test.target, model.predict_proba(X))
 
 
-JOBS = [  # the estimator, its data, the sizes, and a worker's memory limit
-    (USERS, logs, [1_000_000, 10_000_000], "1GB"),
-    (GROVE, measurements, [2_000_000, 20_000_000], "1GB"),
-    (LiNGAM(random_state=0), measurements, [2_000_000, 20_000_000], "1GB"),
+JOBS = [  # the estimator, its data and the sizes
+    (USERS, logs, [1_000_000, 10_000_000]),
+    (GROVE, measurements, [2_000_000, 20_000_000]),
+    (LiNGAM(random_state=0), measurements, [2_000_000, 20_000_000]),
 ]
 
 
@@ -93,8 +93,8 @@ def growth(_):
         *("Estimator", "Rows", "Parquet", "Time, and the caller's memory", "A worker's peak"),
         *("Model", "Log loss", "Of one `fit`"),
     )
-    for estimator, make, sizes, memory_limit in JOBS:
-        with two_workers(memory_limit) as client:
+    for estimator, make, sizes in JOBS:
+        with two_workers() as client:
             with parquet(make(3 * FILE_ROWS)[0]) as folder:
                 fit(estimator, folder)  # loads the kernels
             for n_rows in sizes:

@@ -10,6 +10,7 @@ from scipy import fft
 from scipy.ndimage import median_filter
 
 from .._core import Array
+from ._missing import precision_of
 from ._series import SERIAL, autocorrelations, is_sorted
 
 _FEWEST_STEPS = 48  # in fewer, no season or trend could be told from noise
@@ -157,7 +158,7 @@ def _n_links(series: Array) -> int:
     n_links = 0
     for values in (series, _innovations(series)):
         unit = values / (np.linalg.norm(values, axis=1, keepdims=True) + 1e-300)
-        precision = np.linalg.inv(unit @ unit.T + 1e-9 * np.eye(len(unit)))
+        precision = precision_of(unit @ unit.T)
         scale = np.sqrt(precision.diagonal())
         partial = np.triu(precision / scale / scale[:, None], 1)
         n_links += int((np.abs(partial) > SERIAL / np.sqrt(series.shape[1])).sum())

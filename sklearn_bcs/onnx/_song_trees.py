@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._core import Array, check_limit
-from ..song._nodes import INNER, Forest, grid_step
+from ..song._nodes import INNER, Forest, grid_step, lie_on_grid
 from ..song._simd import HANDICAP, REACH
 from ..song._votes import Voting
 from ._graph import DOUBLE, FLOAT, GraphBuilder
@@ -66,8 +66,7 @@ def _each_tree(forest: Forest) -> Iterator[Forest]:
 def _common_step(forest: Forest) -> float | None:
     """The step of the grid that all points lie on, if there is one."""
     step = max(grid_step(tree.points) for tree in _each_tree(forest))
-    multiples = (tree.points / np.float32(step) for tree in _each_tree(forest))
-    return step if all(np.array_equal(each, np.rint(each)) for each in multiples) else None
+    return step if all(lie_on_grid(tree.points, step) for tree in _each_tree(forest)) else None
 
 
 def _coefficients(forest: Forest, nodes: _Reachable, width: int) -> tuple[Array, Array]:

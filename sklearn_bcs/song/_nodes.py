@@ -44,12 +44,18 @@ def grid_step(points: Array) -> float:
     return float(2.0 ** np.frexp(largest)[1] / GRID_SIZE)
 
 
+def lie_on_grid(points: Array, step: float) -> bool:
+    """Whether every coordinate is a whole multiple of the step."""
+    multiples = points / np.float32(step)
+    return np.array_equal(multiples, np.rint(multiples))
+
+
 def on_grid(points: Array) -> tuple[Array, float]:
     """The points as int16 multiples of a step, if that is exact; or else as they are, and 1."""
     step = grid_step(points)
-    multiples = points / np.float32(step)
-    whole = multiples.astype(np.int16)
-    return (whole, step) if np.array_equal(whole, multiples) else (points, 1.0)
+    if not lie_on_grid(points, step):
+        return points, 1.0
+    return (points / np.float32(step)).astype(np.int16), step
 
 
 def _in_few_bytes(values: Array) -> Array:

@@ -15,7 +15,7 @@ settings.register_profile(
     max_examples=25,
     stateful_step_count=12,
     database=None,
-    suppress_health_check=list(HealthCheck),
+    suppress_health_check=[HealthCheck.too_slow],  # a first example may wait for the compiler
 )
 settings.register_profile(
     "long", settings.get_profile("quick"), max_examples=250, derandomize=False

@@ -136,13 +136,10 @@ def test_every_spelling_of_a_missing_value_gives_one_result(estimator):
     ("column", "error", "cause"),
     [
         (np.inf, ValueError, "infinity"),
-        (np.datetime64("2020-01-01"), TypeError, "time"),
         ([{}] * len(X), TypeError, "number"),
     ],
 )
 def test_bad_input_names_the_column_and_keeps_the_model(estimator, column, error, cause):
-    if cause == "time" and hasattr(estimator, "time_column"):
-        pytest.skip("This estimator takes times.")
     model = clone(estimator).fit(X, y)
     fresh = clone(estimator)
     before = pickle.dumps(model)

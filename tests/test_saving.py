@@ -1,7 +1,8 @@
-"""Saved models. `python tests/test_saving.py` writes the files of a new format version."""
+"""Saved models. `python tests/test_saving.py NAME ...` writes those files of today's format."""
 
 import gzip
 import pickle
+import sys
 from pathlib import Path
 
 import joblib
@@ -95,7 +96,8 @@ def test_models_of_every_release_open(name, version):
 
 if __name__ == "__main__":
     SAVED.mkdir(exist_ok=True)
-    for name, (model, X, y) in cases().items():
+    for name in sys.argv[1:] or cases():
+        model, X, y = cases()[name]
         content = pickle.dumps((model.fit(X, y), X, y, answer(model, X)))
         (SAVED / f"{name}-{saving.FORMAT_VERSION}.pkl.gz").write_bytes(
             gzip.compress(content, mtime=0)

@@ -135,6 +135,10 @@ class Estimator(CallbackSupportMixin, BaseEstimator):
         """Today's attributes of a fitted model, from those that release 0.1.0 saved."""
         return state
 
+    def _from_format_2(self, state: dict[str, Any]) -> dict[str, Any]:
+        """The same for release 0.2.0, whose records come as `saving.pack` left them."""
+        return dict(saving.unpack(state))
+
     def __getstate__(self) -> dict[str, Any]:
         return {**saving.pack(super().__getstate__()), "_format_version": saving.FORMAT_VERSION}
 
@@ -147,12 +151,14 @@ class Estimator(CallbackSupportMixin, BaseEstimator):
                 f"sklearn-bcs; this release reads up to format {saving.FORMAT_VERSION}. "
                 "Upgrade sklearn-bcs."
             )
-        if version > 1:
+        if version == saving.FORMAT_VERSION:
             super().__setstate__(saving.unpack(state))
             return
         parameters = inspect.signature(type(self)).parameters
         state = {name: parameter.default for name, parameter in parameters.items()} | state
         is_fitted = "n_features_in_" in state
-        super().__setstate__(self._from_format_1(state) if is_fitted else state)
+        migrate = self._from_format_1 if version == 1 else self._from_format_2
+        super().__setstate__(migrate(state) if is_fitted else state)
         if is_fitted:
-            self._record_parameters()
+            at_fit = self.__dict__.get("_fitted_parameters", {})
+            self._fitted_parameters = self.get_params(deep=False) | at_fit

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 Class = TypeVar("Class", bound=type)
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 _TAG = "__saved_as__"
 _CLASSES: dict[str, Any] = {}

@@ -4,12 +4,16 @@
 and turns a table into a float64 matrix. Labels and weights, which go with the rows, are here too.
 """
 
+from .binning import Binning, quantile_edges
 from .cells import CODES, EMPTY, NUMERIC, TEXT, TIME, is_missing, key_of
+from .codes import suspected_codes
 from .columns import Column, factorize
+from .hashing import hash_rows, repeats_by_chance
 from .labels import encode_labels, read_labels, read_targets
 from .rows import check_same_length, follow_rows, match_by_index, read_weights
 from .schema import UNSEEN, Schema
 from .table import Table, is_frame, read_features, read_table
+from .times import hour_and_weekday
 from .vocabulary import Vocabulary
 
 __all__ = [
@@ -19,6 +23,7 @@ __all__ = [
     "TEXT",
     "TIME",
     "UNSEEN",
+    "Binning",
     "Column",
     "Schema",
     "Table",
@@ -27,13 +32,18 @@ __all__ = [
     "encode_labels",
     "factorize",
     "follow_rows",
+    "hash_rows",
+    "hour_and_weekday",
     "is_frame",
     "is_missing",
     "key_of",
     "match_by_index",
+    "quantile_edges",
     "read_features",
     "read_labels",
     "read_table",
     "read_targets",
     "read_weights",
+    "repeats_by_chance",
+    "suspected_codes",
 ]

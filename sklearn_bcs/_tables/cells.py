@@ -2,13 +2,15 @@
 
 import math
 import re
-from datetime import UTC, date, datetime, timedelta
+from datetime import timedelta
 from decimal import Decimal
 from numbers import Integral, Real
 from typing import Any
 from uuid import UUID
 
 import numpy as np
+
+from .times import is_time, parse_time, seconds, since_1970
 
 # The kinds of column.
 EMPTY = "empty"  # only missing values so far
@@ -21,8 +23,6 @@ Name = str | int  # a column, as the user knows it
 
 NUMBER_TEXT = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,3})?\s*", re.ASCII)
 _TRUTHS = {"true": 1, "false": 0}
-_EPOCH = np.datetime64(0, "s")
-_SECOND = np.timedelta64(1, "s")
 
 
 def is_missing(cell: Any) -> bool:
@@ -37,49 +37,22 @@ def is_text(cell: Any) -> bool:
     return isinstance(cell, str | UUID)
 
 
-def is_time(cell: Any) -> bool:
-    """Whether a cell is a date, with or without a time of day."""
-    return isinstance(cell, date | np.datetime64)
-
-
 def spells_number(text: str) -> bool:
     """Whether text is a number or a boolean, written out."""
     return bool(NUMBER_TEXT.fullmatch(text)) or text.lower() in _TRUTHS
 
 
-def seconds(times: Any) -> Any:
-    """NumPy's times as seconds since 1970, or its durations as seconds. NaT becomes NaN."""
-    if np.datetime_data(times.dtype)[0] != "ns":
-        times = times.astype(f"{times.dtype.kind}8[us]")  # months and years have no one length
-    span = times - _EPOCH if times.dtype.kind == "M" else times
-    # In two parts, so that the result does not depend on the unit.
-    with np.errstate(invalid="ignore"):
-        whole, part = np.divmod(span, _SECOND)
-    return whole + part / _SECOND
-
-
 def to_seconds(cell: Any, name: Name) -> float:
-    """A time as seconds since 1970. Text is ISO 8601, and a time without a zone is in UTC."""
+    """A time as seconds since 1970, or NaN if it is missing."""
     if is_missing(cell):
         return math.nan
-    if isinstance(cell, np.datetime64):
-        return float(seconds(cell))
-    try:
-        moment = datetime.fromisoformat(cell.strip()) if isinstance(cell, str) else cell
-    except ValueError:
-        moment = None
-    if not isinstance(moment, date):
+    moment = parse_time(cell) if isinstance(cell, str) else cell
+    if not is_time(moment):
         raise ValueError(
             f"Column {name!r} holds times, but also {cell!r}. Pass datetimes, or text such as "
             "'2024-12-31 23:59'."
         )
-    if not isinstance(moment, datetime):
-        moment = datetime(moment.year, moment.month, moment.day)
-    if moment.tzinfo is not None:
-        moment = moment.astimezone(UTC).replace(tzinfo=None)
-    nanoseconds = 1000 * moment.microsecond + getattr(moment, "nanosecond", 0)  # pandas has them
-    whole = np.datetime64(moment, "s") - _EPOCH
-    return float(whole / _SECOND + nanoseconds / 1e9)
+    return since_1970(moment)
 
 
 def refuse_infinity(name: Name) -> ValueError:
@@ -88,8 +61,8 @@ def refuse_infinity(name: Name) -> ValueError:
 
 
 def refuse_times(name: Name) -> TypeError:
-    """The error for times where numbers or categories belong."""
-    return TypeError(f"Column {name!r} holds times: derive numbers or categories from them.")
+    """The error for times where numbers belong."""
+    return TypeError(f"Column {name!r} holds times, where the model expects numbers.")
 
 
 def _parse(text: str, name: Name) -> Decimal | int | float:

@@ -9,7 +9,8 @@ import numpy as np
 from narwhals.dependencies import get_pandas, is_pandas_series
 
 from .._core import Array
-from .cells import Name, is_missing, is_text, is_time, seconds
+from .cells import Name, is_missing, is_text
+from .times import is_time, seconds
 
 _OBJECT = np.dtype(object)
 _FEWEST_TO_SORT = 200  # below this many numbers, a dict finds the distinct ones sooner

@@ -15,17 +15,19 @@ from .cells import (
     Name,
     is_missing,
     is_text,
-    is_time,
     spells_number,
 )
 from .columns import Column
+from .times import is_time, parse_time
 
 # Text such as "1.5" with more distinct values than this is a measurement, not a list of versions.
 _MOST_NUMERIC_CATEGORIES = 20
-# A few distinct words among such text, such as "n/a" and "?", are stray cells in a numeric column.
+# A few distinct words among such text, such as "n/a" and "?", are stray cells in numbers or times.
 _MOST_STRAY_WORDS = 3
 # Writers drop the ".0" of whole values, so this share of fractions is enough to show a measurement.
 _LEAST_FRACTIONS = 0.1
+# Python also takes 20240131 and 20240131-0042 for times, which are as likely to be ids.
+_ISO_DATE = re.compile(r"\s*(\d{4}-\d\d-\d\d([T ]|$)|\d{8}T)")
 _NUMBER_WITH_COMMA = re.compile(r"\s*[-+]?\d[\d.]*(,\d+)+(\.\d+)?\s*")
 
 
@@ -61,6 +63,22 @@ def _is_measurement(texts: list[str], n_rows: int, name: Name) -> bool:
     )
 
 
+def _are_times(texts: list[str], name: Name) -> bool:
+    """Whether distinct texts are times in ISO 8601."""
+    words = []
+    for text in texts:
+        if not _ISO_DATE.match(text) or parse_time(text) is None:
+            words.append(text)
+            if len(words) > _MOST_STRAY_WORDS:
+                return False
+    if not words or len(texts) <= _MOST_NUMERIC_CATEGORIES:
+        return not words
+    raise ValueError(
+        f"Column {name!r} holds times written as text, and among them {words[0]!r}. Convert it to "
+        "datetimes, with the right missing values, or make it categorical."
+    )
+
+
 def _present_cells(column: Column) -> list[Any]:
     assert column.distinct is not None
     return [cell for cell in column.distinct if not is_missing(cell)]
@@ -80,7 +98,7 @@ def kind_of_categories(column: Column) -> str:
     return TEXT if has_text else CODES
 
 
-def kind_of_quantities(column: Column, takes_times: bool) -> str:
+def kind_of_quantities(column: Column) -> str:
     """The kind of a column that is known to hold numbers or times."""
     if _is_empty(column):
         return EMPTY
@@ -88,7 +106,7 @@ def kind_of_quantities(column: Column, takes_times: bool) -> str:
         return TIME if column.is_time else NUMERIC
     first = next(cell for cell in column.distinct if not is_missing(cell))
     may_spell_time = isinstance(first, str) and first[0].isdigit() and not spells_number(first)
-    return TIME if is_time(first) or (takes_times and may_spell_time) else NUMERIC
+    return TIME if is_time(first) or may_spell_time else NUMERIC
 
 
 def infer_kind(column: Column, name: Name, boolean_kind: str) -> str:
@@ -102,6 +120,8 @@ def infer_kind(column: Column, name: Name, boolean_kind: str) -> str:
     cells = _present_cells(column)
     texts = [str(cell) for cell in cells if is_text(cell)]
     if len(texts) == len(cells):
+        if _are_times(texts, name):
+            return TIME
         return NUMERIC if _is_measurement(texts, len(column.values), name) else TEXT
     if any(map(is_time, cells)):
         return TIME

@@ -64,8 +64,6 @@ class Schema:
         The categorical columns that must be exact, such as users.
     closed : list of int
         The categorical columns that learn no categories beyond the declared ones.
-    takes_times : bool
-        Whether a column may be `TIME`.
     boolean_kind : str
         `CODES` or `NUMERIC`: how a column of booleans is read.
     """
@@ -77,7 +75,6 @@ class Schema:
     numeric: list[int]
     ids: list[int]
     closed: list[int]
-    takes_times: bool
     boolean_kind: str
 
     @classmethod
@@ -89,7 +86,6 @@ class Schema:
         numeric: Iterable[int] = (),
         ids: Iterable[int] = (),
         categories: Mapping[int, Any] | None = None,
-        takes_times: bool = False,
         boolean_kind: str = NUMERIC,
     ) -> Self:
         """The schema before any row is seen. `categories` lists a column's values, in order."""
@@ -111,9 +107,14 @@ class Schema:
             numeric=sorted(numeric),
             ids=id_columns,
             closed=sorted(vocabularies),
-            takes_times=takes_times,
             boolean_kind=boolean_kind,
         )
+
+    @classmethod
+    def from_fields(cls, **fields: Any) -> Self:
+        """A saved schema. Format 2 also said whether the estimator took times."""
+        fields.pop("takes_times", None)
+        return cls(**fields)
 
     @classmethod
     def of_numbers(cls, header: Header) -> Self:
@@ -124,6 +125,11 @@ class Schema:
     def is_numeric(self) -> bool:
         """Whether every column is `NUMERIC`."""
         return set(self.kinds) == {NUMERIC}
+
+    @cached_property
+    def time_columns(self) -> list[int]:
+        """The columns that are `TIME`."""
+        return [j for j, kind in enumerate(self.kinds) if kind == TIME]
 
     @cached_property
     def _empty_columns(self) -> list[int]:
@@ -182,12 +188,8 @@ class Schema:
         if table.sparse is not None:
             return NUMERIC
         if j in self.numeric:
-            kind = kind_of_quantities(table.column(j), self.takes_times)
-        else:
-            kind = infer_kind(table.column(j), self.header.shown(j), self.boolean_kind)
-        if kind == TIME and not self.takes_times:
-            raise refuse_times(self.header.shown(j))
-        return kind
+            return kind_of_quantities(table.column(j))
+        return infer_kind(table.column(j), self.header.shown(j), self.boolean_kind)
 
     def encode(self, table: Table) -> Array:
         """The table as a float64 matrix, which may be the caller's own array: never write to it."""

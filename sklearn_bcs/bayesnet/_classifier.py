@@ -13,7 +13,6 @@ from .._core import Array, Estimator, first_best, fit_method
 from .._core.sklearn_private import HasMethods, Interval, StrOptions
 from .._tables import Table, read_features, read_weights
 from ._fitted import Fitted, side_by_side
-from ._format1 import migrate
 from ._inspection import (
     bif_of,
     edges_of,
@@ -22,6 +21,7 @@ from ._inspection import (
     neighbours_of,
     variable_names,
 )
+from ._migration import migrate
 from ._predictor import gathered, joint_chunks, marginals, top_k
 from ._reading import AUTO_BINS, read_batch, read_first_batch, read_known_labels, read_settings
 from ._updating import fit_all, update

@@ -7,18 +7,18 @@ from math import prod
 import numpy as np
 
 from .._core import Array, saved_as
-from .._tables import Schema
-from ._alternatives import Alternatives
+from .._tables import Binning, Schema
 from ._batch import Batch
 from ._collaboration import Blend, Posterior
-from ._hierarchy import Hierarchy
-from ._history import History
 from ._imputation import Imputer
 from ._inference import Network
-from ._networks import PerUser
 from ._rows import Records, Rows
 from ._terms import Models
-from ._variables import Binning, Layout
+from ._variables import Layout
+from .hierarchical._alternatives import Alternatives
+from .hierarchical._hierarchy import Hierarchy
+from .history._history import History
+from .per_user._networks import PerUser
 
 
 @saved_as("bn_coding")

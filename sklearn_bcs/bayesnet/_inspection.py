@@ -6,8 +6,8 @@ import numpy as np
 
 from .._core import Array, check_limit
 from ._bif import bin_names, write_bif
-from ._catalogue import N_RECENT
 from ._fitted import Fitted
+from .history._catalogue import N_RECENT
 
 MAX_BIF_CELLS = 2_000_000
 _MOST_LISTED = 15  # of the users who chose what a user chose

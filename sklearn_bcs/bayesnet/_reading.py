@@ -19,11 +19,11 @@ from .._tables import (
     read_targets,
     read_weights,
 )
-from ._alternatives import Declared
 from ._fitted import Fitted, Targets
 from ._learning import Settings, Training
 from ._rows import Rows
 from ._variables import Layout, screen_columns
+from .hierarchical._alternatives import Declared
 
 MAX_COLUMNS = 2000
 MAX_JOINT_CLASSES = 10_000
@@ -149,7 +149,6 @@ def _declare(estimator: Any, header: Header, declared: Declared) -> tuple[Schema
         numeric=numeric,
         ids={user} - {-1},
         categories=categories,
-        takes_times=True,
         boolean_kind=CODES,
     )
     return schema, Layout(sorted(categorical | numeric), user, time, clocks=[])

@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from .._core import Array
-from ._fit_hierarchical import fit_hierarchical
-from ._fit_per_user import fit_per_user
 from ._fitted import Age, Fitted, Targets, count_users
 from ._learning import Settings, Training, find_neighbours, fit_models
 from ._rows import Records, Rows
+from .hierarchical._fit import fit_hierarchical
+from .per_user._fit import fit_per_user
 
 # Shares of the last full fit's rows, after which there is another. See also a learner's `growth`.
 _GROWTH_WITH_HISTORY = 0.5  # each new row counts at once, so the population can wait

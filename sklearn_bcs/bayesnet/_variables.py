@@ -6,18 +6,14 @@ The variables are the columns that are kept, then the hour and the weekday of ea
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from .._core import Array, free_name, kernel, saved_as
-from .._tables import NUMERIC, TIME, Schema, Table
+from .._core import Array, free_name, saved_as
+from .._tables import NUMERIC, TIME, Binning, Schema, Table, hour_and_weekday, quantile_edges
 
-SECONDS_AN_HOUR = 3600.0
-HOURS_A_DAY = 24.0
-DAYS_A_WEEK = 7.0
-EPOCH_WEEKDAY = 3.0  # 1 January 1970 was a Thursday, and Monday is 0
 _DENSE_CELLS = 2**20  # a sparse table this small is quicker to read whole than by column
 
 
@@ -92,10 +88,7 @@ class Layout:
         if not self.clocks:
             return np.array(kept, order="C")
         seconds = kept[:, [self.columns.index(j) for j in self.clocks]]
-        hours = np.floor(seconds / SECONDS_AN_HOUR)
-        days = np.floor(hours / HOURS_A_DAY)
-        calendar = [hours % HOURS_A_DAY, (days + EPOCH_WEEKDAY) % DAYS_A_WEEK]
-        return np.ascontiguousarray(np.hstack([kept, *calendar]))
+        return np.ascontiguousarray(np.hstack([kept, *hour_and_weekday(seconds)]))
 
 
 def screen_columns(matrix: Any, labels: Array, weights: Array, n_kept: int) -> list[int]:
@@ -110,18 +103,6 @@ def screen_columns(matrix: Any, labels: Array, weights: Array, n_kept: int) -> l
     return sorted(np.argsort(-chi_squared, kind="stable")[:n_kept].tolist())
 
 
-def quantile_edges(numbers: Array, weights: Array, n_bins: int) -> Array:
-    """Edges midway between observed values: a bin for each if they are few, else even weights."""
-    is_known = ~np.isnan(numbers)
-    distinct, positions = np.unique(numbers[is_known], return_inverse=True)
-    cuts = np.arange(max(len(distinct) - 1, 0))
-    if len(distinct) > n_bins:
-        below = np.cumsum(np.bincount(positions, weights[is_known]))
-        goals = below[-1] * np.arange(1, n_bins) / n_bins
-        cuts = np.unique(np.rint(np.interp(goals, below[:-1], cuts)).astype(int))
-    return np.asarray(distinct[cuts] / 2 + distinct[cuts + 1] / 2)
-
-
 def _declared_edges(schema: Schema, column: int, given: Any) -> Array:
     name = schema.header.shown(column)
     edges = np.asarray(given, dtype=np.float64)
@@ -130,44 +111,6 @@ def _declared_edges(schema: Schema, column: int, given: Any) -> Array:
     if edges.ndim != 1 or not np.isfinite(edges).all() or (np.diff(edges) <= 0).any():
         raise ValueError(f"bin_edges[{name!r}] must be finite and increasing.")
     return edges
-
-
-@saved_as("bn_binning")
-@dataclass(frozen=True)
-class Binning:
-    """The states of each variable, as of the last full fit.
-
-    Attributes
-    ----------
-    n_states : ndarray
-        Without the unknown state.
-    numeric : ndarray of bool
-    edges : ndarray of shape (n_variables, a power of two less one)
-        Filled up with infinity.
-    missing_states : ndarray
-        The state of a missing value: a categorical variable's last if it had any, else 0.
-    """
-
-    n_states: Array
-    numeric: Array
-    edges: Array
-    missing_states: Array
-
-    @classmethod
-    def of_edges(cls, edges: list[Array]) -> Self:
-        """Numeric variables with these edges."""
-        most = max(map(len, edges), default=0)
-        table = np.full((len(edges), 2 ** most.bit_length() - 1), np.inf)
-        for row, given in zip(table, edges, strict=True):
-            row[: len(given)] = given
-        n_states = np.array([len(given) + 1 for given in edges], np.int64)
-        return cls(n_states, np.ones(len(edges), bool), table, np.zeros_like(n_states))
-
-    def states(self, values: Array) -> Array:
-        """The states, as (rows, variables). A value on an edge is in the bin below it."""
-        states = np.zeros(values.shape, np.int32)
-        _find_states(values, self.n_states, self.numeric, self.edges, self.missing_states, states)
-        return states
 
 
 def fit_binning(
@@ -197,25 +140,3 @@ def fit_binning(
     bins = Binning.of_edges(edges)
     n_states = np.where(numeric, bins.n_states, n_categories + has_missing)
     return Binning(n_states, numeric, bins.edges, n_states * has_missing)
-
-
-@kernel(allocates=False)
-def _find_states(
-    values: Array, n_states: Array, numeric: Array, edges: Array, missing: Array, states: Array
-) -> None:
-    for r in range(len(values)):
-        for v in range(len(n_states)):
-            value = values[r, v]
-            if value != value:
-                states[r, v] = missing[v]
-            elif numeric[v]:
-                below = 0
-                step = 1
-                while 2 * step < n_states[v]:
-                    step *= 2
-                while step and n_states[v] > 1:
-                    below += step * (value > edges[v, below + step - 1])
-                    step //= 2
-                states[r, v] = below + 1
-            elif 1 <= value <= n_states[v] - (missing[v] > 0):
-                states[r, v] = np.int32(value)

@@ -1,103 +1,20 @@
 """Each estimator's fit as Dask tasks, from the pieces that its own `fit` is made of."""
 
-import operator
 from collections.abc import Callable
-from functools import reduce
 from typing import Any
 
-import pandas as pd
-from dask import delayed
 from sklearn.base import clone, is_classifier
 
-from .._core import check_limit
-from .._tables import read_table
-from .._tables.vocabulary import UNSEEN
-from ..bayesnet import CollaborativeBNClassifier, _parts
+from ..bayesnet import CollaborativeBNClassifier
 from ..lingam import LatentClassLiNGAM, LiNGAM
-from ..lingam._sums import sum_rows, with_sums
-from ..song import SONGClassifier, _partitions
-from ..song._methods import settings_of
-from ._graph import constant, tree_reduce
+from ..song import SONGClassifier
+from ._bayesnet import fit_users
 from ._job import Job, start_job
-from ._rows import Forms
+from ._lingam import fit_lingam, fit_mixture
+from ._song import fit_song
 
 # With lags the sample is runs of rows. They are long, since a run's first rows have a false past.
 _RUN_LENGTH = 5_000
-# The rows of a user or a series all go to one task. This is about 1 GB of working memory.
-_MOST_USER_CELLS = 20_000_000
-
-
-def _on_rows(function: Callable[..., Any], model: Any, rows: pd.DataFrame, forms: Forms) -> Any:
-    """`function(model, X, y)` for a partition, or None if it is empty."""
-    return function(model, *forms.split(rows)) if len(rows) else None
-
-
-def _map(function: Callable[..., Any], model: Any, partitions: list[Any], job: Job) -> list[Any]:
-    forms = constant(job.forms)
-    return [delayed(_on_rows)(function, model, rows, forms) for rows in partitions]
-
-
-def _present(results: list[Any]) -> list[Any]:
-    return [result for result in results if result is not None]
-
-
-def _sum_partition(fitted: Any, X: Any, y: None) -> Any:
-    if fitted.series_column in fitted.context.columns:
-        # A series that the sample lacked has no mean of its own, and would confound the weights.
-        X = X[fitted.schema.encode_column(read_table(X), fitted.series_column) != UNSEEN]
-    return sum_rows(fitted, read_table(X)) if len(X) else None
-
-
-def _add_sums(sums: list[Any]) -> Any:
-    return reduce(operator.add, _present(sums)) if _present(sums) else None
-
-
-def _partitions_with_past(model: LiNGAM, job: Job) -> list[Any]:
-    """Partitions of whole series, if rows need their past and a series fits in one task."""
-    if model.series_column is None or not model._fitted.lags:
-        return job.partitions()
-    longest = max([job.survey.n_rows / job.survey.n_keys, *job.survey.largest_users])
-    is_too_long = longest * len(job.forms.X.labels) > _MOST_USER_CELLS
-    return job.partitions() if is_too_long else job.shuffled_partitions()
-
-
-def _fit_lingam(model: LiNGAM, job: Job) -> LiNGAM:
-    model.fit(job.sample().X)
-    if model._fitted.is_detrended:  # sums over the rows as they are would bring the trends back
-        return model
-    sums = _map(_sum_partition, constant(model._fitted), _partitions_with_past(model, job), job)
-    total = job.run(tree_reduce(_add_sums, sums), "Summing all rows")
-    model._adopt(with_sums(model._fitted, total))
-    return model
-
-
-def _fit_mixture(model: LatentClassLiNGAM, job: Job) -> LatentClassLiNGAM:
-    return model.fit(job.sample().X)
-
-
-def _fit_song(model: SONGClassifier, job: Job) -> SONGClassifier:
-    if not settings_of(model.get_params()).may_forget:
-        raise ValueError(
-            "A grove without a bound keeps every row, so it cannot be smaller than the data. Set "
-            "max_nodes."
-        )
-    pilot = model.fit(*job.sample())
-    plan = _partitions.make_plan(pilot, job.survey.n_rows)
-    parts = _map(_partitions.make_part, constant(plan), job.partitions(), job)
-    drawn = _partitions.merge_parts(plan, _present(job.run(parts, "Drawing the trees' rows")))
-    return _partitions.finish(pilot, drawn)
-
-
-def _fit_users(model: CollaborativeBNClassifier, job: Job) -> Any:
-    if model.user_column is None:
-        return model.fit(*job.sample())
-    most_rows = _MOST_USER_CELLS // len(job.forms.X.labels)
-    for user, n_rows in job.survey.largest_users.items():
-        advice = "Keep only that user's latest rows, or split the id if it stands for many people."
-        check_limit(f"rows of the user {user}", n_rows, most_rows, advice)
-    population = _parts.fit_population(model, *job.sample(), n_users=job.survey.n_keys)
-    parts = _map(_parts.fit_users, constant(population), job.shuffled_partitions(), job)
-    return _parts.merge(population, _present(job.run(parts, "Fitting the users")))
 
 
 def _listed(*parameters: Any) -> list[list[Any]]:
@@ -110,13 +27,13 @@ def _recipe(model: Any) -> tuple[Callable[[Any, Job], Any], dict[str, Any]]:
     match model:
         case CollaborativeBNClassifier():
             categorical = _listed(model.categorical_features)
-            return _fit_users, {"categorical": categorical, "user_column": model.user_column}
+            return fit_users, {"categorical": categorical, "user_column": model.user_column}
         case SONGClassifier():
-            return _fit_song, {"categorical": _listed(model.categorical_features)}
+            return fit_song, {"categorical": _listed(model.categorical_features)}
         case LatentClassLiNGAM():
-            return _fit_mixture, {"categorical": []}
+            return fit_mixture, {"categorical": []}
         case LiNGAM():
-            return _fit_lingam, {
+            return fit_lingam, {
                 "categorical": _listed(model.context_columns),
                 "series_column": model.series_column,
                 "run_length": _RUN_LENGTH if model.lags else 1,

@@ -1,14 +1,16 @@
 """One fit's data and settings, and the passes over them that the estimators share."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from dask import delayed
 
 from .._core import Array, Header, draw_seed
-from ._graph import run
+from ._graph import constant, run
 from ._rows import KEY, Forms, join
 from ._survey import Sampling, Survey, sample_with_examples, take_survey, with_keys
 
@@ -24,6 +26,18 @@ _SAMPLE_ROWS_A_SERIES = 200
 # A partition after a shuffle: enough work to outweigh a task's overhead, in under 50 MB.
 _TASK_ROWS = 250_000
 _TASK_CELLS = 5_000_000
+# The rows of a user or a series all go to one task. This is about 1 GB of working memory.
+MOST_USER_CELLS = 20_000_000
+
+
+def _on_rows(function: Callable[..., Any], model: Any, rows: pd.DataFrame, forms: Forms) -> Any:
+    """`function(model, X, y)` for a partition, or None if it is empty."""
+    return function(model, *forms.split(rows)) if len(rows) else None
+
+
+def present(results: list[Any]) -> list[Any]:
+    """The results of the partitions that had rows."""
+    return [result for result in results if result is not None]
 
 
 class Sample(NamedTuple):
@@ -65,6 +79,12 @@ class Job:
         task_rows = min(_TASK_ROWS, _TASK_CELLS // len(self.forms.X.labels))
         n_partitions = math.ceil(self.survey.n_rows / task_rows)
         return list(self.rows.shuffle(KEY, npartitions=n_partitions).to_delayed())
+
+    def map(self, function: Callable[..., Any], model: Any, partitions: list[Any]) -> list[Any]:
+        """The delayed `function(model, X, y)` of each partition; None for an empty one."""
+        shared = constant(model)
+        forms = constant(self.forms)
+        return [delayed(_on_rows)(function, shared, rows, forms) for rows in partitions]
 
     def run(self, task: Any, title: str) -> Any:
         """Compute a delayed value, or a list of them."""

@@ -1,9 +1,9 @@
 """Linear non-Gaussian acyclic causal models, alone and in mixtures."""
 
-from ._bootstrap import bootstrap_graph
-from ._diagnostics import check_assumptions
 from ._lingam import LiNGAM
 from ._mixture import LatentClassLiNGAM
 from ._table import Table
+from .inference._bootstrap import bootstrap_graph
+from .inference._diagnostics import check_assumptions
 
 __all__ = ["LatentClassLiNGAM", "LiNGAM", "Table", "bootstrap_graph", "check_assumptions"]

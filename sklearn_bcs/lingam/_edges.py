@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from .._core import Array, free_name
-from ._confidence import DOUBTS
 from ._fitted import FittedLiNGAM
 from ._table import Table
+from .inference._confidence import DOUBTS
 
 # Graphviz reads backslashes and entities in a label. A quoted name can escape only its quotes.
 _LABEL_ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;", "\n": "\\n"})

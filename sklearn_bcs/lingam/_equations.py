@@ -8,8 +8,8 @@ from scipy.special import ndtri
 
 from .._core import Array
 from ._density import fit_densities, quantiles
-from ._logistic import fit_logistic
-from ._sample import Sample
+from .preprocessing._sample import Sample
+from .search._logistic import fit_logistic
 from .search._prune import EXACT, least_squares, regress
 
 _LEAST_ROWS = 20  # an equation that fewer rows have whole is given a normal disturbance

@@ -7,10 +7,10 @@ import numpy as np
 
 from .._core import Array, saved_as
 from .._tables import Schema, Table
-from ._bad_cells import Screen
-from ._context import Context
 from ._model import StructuralModel
-from ._series import previous_rows, windows_of
+from .preprocessing._bad_cells import Screen
+from .preprocessing._context import Context
+from .preprocessing._series import previous_rows, windows_of
 
 
 class Observations(NamedTuple):

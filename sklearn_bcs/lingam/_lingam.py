@@ -12,12 +12,13 @@ from sklearn.utils import Tags, check_random_state, check_scalar
 from .._core import Array, Estimator, Header, fit_method
 from .._core.sklearn_private import Interval, StrOptions
 from .._tables import Schema, read_features, read_table
-from . import _edges, _interventions
+from . import _edges
 from ._fitted import FittedLiNGAM
-from ._format1 import migrate
+from ._migration import migrate
 from ._model import StructuralModel, total_effects
 from ._table import Table
 from ._training import Finder, Training, assign_roles, prepare, resolve_knowledge
+from .inference import _interventions
 from .search._discover import search
 
 

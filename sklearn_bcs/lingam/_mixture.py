@@ -19,7 +19,7 @@ from ._table import Table
 from .mixture._beta import DEFAULT_BETA, Extraction, choose_beta
 from .mixture._em import Mixture, complexity
 from .mixture._fitted import FittedMixture
-from .mixture._format1 import migrate
+from .mixture._migration import migrate
 from .mixture._problem import Problem
 from .mixture._reports import difference_table, effect_table
 from .mixture._selection import ClassSearch, bic_scores, most_classes

@@ -8,8 +8,6 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from .._core import Array, Constraints, saved_as
-from ._columns import ColumnModel
-from ._confidence import judge_edges
 from ._density import log_density
 from ._equations import (
     disturbance_densities,
@@ -20,8 +18,10 @@ from ._equations import (
     standard_errors,
     with_unexplained,
 )
-from ._missing import complete, precision_of
-from ._sample import Sample, log_odds, standardize, with_outcomes
+from .inference._confidence import judge_edges
+from .preprocessing._columns import ColumnModel
+from .preprocessing._missing import complete, precision_of
+from .preprocessing._sample import Sample, log_odds, standardize, with_outcomes
 from .search._discover import Graph, discover
 
 LOG_2PI = float(np.log(2 * np.pi))

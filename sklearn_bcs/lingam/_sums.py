@@ -13,10 +13,10 @@ from .._core import Array
 from .._tables import Table
 from ._equations import standard_errors
 from ._fitted import FittedLiNGAM
-from ._missing import complete
 from ._model import LEAST_NOISE, past_precision
-from ._sample import RIDGE
-from ._series import has_whole_past
+from .preprocessing._missing import complete
+from .preprocessing._sample import RIDGE
+from .preprocessing._series import has_whole_past
 from .search._prune import least_squares
 
 

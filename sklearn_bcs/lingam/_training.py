@@ -8,15 +8,14 @@ import numpy as np
 
 from .._core import Array, Constraints, check_limit, resolve_constraints
 from .._tables import Schema, Table
-from ._bad_cells import Screen, code_cells, learn_screen, lie_apart
-from ._calendar import calendar_terms, explained
-from ._columns import MAX_VARIABLES, ColumnModel, as_columns, describe_columns
-from ._context import Context
-from ._curves import without_curve_edges
 from ._fitted import FittedLiNGAM, series_codes
 from ._model import model_of
-from ._sample import NEGLIGIBLY_MISSING, Sample, standardize, with_outcomes
-from ._series import (
+from .preprocessing._bad_cells import Screen, code_cells, learn_screen, lie_apart
+from .preprocessing._calendar import calendar_terms, explained
+from .preprocessing._columns import MAX_VARIABLES, ColumnModel, as_columns, describe_columns
+from .preprocessing._context import Context
+from .preprocessing._sample import NEGLIGIBLY_MISSING, Sample, standardize, with_outcomes
+from .preprocessing._series import (
     choose_lags,
     has_whole_past,
     is_serial,
@@ -27,6 +26,7 @@ from ._series import (
     with_lags,
     without_drift_edges,
 )
+from .search._curves import without_curve_edges
 from .search._discover import Graph, discover
 
 # Series at least this long each get their own mean under "auto". In shorter ones that would bias

@@ -18,7 +18,10 @@ import numpy as np
 from ..bayesnet import CollaborativeBNClassifier
 from ..lingam import LatentClassLiNGAM, LiNGAM
 from ..song import SONGClassifier
-from . import _bayesnet, _latent_class, _lingam, _song
+from ._estimators import bayesnet as _bayesnet
+from ._estimators import latent_class as _latent_class
+from ._estimators import lingam as _lingam
+from ._estimators import song as _song
 from ._graph import DOUBLE, FLOAT, INT64, STRING, GraphBuilder, Tensor, total_width
 from ._tables import ask_for_types
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from .._core import Array, check_limit
 from .._tables import CODES, EMPTY, NUMERIC, TEXT, TIME, UNSEEN, Schema
+from .._tables.times import DAYS_A_WEEK, EPOCH_WEEKDAY, HOURS_A_DAY, SECONDS_AN_HOUR
 from ._graph import DOUBLE, FLOAT, INT64, NO_ID, STRING, GraphBuilder, Tensor, by_column
 from ._inputs import ask_for
 
@@ -129,3 +130,32 @@ def _whole_keys(schema: Schema, j: int, column: Tensor, keys: list[int]) -> Arra
             "integers or text, pass them through unchanged, and use sklearn_bcs.onnx.to_onnx."
         )
     return np.array(keys, dtype=INT64)
+
+
+def find_bins(g: GraphBuilder, numbers: str, edges: Array) -> str:
+    """Each number's bin, from 1, by binary search among its column's edges."""
+    starts = edges.shape[1] * np.arange(len(edges))
+    below = g.Expand(starts, g.Shape(numbers))
+    step = (edges.shape[1] + 1) // 2
+    table = g.constant(edges.ravel()) if step else ""
+    while step:
+        edge = g.Gather(table, g.Add(below, step - 1))
+        below = g.Add(below, g.Mul(g.cast(g.Greater(numbers, edge), INT64), step))
+        step //= 2
+    return g.Sub(below, starts - 1)
+
+
+def _remainder(g: GraphBuilder, whole: str, divisor: float) -> str:
+    # Mod takes the sign of the dividend for floats, and times may be before 1970.
+    return g.Sub(whole, g.Mul(g.Floor(g.Div(whole, divisor)), divisor))
+
+
+def hour(g: GraphBuilder, times: str) -> str:
+    """The hours of `hour_and_weekday`."""
+    return _remainder(g, g.Floor(g.Div(times, SECONDS_AN_HOUR)), HOURS_A_DAY)
+
+
+def weekday(g: GraphBuilder, times: str) -> str:
+    """The weekdays of `hour_and_weekday`."""
+    days = g.Floor(g.Div(g.Floor(g.Div(times, SECONDS_AN_HOUR)), HOURS_A_DAY))
+    return _remainder(g, g.Add(days, EPOCH_WEEKDAY), DAYS_A_WEEK)

@@ -5,14 +5,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._core import Array, saved_as
-from ._additive import Additive, add_effects
-from ._bins import Bins
 from ._blend import ADDITIVE, RARITY, VOTE, Blend, rarity
-from ._growth import UNBOUNDED
-from ._metric import Metric, read_rows
-from ._nodes import Forest
 from ._rows import in_chunks
-from ._votes import Voting, vote
+from .additive._additive import Additive, add_effects
+from .additive._bins import Bins
+from .metric._metric import Metric, read_rows
+from .tree._growth import UNBOUNDED
+from .tree._nodes import Forest
+from .tree._votes import Voting, vote
 
 # The automatic budget: nodes of a tree, fewer for wide points, within these bounds.
 _BUDGET_CELLS = 2**19

@@ -8,16 +8,16 @@ import numpy as np
 
 from .._core import Array, kernel, saved_as
 from .._tables import Schema
-from ._additive import Additive, add_effects
 from ._blend import ADDITIVE, RARITY, RECENT, VOTE, VOTE_ALONE, pool, rarity
-from ._drift import Watch
 from ._experts import Experts, Settings
-from ._memory import Memory
-from ._metric import read_rows
-from ._nodes import Forest
-from ._runs import Runs
-from ._votes import Voting, vote
-from ._window import ask_window
+from .additive._additive import Additive, add_effects
+from .metric._metric import read_rows
+from .stream._class_order import Runs
+from .stream._drift import Watch
+from .stream._memory import Memory
+from .stream._window import ask_window
+from .tree._nodes import Forest
+from .tree._votes import Voting, vote
 
 # Of a stream's rows, or of a class's, between fits of the metric. Those fits are most of a young
 # stream's time, and fitting more often gains under half a point of accuracy.

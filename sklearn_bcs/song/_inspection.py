@@ -8,10 +8,10 @@ from .._core import Array
 from .._tables import UNSEEN
 from ._grove import Grove
 from ._input import n_categories
-from ._metric import read_rows
-from ._nodes import Forest
 from ._rows import in_chunks
-from ._votes import find_ends
+from .metric._metric import read_rows
+from .tree._nodes import Forest
+from .tree._votes import find_ends
 
 _UNSEEN_DISTANCE = 4.0  # standard deviations that an unknown category counts as
 _IMPORTANCE_CELLS = 2**23  # rows × columns², within these bounds on the rows

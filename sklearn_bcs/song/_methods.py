@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 from .._core import Array
 from ._experts import Settings
 from ._grove import Grove
-from ._growth import UNBOUNDED
-from ._stream import update, update_as_published
 from ._training import Task, Trained, train, train_as_published
+from .stream._update import update, update_as_published
+from .tree._growth import UNBOUNDED
 
 
 class _Method(NamedTuple):

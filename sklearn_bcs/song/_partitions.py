@@ -17,9 +17,9 @@ from .._tables import Schema, encode_labels, read_labels, read_table, read_weigh
 from ._experts import frequencies
 from ._grove import Tally
 from ._input import read_values, with_weight
-from ._reviews import tally_of
 from ._rows import Rows, boosts, concatenate, draw, hash_keys
 from ._song import SONGClassifier
+from .stream._refit import tally_of
 
 # Partitions offer a few more rows than the grove takes, since the sample's counts are not exact.
 _SPARE = 1.03

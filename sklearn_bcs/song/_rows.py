@@ -7,12 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from .._core import Array, kernel, saved_as
+from .._core import Array, saved_as
+from .._tables import hash_rows, repeats_by_chance
 
 _CELLS_AT_ONCE = 2**20
-# A table whose columns' values combine in under so many ways for each distinct row has equal rows
-# by chance. In any other, equal rows are copies of one observation.
-_COMBINATIONS_FOR_CHANCE = 1000
 _MOST_REPEATS = 2**16  # rows that integer weights are spelled out to
 
 
@@ -94,40 +92,9 @@ def in_chunks(values: Any) -> Iterable[Array]:
     return (dense(values[start : start + step]) for start in range(0, n_rows, step))
 
 
-@kernel(allocates=False)
-def _hash_rows(words: Array, seed: int, hashes: Array) -> None:
-    for r in range(len(words)):
-        state = np.uint64(seed)
-        for j in range(words.shape[1] + 1):  # the rounds of SplitMix64, and one to finish
-            state += np.uint64(0x9E3779B97F4A7C15) + (
-                words[r, j] if j < words.shape[1] else np.uint64(0)
-            )
-            state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-            state ^= state >> np.uint64(27)
-        hashes[r] = (state >> np.uint64(11)) * 2.0**-53
-
-
 def hash_keys(values: Any, seed: int) -> Array:
     """A key for each row that depends on its values alone."""
-    keys = np.empty(values.shape[0])
-    start = 0
-    for chunk in in_chunks(values):
-        with np.errstate(over="ignore"):
-            _hash_rows(chunk.view(np.uint64), seed, keys[start : start + len(chunk)])
-        start += len(chunk)
-    return keys
-
-
-def _has_chance_repeats(values: Any) -> bool:
-    """Whether distinct rows fill much of the space that their columns' entropies allow."""
-    n_rows = values.shape[0]
-    entropy = 0.0
-    for column in chain.from_iterable(in_chunks(values.T)):
-        shares = np.unique(column, return_counts=True)[1] / n_rows
-        entropy -= shares @ np.log(shares)
-        if entropy > np.log(_COMBINATIONS_FOR_CHANCE * n_rows):
-            return False
-    return True
+    return np.concatenate([hash_rows(chunk, seed) for chunk in in_chunks(values)])
 
 
 def canonical(rows: Rows, seed: int) -> Rows:
@@ -147,7 +114,7 @@ def canonical(rows: Rows, seed: int) -> Rows:
     weights = np.add.reduceat(rows.weights[order], starts)
     merged = rows._replace(keys=keys).take(order[starts])._replace(weights=weights)
     are_counts = weights.max() > 1 and (weights == np.rint(weights)).all()
-    if not are_counts or not _has_chance_repeats(merged.values):
+    if not are_counts or not repeats_by_chance(chain.from_iterable(in_chunks(merged.values.T))):
         return merged
     repeats = np.ceil(weights * min(_MOST_REPEATS / weights.sum(), 1)).astype(np.int64)
     rng = np.random.default_rng(seed)

@@ -12,15 +12,16 @@ from sklearn.utils import Tags, column_or_1d
 from .._core import Array, Estimator, draw_seed, first_best, fit_method, run_tasks
 from .._core.sklearn_private import Interval, StrOptions
 from .._tables import Schema, encode_labels, read_features, read_labels, read_weights
-from . import _format1, _inspection
+from . import _inspection
+from . import _migration as _format1
 from ._grove import Grove, Tally
 from ._input import declare, learn_values, log_class_weights, read_values, width_for, with_weight
 from ._methods import METHODS, settings_of
-from ._nodes import MAX_COUNT
-from ._reviews import tally_of
 from ._rows import Rows, dense
-from ._stream import start_grove, with_classes, with_settings
 from ._training import Task, Trained
+from .stream._refit import tally_of
+from .stream._update import start_grove, with_classes, with_settings
+from .tree._nodes import MAX_COUNT
 
 _CELLS_AT_ONCE = 2**19  # columns and classes of the rows that one task predicts
 _FEWEST_ROWS_TO_SHARE = 512  # among workers

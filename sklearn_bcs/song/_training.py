@@ -6,18 +6,18 @@ from typing import NamedTuple
 import numpy as np
 
 from .._core import Array
-from ._additive import Additive, fit_additive
-from ._bins import Bins, learn_bins
 from ._blend import RECENT, VOTE_ALONE, Blend
 from ._experts import Experts, Settings, encode, frequencies
-from ._forest import Batch, grow, merged, round_if_harmless, within_budget
-from ._growth import UNBOUNDED
-from ._metric import Metric
-from ._metric_learning import euclidean, learn_metric
-from ._nodes import Forest
 from ._rows import HOLDING_OUT, STAMPS, TREES, Rows, boosts, draw
-from ._runs import SMALL_LEAF
-from ._votes import Voting, vote
+from .additive._additive import Additive, fit_additive
+from .additive._bins import Bins, learn_bins
+from .metric._learning import euclidean, learn_metric
+from .metric._metric import Metric
+from .stream._class_order import SMALL_LEAF
+from .tree._forest import Batch, grow, merged, round_if_harmless, within_budget
+from .tree._growth import UNBOUNDED
+from .tree._nodes import Forest
+from .tree._votes import Voting, vote
 
 SPLITS = 2, 5, 12, 30, 80  # the values of `min_split` that are tried
 _THRESHOLDS = 0.5, 0.6, 0.7, 0.8, 0.9, 1.0

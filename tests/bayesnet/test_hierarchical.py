@@ -10,7 +10,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 from sklearn_bcs import CollaborativeBNClassifier
-from sklearn_bcs.bayesnet import _softmax, neg_joint_log_loss
+from sklearn_bcs.bayesnet import neg_joint_log_loss
+from sklearn_bcs.bayesnet.hierarchical import _softmax
 from support import printer_frames, seeds
 
 

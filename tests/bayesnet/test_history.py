@@ -10,8 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from choice_logs import cycles, logs, model, tastes
-from sklearn_bcs.bayesnet import _ranker, neg_joint_log_loss
-from sklearn_bcs.bayesnet._recall import N_LAGS, earlier_rows, recall
+from sklearn_bcs.bayesnet import neg_joint_log_loss
+from sklearn_bcs.bayesnet.history import _ranker
+from sklearn_bcs.bayesnet.history._recall import N_LAGS, earlier_rows, recall
 
 # In a small random log, each user's times may all be equal.
 pytestmark = pytest.mark.filterwarnings("ignore:No user has rows at two different times")

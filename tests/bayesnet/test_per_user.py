@@ -16,8 +16,8 @@ from pgmpy.structure_score import BDeu
 from scipy.special import softmax
 
 from sklearn_bcs import CollaborativeBNClassifier
-from sklearn_bcs.bayesnet import _structure
-from sklearn_bcs.bayesnet._structure import bdeu
+from sklearn_bcs.bayesnet.per_user import _structure
+from sklearn_bcs.bayesnet.per_user._structure import bdeu
 from support import is_acyclic, printer_frames, seeds
 
 

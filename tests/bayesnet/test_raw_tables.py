@@ -15,8 +15,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from sklearn_bcs import CollaborativeBNClassifier
+from sklearn_bcs._tables import quantile_edges
 from sklearn_bcs.bayesnet import neg_joint_log_loss
-from sklearn_bcs.bayesnet._variables import quantile_edges
 from support import is_acyclic, printer_frames, seeds
 
 X, y = printer_frames()

@@ -13,11 +13,11 @@ from sklearn_bcs import LiNGAM
 from sklearn_bcs._core.exp import exp2_double, exp2_single
 from sklearn_bcs.datasets import make_lingam
 from sklearn_bcs.lingam import _density
-from sklearn_bcs.lingam._columns import describe_columns, rounding_noise
-from sklearn_bcs.lingam._logistic import fit_logistic
-from sklearn_bcs.lingam._missing import complete
-from sklearn_bcs.lingam._sample import standardize
+from sklearn_bcs.lingam.preprocessing._columns import describe_columns, rounding_noise
+from sklearn_bcs.lingam.preprocessing._missing import complete
+from sklearn_bcs.lingam.preprocessing._sample import standardize
 from sklearn_bcs.lingam.search import _direct, _ica, _prune
+from sklearn_bcs.lingam.search._logistic import fit_logistic
 from support import seeds
 
 

@@ -13,7 +13,7 @@ from sklearn.datasets import load_iris
 
 from sklearn_bcs import LiNGAM
 from sklearn_bcs.lingam import bootstrap_graph, check_assumptions
-from sklearn_bcs.lingam._series import previous_rows
+from sklearn_bcs.lingam.preprocessing._series import previous_rows
 
 LAGGED = {("heat", "heat", 1), ("heat", "wear", 2)}
 

@@ -12,8 +12,8 @@ from scipy.special import expit, log_softmax, logsumexp
 from sklearn.metrics import adjusted_rand_score
 
 from sklearn_bcs import LatentClassLiNGAM
+from sklearn_bcs._core.softmax import fit_softmax
 from sklearn_bcs.datasets import make_latent_class_lingam
-from sklearn_bcs.lingam.mixture._softmax import fit_softmax
 
 
 def patients(n=2000, shift=3.0, seed=0):

@@ -11,8 +11,10 @@ from hypothesis.extra.numpy import arrays
 from scipy import sparse
 
 from sklearn_bcs import SONGClassifier
-from sklearn_bcs.onnx import _song_trees, to_onnx
-from sklearn_bcs.song import _forest, _input
+from sklearn_bcs.onnx import to_onnx
+from sklearn_bcs.onnx._estimators import song_trees as _song_trees
+from sklearn_bcs.song import _input
+from sklearn_bcs.song.tree import _forest
 from support import assert_onnx_agrees, numeric_frame, seeds
 
 metrics = st.sampled_from(["learned", "euclidean"])

@@ -9,13 +9,13 @@ from scipy.special import log_softmax, softmax
 from scipy.stats import multivariate_normal
 
 from sklearn_bcs import SONGClassifier
-from sklearn_bcs.song import _window
-from sklearn_bcs.song._additive import _walk_forward
-from sklearn_bcs.song._bins import Bins
 from sklearn_bcs.song._blend import Blend
-from sklearn_bcs.song._drift import change_point
 from sklearn_bcs.song._experts import encode
-from sklearn_bcs.song._neighbours import neighbour_gradient
+from sklearn_bcs.song.additive._additive import _walk_forward
+from sklearn_bcs.song.additive._bins import Bins
+from sklearn_bcs.song.metric._neighbours import neighbour_gradient
+from sklearn_bcs.song.stream import _window
+from sklearn_bcs.song.stream._drift import change_point
 from support import seeds
 
 finite = st.floats(allow_nan=False, allow_infinity=False)

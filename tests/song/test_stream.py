@@ -13,7 +13,7 @@ from sklearn.metrics import log_loss
 from sklearn.model_selection import train_test_split
 
 from sklearn_bcs import SONGClassifier
-from sklearn_bcs.song import _memory
+from sklearn_bcs.song.stream import _memory
 from support import seeds
 
 X, X_test, y, y_test = train_test_split(*load_digits(return_X_y=True), random_state=0)

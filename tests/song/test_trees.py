@@ -11,8 +11,8 @@ from hypothesis.extra.numpy import arrays
 
 from sklearn_bcs import SONGClassifier
 from sklearn_bcs.song._experts import encode
-from sklearn_bcs.song._forest import merged, within_budget
-from sklearn_bcs.song._votes import vote
+from sklearn_bcs.song.tree._forest import merged, within_budget
+from sklearn_bcs.song.tree._votes import vote
 from support import seeds
 
 

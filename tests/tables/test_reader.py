@@ -117,16 +117,14 @@ def test_booleans_are_codes_or_numbers(cells, kind):
 @given(cells_of(st.datetimes(datetime(1900, 1, 1), datetime(2200, 1, 1))))
 def test_times_are_seconds_whatever_the_unit_or_zone(cells):
     frame = pd.DataFrame({"c": pd.array(cells, "datetime64[us]")})
-    schema, values = learn(frame, takes_times=True)
+    schema, values = learn(frame)
     oracle = [np.nan if cell is None else (cell - EPOCH).total_seconds() for cell in cells]
     np.testing.assert_allclose(values[:, 0], oracle, rtol=0, atol=2e-6)
     zoned = frame.assign(c=frame.c.dt.tz_localize(UTC).dt.tz_convert(timezone(timedelta(hours=9))))
     forms = [*containers(cells, ["datetime64[ns]"], pa.timestamp("us")), zoned, pa.table(zoned)]
-    assert_read_as(forms, TIME, values[:, 0], takes_times=True)
+    assert_read_as(forms, TIME, values[:, 0])
     as_text = [[cell and cell.isoformat()] for cell in cells]
-    assert_read_as([as_text], TIME, values[:, 0], takes_times=True, numeric=[0])
-    with pytest.raises(TypeError, match="'c' holds times"):
-        learn(frame)
+    assert_read_as([as_text], TIME, values[:, 0])
     with pytest.raises(ValueError, match="'c' holds times, but also 5"):
         encode(schema, [[5]])
 
@@ -134,7 +132,7 @@ def test_times_are_seconds_whatever_the_unit_or_zone(cells):
 def test_dates_durations_and_uuids():
     rows = [[date(1970, 1, 2), timedelta(minutes=1), UUID(int=7)]]
     for form in (rows, pd.DataFrame(rows), pd.DataFrame(rows * 20)):
-        schema, values = learn(form, takes_times=True)
+        schema, values = learn(form)
         assert schema.kinds == [TIME, NUMERIC, TEXT]
         assert values[0].tolist() == [86400, 60, 1]
 
@@ -173,7 +171,7 @@ def test_masked_cells_are_missing():
     masked = np.ma.masked_equal([[1, -999], [2, 3]], -999)
     np.testing.assert_array_equal(learn(masked)[1], [[1, np.nan], [2, 3]])
     times = np.ma.array(np.array([[10**9], [0]], "M8[ns]"), mask=[[False], [True]])
-    np.testing.assert_array_equal(learn(times, takes_times=True)[1], [[1], [np.nan]])
+    np.testing.assert_array_equal(learn(times)[1], [[1], [np.nan]])
 
 
 @pytest.mark.parametrize("numbers", [np.arange(50) / 2, np.arange(1, 10) / 1e7])

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import optimize, special, stats
 
 from ..._core import Array, run_tasks
-from .._sample import standardize
+from ..preprocessing._sample import standardize
 from ..search._discover import Graph, search
 from ..search._ica import ica_order, unmix
 from ._classes import class_samples

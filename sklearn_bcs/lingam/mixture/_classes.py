@@ -14,7 +14,7 @@ from .._equations import (
     logistic_equations,
 )
 from .._model import LEAST_NOISE, StructuralModel
-from .._sample import Sample, standardize, with_outcomes
+from ..preprocessing._sample import Sample, standardize, with_outcomes
 from ..search._discover import Graph
 from ._problem import Problem, min_class_size
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..._core import Array
 from .._equations import fit_equations
-from .._sample import Sample
+from ..preprocessing._sample import Sample
 from ..search._discover import Graph, search
 from ._classes import class_samples, top_up
 from ._curves import Fit, Products, bounded, relative_sizes, standardized, term_cost

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..._core import Array
 from .._density import fit_densities, log_density
-from .._logistic import fit_logistic
+from ..search._logistic import fit_logistic
 
 _REACH = 6.0  # deviations; a factor of a product is held there, so that no far row decides it
 _LARGEST_Z = 1e6  # only rows of no weight reach it

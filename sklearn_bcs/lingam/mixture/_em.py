@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._core import Array
-from .._sample import Sample
+from ..._core.softmax import fit_softmax, log_softmax
+from ..preprocessing._sample import Sample
 from ..search._discover import Graph, search
 from ._classes import class_samples, fit_class, top_up
 from ._problem import Problem
-from ._softmax import fit_softmax, log_softmax
 
 SEARCH_EVERY = 8  # iterations between searches for each class's graph
 

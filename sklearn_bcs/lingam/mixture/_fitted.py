@@ -6,11 +6,11 @@ from typing import Self
 import numpy as np
 
 from ..._core import Array, saved_as
+from ..._core.softmax import log_softmax
 from ..._tables import Schema
 from .._model import StructuralModel
 from ._covariates import Covariates
 from ._differences import Moments
-from ._softmax import log_softmax
 
 # The log-likelihood of a cell outside its plausible range: so low that its row is an outlier.
 BAD_CELL = -50.0

@@ -3,8 +3,8 @@
 import numpy as np
 
 from ..._core import Array
-from .._bad_cells import learn_screen
-from .._columns import ColumnModel, some_rows
+from ..preprocessing._bad_cells import learn_screen
+from ..preprocessing._columns import ColumnModel, some_rows
 from ._problem import min_class_size
 
 _TIGHT = 0.25  # far values are a group if their quartiles are this share of their distance apart

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import log_ndtr, ndtri_exp
 
 from ..._core import Array, Constraints
-from .._columns import ColumnModel, rounding_noise
+from ..preprocessing._columns import ColumnModel, rounding_noise
 
 _FINGERPRINT_ROWS = 1000
 _SPREAD_QUANTILE = 0.7  # of the distances from the centre; about one deviation if normal

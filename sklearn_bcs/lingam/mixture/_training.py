@@ -8,10 +8,11 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from ..._core import Array, Constraints, resolve_constraints
+from ..._core.softmax import fit_softmax, standard_errors
 from ..._tables import Schema, Table
-from .._columns import ColumnModel, as_columns, describe_columns
 from .._model import StructuralModel, estimate_model
-from .._sample import standardize
+from ..preprocessing._columns import ColumnModel, as_columns, describe_columns
+from ..preprocessing._sample import standardize
 from ..search._discover import free_columns, search
 from ._classes import top_up
 from ._covariates import Covariates
@@ -20,7 +21,6 @@ from ._em import Mixture, transfer
 from ._fitted import FittedMixture, MembershipModel
 from ._flaws import searched_rows, without_bad_cells, without_defaults
 from ._problem import Problem, make_problem, min_class_size
-from ._softmax import fit_softmax, standard_errors
 
 _NEWTON_STEPS = 50
 _INDICATOR_VALUES = 3  # yes, no, and its mean where it is unknown

@@ -10,9 +10,9 @@ import numpy as np
 
 from ..._core import Array, kernel
 from ..._core.exp import LOG2_E, exp2_single
-from .._columns import some_rows
-from .._logistic import log1p
-from .._sample import RIDGE, Sample
+from ..preprocessing._columns import some_rows
+from ..preprocessing._sample import RIDGE, Sample
+from ._logistic import log1p
 
 _F = np.float32
 _BLOCK = 2048  # float32 sums stay accurate over this many rows

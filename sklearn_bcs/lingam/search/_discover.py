@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._core import Array, Constraints, sort_within
-from .._sample import Sample
+from ..preprocessing._sample import Sample
 from ._direct import direct_order, negentropy
 from ._ica import ica_order, peeled_order, unmix
 from ._prune import EXACT, edge_cost, prune

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from ..._core import Array
-from .._sample import Sample
+from ..preprocessing._sample import Sample
 
 _MAX_ITER = 100
 _MIN_CURVATURE = 0.02  # two nearly normal sources have none, and would turn without bound

@@ -6,8 +6,8 @@ import numpy as np
 
 from ..._core import Array, kernel
 from .._density import entropy
-from .._logistic import fit_logistic
-from .._sample import NEGLIGIBLY_MISSING, Outcomes, Sample
+from ..preprocessing._sample import NEGLIGIBLY_MISSING, Outcomes, Sample
+from ._logistic import fit_logistic
 from ._prune import members, regress
 
 _LEAST_VARIANCE = 1e-12

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._core import Array, Constraints, kernel
-from .._sample import Outcomes, Sample
+from ..preprocessing._sample import Outcomes, Sample
 from ._likelihood import Evidence, equation_cost, evidence_of
 from ._prune import select_parents, variance_ratios
 

@@ -7,7 +7,7 @@ sharp side, and so does a false one.
 import numpy as np
 
 from ..._core import Array, Constraints
-from .._sample import Outcomes, Sample
+from ..preprocessing._sample import Outcomes, Sample
 from ._likelihood import Evidence, equation_cost, evidence_of
 from ._prune import best_addition, select_parents, variance_ratios
 

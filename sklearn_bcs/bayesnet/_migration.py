@@ -1,0 +1,141 @@
+"""Today's fitted form, from what release 0.1.0 saved. That format held tuples, by position."""
+
+from collections import namedtuple
+from typing import Any
+
+import numpy as np
+
+from .._core import Array, Constraints, Header
+from .._tables import CODES, TEXT, Binning, Schema, Vocabulary
+from ._collaboration import Blend, Pool, Posterior
+from ._fitted import Age, Coding, Fitted, Population, Targets, count_users
+from ._imputation import Imputer
+from ._inference import Network, Views
+from ._learning import rows_kept
+from ._rows import Records, Rows
+from ._terms import Lookups, Models
+from ._variables import Layout
+from .hierarchical._alternatives import Alternatives, SlopePrior
+from .hierarchical._hierarchy import Hierarchy, Prior
+from .hierarchical._local import Term, Variables
+from .hierarchical._tabulation import choose_views
+from .per_user._networks import PerUser
+
+_Schema = namedtuple("_Schema", "names user categorical closed kinds vocabularies sizes")
+_Bins = namedtuple("_Bins", "n_states numeric edges")
+_Records = namedtuple("_Records", "values users n_sorted size")
+_Model = namedtuple("_Model", "table used shared personal scores blocks lenders weights")
+_Lending = namedtuple("_Lending", "pool prior targets n_classes most half sharpness")
+_Learner = namedtuple("_Learner", "n_states n_context known prior seed")
+
+
+def _schema(old: _Schema) -> Schema:
+    vocabularies = {
+        j: Vocabulary.from_fields(keys)
+        for j, keys in enumerate(old.vocabularies)
+        if old.kinds[j] in (CODES, TEXT)
+    }
+    return Schema(
+        header=Header([str(name) for name in old.names]),
+        kinds=list(old.kinds),
+        vocabularies=vocabularies,
+        categorical=np.flatnonzero(old.categorical).tolist(),
+        numeric=[],
+        ids=[old.user] if old.user >= 0 else [],
+        closed=np.flatnonzero(old.closed).tolist(),
+        boolean_kind=CODES,
+    )
+
+
+def _lookups(table: Array, terms: Array) -> Lookups:
+    """A term was [start, length, scaled by, variable, stride, variable, stride, ...]."""
+    lookups = Lookups(
+        table=table,
+        starts=terms[..., 0],
+        lengths=terms[..., 1],
+        scaled_by=terms[..., 2],
+        variables=terms[..., 3::2],
+        strides=terms[..., 4::2],
+    )
+    return Lookups(*map(np.ascontiguousarray, lookups.take(np.arange(len(terms)))))
+
+
+def _learner(flat: dict[str, Any], n_context: int) -> tuple[Hierarchy | PerUser, Views, Array]:
+    """The learner, the views that its further users need, and each model's own graph."""
+    graphs = flat["graphs"]
+    if "learner" in flat:
+        old = _Learner(*flat["learner"])
+        learner = PerUser(old.n_states, Constraints(*old.known), old.prior, old.seed)
+        return learner, Views.none(n_context), np.vstack([np.zeros_like(graphs[:1]), graphs])
+    variables, _, priors = flat["hierarchy"]
+    priors = [[Prior(Term(*term), variances) for term, variances in each] for each in priors]
+    hierarchy = Hierarchy(Variables(*variables), priors, SlopePrior.vague(0, False), graphs[0])
+    terms = [prior.term for each in priors for prior in each]
+    views = choose_views(hierarchy.variables, n_context, terms)
+    return hierarchy, views, np.zeros((len(_Model(*flat["model"]).personal), 0), np.uint8)
+
+
+def _collaboration(old: _Lending, n_slots: int) -> Blend | Posterior | None:
+    pool = Pool(old.pool, old.prior)
+    if old.half == 0:
+        return Posterior(pool, n_slots)
+    return Blend(pool, n_slots, old.most, old.half, old.sharpness) if old.most else None
+
+
+def _rows(old: _Records, layout: Layout, targets: Targets) -> Rows:
+    n_columns = len(layout.columns)
+    codes = old.values[:, n_columns:].astype(np.int64) - 1
+    values, _ = layout.split(old.values[:, :n_columns])
+    labels = np.ravel_multi_index(tuple(codes.T), targets.shape).astype(np.int32)
+    return Rows(values, labels, np.ones(len(labels)), old.users).by_user(-1)
+
+
+def migrate(state: dict[str, Any]) -> dict[str, Any]:
+    """Today's attributes of a fitted estimator. It keeps all its rows until it next learns."""
+    state = dict(state)
+    flat = state.pop("_flat")
+    old_schema = _Schema(*flat["schema"])
+    bins = _Bins(*flat["bins"])
+    model = _Model(*flat["model"])
+    lending = _Lending(*flat["lending"])
+    records = _Records(*flat["records"])
+    schema = _schema(old_schema)
+    layout = Layout(list(range(len(schema.header))), old_schema.user, time=-1, clocks=[])
+    targets = Targets(state["target_names_"], state.pop("_classes"))
+    n_users = count_users(schema, layout)
+    n_classes = np.array(lending.n_classes)
+    outcomes = np.arange(targets.n_joint).reshape(n_classes).transpose(np.argsort(lending.targets))
+    binning = Binning(bins.n_states, bins.numeric, bins.edges, np.zeros_like(bins.n_states))
+    learner, views, graphs = _learner(flat, len(layout.columns))
+    shared = _lookups(model.table, model.shared[None])
+    collaboration = _collaboration(lending, model.lenders.shape[1])
+    population = Population(
+        coding=Coding(binning, Alternatives.none(), lending.targets, n_classes, outcomes.ravel()),
+        network=Network(shared, views, model.scores, lending.targets, n_classes, model.blocks),
+        learner=learner,
+        collaboration=collaboration if state["collaborate"] else None,
+        imputer=Imputer.none(),
+        history=None,
+        most_rows=rows_kept(layout, n_users),
+    )
+    models = Models.from_fields(
+        lookups=_lookups(model.table, model.personal),
+        slopes=np.zeros((len(model.personal), 0)),
+        neighbours=model.lenders,
+        weights=model.weights,
+        graphs=graphs,
+    )
+    n_since = records.size - records.n_sorted
+    state["_fitted"] = Fitted(
+        schema=schema,
+        layout=layout,
+        targets=targets,
+        population=population,
+        models=models,
+        n_nameless=0,
+        records=Records.of(_rows(records, layout, targets), n_users),
+        age=Age(float(records.n_sorted), float(n_since), float(state.pop("_n_novel"))),
+        seed=state.pop("_seed"),
+        collaborate=bool(state["collaborate"]),
+    )
+    return state

@@ -1,0 +1,1 @@
+"""The default method: one structure, with each user's parameters near the population's."""

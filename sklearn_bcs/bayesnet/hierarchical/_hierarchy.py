@@ -1,0 +1,252 @@
+"""The hierarchical method: one structure, and each user's local models near the population's."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from math import prod
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ..._core import Array, Constraints, run_tasks, saved_as, sort_within
+from .._batch import Batch
+from .._inference import Network
+from .._terms import Lookups, Models
+from ..per_user._networks import conditional_table
+from ._alternatives import SlopePrior
+from ._local import INTERCEPT, Regression, Term, Variables
+from ._search import Scope, Search
+from ._tabulation import choose_views, tabulate
+
+_SEARCH_ROWS = 60_000  # terms and prior variances are chosen on a sample of the users
+_SEARCH_ROWS_A_USER = 1000  # at least; more where the users are few
+_FIT_CELLS = 10_000_000  # rows × classes that the shared weights are then fitted on
+_SHARED_CELLS = 30_000_000  # of the table
+_PERSONAL_CELLS = 150_000_000
+_ALL_ROWS_SWEEPS = 5
+_REFIT_SWEEPS = 4
+_USER_SWEEPS = 7
+
+Progress = Callable[[Iterable[Any]], Iterable[Any]]
+
+
+@saved_as("bn_prior")
+@dataclass(frozen=True)
+class Prior:
+    """A personal term, and the variance of each class's weights."""
+
+    term: Term
+    variances: Array
+
+
+@saved_as("bn_hierarchy")
+@dataclass(frozen=True)
+class Hierarchy:
+    """What is needed to fit one more user.
+
+    Attributes
+    ----------
+    variables : Variables
+    priors : list of list of Prior
+        For each target, in the network's order.
+    slope_prior : SlopePrior
+    graph : ndarray
+        Every user's edges [effect, cause], as packed bits.
+    """
+
+    variables: Variables
+    priors: list[list[Prior]]
+    slope_prior: SlopePrior
+    graph: Array
+
+    growth: ClassVar[float] = 0.2  # of the rows, before the population is fitted again
+
+    @property
+    def users_differ(self) -> bool:
+        """Whether users have any parameters of their own."""
+        return any(self.priors) or self.slope_prior.varies
+
+    def nobody(self, network: Network) -> Models:
+        """Model 0, which has only the population's weights."""
+        lookups = Lookups.empty(1, network.width)
+        return Models.of(np.zeros(1), lookups, slopes=self.slope_prior.mean[None].copy())
+
+    def fit_users(self, network: Network, batch: Batch) -> Models:
+        """The users' own terms and slopes, given the population's."""
+        shared_logits = network.shared_logits(batch)
+        rows = np.arange(len(batch))
+        groups = np.zeros(len(batch), int)  # the combination of the earlier targets
+        start = 0
+        effects = []
+        for block, (target, priors) in enumerate(zip(network.targets, self.priors, strict=True)):
+            size = int(network.blocks[block])
+            logits = shared_logits[rows, start + groups * size + np.arange(size)[:, None]]
+            logits = logits.astype(np.float32, order="C")
+            model = Regression(self.variables, batch, target, self.slope_prior, logits)
+            for prior in priors:
+                model.add(prior.term, prior.variances)
+            model.sweep(_USER_SWEEPS)
+            effects.append({term: _named(e.weights, model) for term, e in model.effects.items()})
+            groups = groups * size + model.fit.labels
+            start += prod(network.blocks[: block + 1].tolist())
+        lookups = tabulate(
+            self.variables, network.views, network.targets, effects, len(batch.members)
+        )
+        return Models.of(batch.members, lookups, slopes=model.slopes.values[1:].copy())
+
+    def graph_of(self, models: Models, model: int) -> Array:
+        """A model's edges, as packed bits."""
+        return self.graph
+
+    def table_of(
+        self, network: Network, own: Models, rows: Batch, family: list[int], n_states: Array
+    ) -> Array:
+        """p(child | parents) in the one model of `own`, whose rows are given. The child is last."""
+        if family[-1] in network.targets:
+            return _softmax_table(network, own, family, n_states)
+        if len(family) > 1 and set(family) & set(network.targets):
+            raise ValueError(
+                'With a required edge from a target to a column, BIF needs method="per_user".'
+            )
+        return conditional_table(rows, family, n_states, 1.0)[(slice(1, None),) * len(family)]
+
+
+def _named(weights: Array, model: Regression) -> Array:
+    """A personal term's weights without those of nobody."""
+    by_user = weights.reshape(len(weights), model.n_users, -1)
+    return by_user[:, 1:].reshape(len(weights), -1)
+
+
+def _softmax_table(network: Network, own: Models, family: list[int], n_states: Array) -> Array:
+    """A target's local model, tabulated by predicting every case of its parents."""
+    parents = family[:-1]
+    n = prod(n_states[parents].tolist())
+    states = np.tile(n_states > 0, (n, 1)).astype(np.int32)
+    states[:, parents] = np.indices(n_states[parents].tolist()).reshape(-1, n).T + 1
+    cases = Batch(
+        states, np.zeros(n, np.int32), np.ones(n), np.zeros((n, 0, 0)), np.zeros((n, 0), bool)
+    )
+    block = network.targets.index(family[-1])
+    joint = network.predict(own, cases).reshape(n, *network.blocks[: block + 1], -1).sum(axis=-1)
+    earlier = tuple(states[:, network.targets[:block]].T - 1)
+    table = joint[(np.arange(n), *earlier)]
+    return np.asarray(table / table.sum(axis=1, keepdims=True))
+
+
+@dataclass(frozen=True)
+class _LocalModel:
+    shared: dict[Term, Array]
+    shared_priors: list[Prior]
+    priors: list[Prior]
+    slope_prior: SlopePrior
+
+
+@dataclass(frozen=True)
+class Structure:
+    """The terms and priors that a search chose, whose weights can be fitted to other rows."""
+
+    variables: Variables
+    network: Network
+    local_models: list[_LocalModel]
+
+    def refit(self, batch: Batch, rng: np.random.Generator) -> Network:
+        """The network with shared weights that have seen only these rows."""
+        network = self.network
+        batch = _at_most(batch, min(_SEARCH_ROWS, _FIT_CELLS // network.blocks.max()), rng)
+        effects = []
+        for target, local in zip(network.targets, self.local_models, strict=True):
+            model = Regression(self.variables, batch, target, local.slope_prior)
+            # Newton's steps are short, so the intercepts start where they will about end.
+            counts = np.bincount(model.fit.labels, batch.weights, len(model.fit.logits))
+            logits = np.log(counts + 0.5, dtype=np.float32)[:, None]
+            starts = {INTERCEPT: logits - logits.mean()}
+            for prior in local.shared_priors:
+                model.add(prior.term, prior.variances, starts.get(prior.term))
+            model.sweep(_REFIT_SWEEPS)
+            effects.append({term: effect.weights for term, effect in model.effects.items()})
+        return replace(
+            network, shared=tabulate(self.variables, network.views, network.targets, effects, 1)
+        )
+
+
+def _fit_target(
+    variables: Variables, searched: Batch, fitted: Batch, target: int, scope: Scope
+) -> _LocalModel:
+    """Choose a target's terms on some rows, then fit the shared weights on more."""
+    slope_prior = SlopePrior.vague(searched.attributes.shape[1], len(searched.members) > 1)
+    model = Regression(variables, searched, target, slope_prior)
+    Search(model, scope).run()
+    if len(searched) < len(fitted):
+        chosen = model.effects
+        model = Regression(variables, fitted, target, model.slopes.prior)
+        for term in sorted(chosen, key=lambda term: term.personal):
+            model.add(term, chosen[term].variances, None if term.personal else chosen[term].weights)
+        model.sweep(_ALL_ROWS_SWEEPS)
+    return _LocalModel(
+        shared={term: e.weights for term, e in model.effects.items() if not term.personal},
+        shared_priors=[Prior(t, e.variances) for t, e in model.effects.items() if not t.personal],
+        priors=[Prior(term, e.variances) for term, e in model.effects.items() if term.personal],
+        slope_prior=model.slopes.prior,
+    )
+
+
+def _at_most(batch: Batch, n_rows: int, rng: np.random.Generator) -> Batch:
+    if len(batch) <= n_rows:
+        return batch
+    return batch.sample(n_rows, max(n_rows // len(batch.members), _SEARCH_ROWS_A_USER), rng)
+
+
+def order_targets(known: Constraints, n_context: int) -> list[int]:
+    """The targets' variables, in an order that the required edges allow."""
+    after = known.after[n_context:, n_context:]
+    return [n_context + k for k in sort_within(np.arange(len(after)), after).tolist()]
+
+
+def fit_hierarchy(
+    variables: Variables,
+    targets: list[int],
+    batch: Batch,
+    known: Constraints,
+    *,
+    n_personal: int,
+    rng: np.random.Generator,
+    n_jobs: int | None,
+    progress: Progress,
+) -> tuple[Hierarchy, Structure]:
+    """The population. `n_personal` users will have terms of their own."""
+    n_context = len(variables.n_states) - len(targets)
+    blocks = variables.n_states[targets]
+    width = len(targets) * int(np.cumprod(blocks).sum())
+    searched = _at_most(batch, min(_SEARCH_ROWS, _FIT_CELLS // blocks.max()), rng)
+    fitted = _at_most(batch, _FIT_CELLS // blocks.max(), rng)
+    # A column that is required to follow a target cannot also be its parent.
+    follows = known.after[:, n_context:].any(axis=1) & (np.arange(len(known.after)) < n_context)
+    can_be_parent = ~follows & (variables.n_states > 0)
+    scope = Scope(
+        allowed=[],
+        required=[],
+        n_context=n_context,
+        shared_rows=_SHARED_CELLS // width,
+        personal_rows=_PERSONAL_CELLS // (width * (n_personal + 1)),
+        is_personal=n_personal > 1,
+    )
+    tasks = []
+    for position, t in enumerate(targets):
+        before = [*range(n_context), *targets[:position]]
+        # A required edge from a target to a column is as well a dependence of p(t | x).
+        required = [v for v in before if known.required[t, v] or known.required[v, t]]
+        allowed = [v for v in before if known.allowed[t, v] and can_be_parent[v]]
+        own_scope = replace(scope, allowed=allowed, required=required)
+        tasks.append((variables, searched, fitted, t, own_scope))
+    local_models = list(progress(run_tasks(_fit_target, tasks, n_jobs)))
+    edges = known.required.copy()
+    terms = []
+    for t, local in zip(targets, local_models, strict=True):
+        for term in (*local.shared, *(prior.term for prior in local.priors)):
+            terms.append(term)
+            edges[t, term.variables] |= ~known.required[term.variables, t]
+    views = choose_views(variables, n_context, terms)
+    priors = [local.priors for local in local_models]
+    hierarchy = Hierarchy(variables, priors, local_models[0].slope_prior, np.packbits(edges))
+    shared = tabulate(variables, views, targets, [local.shared for local in local_models], 1)
+    network = Network(shared, views, variables.scores, targets, blocks, blocks)
+    return hierarchy, Structure(variables, network, local_models)

@@ -1,0 +1,1 @@
+"""What a user's earlier choices say about the next."""

@@ -1,0 +1,52 @@
+"""A LiNGAM saved by release 0.1.0, in today's form."""
+
+from typing import Any
+
+import numpy as np
+
+from .._core import Header
+from .._tables import Schema
+from ._density import LEVELS
+from ._fitted import FittedLiNGAM
+from ._model import LEAST_NOISE, StructuralModel
+from .inference._confidence import DECIDED, WEAK_EVIDENCE
+from .preprocessing._columns import ColumnModel
+
+
+def migrate(state: dict[str, Any]) -> FittedLiNGAM:
+    """Take the private arrays out of `state`, and make the fitted form of them.
+
+    That release treated every column as continuous, and kept nothing that gives standard errors.
+    """
+    p = state["n_features_in_"]
+    names = state.get("feature_names_in_")
+    header = Header.of(None if names is None else names.tolist(), p)
+    confidence = state["direction_confidence_"]
+    parents = confidence > 0
+    parents |= state["adjacency_matrix_"] != 0
+    quantiles = state.pop("_quantiles").astype(np.float64)
+    scales = state.pop("_scales")
+    noise = np.maximum(np.sqrt(np.trapezoid(quantiles**2, LEVELS)), LEAST_NOISE * scales)
+    spread = np.linalg.norm((np.eye(p) + state["total_effects_"]) * noise, axis=1)
+    unbounded = np.full(p, np.inf)
+    model = StructuralModel(
+        order=state["causal_order_"],
+        parents=parents,
+        weights=state["adjacency_matrix_"],
+        standard_errors=np.where(parents, np.nan, 0),
+        scarcity=parents.astype(float),
+        confidence=confidence,
+        doubts=np.where(parents & (confidence < DECIDED), WEAK_EVIDENCE, 0).astype(np.int8),
+        mean=state["mean_"],
+        spread=spread,
+        noise=np.maximum(noise, LEAST_NOISE * spread),
+        exact=state.pop("_exact"),
+        scales=scales,
+        tables=state.pop("_tables"),
+        quantiles=quantiles,
+        kinds=ColumnModel(np.zeros(p), np.zeros(p, bool), -unbounded, unbounded),
+        logit_weights=np.empty((0, p)),
+        logit_constants=np.empty(0),
+        past_precision=np.empty((0, 0)),
+    )
+    return FittedLiNGAM.plain(Schema.of_numbers(header), model)

@@ -1,0 +1,1 @@
+"""Questions to a fitted model: how sure, how large, what if."""

@@ -1,0 +1,248 @@
+"""Running the equations forward, with some variables held at given values."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import expit
+
+from ..._core import Array, kernel
+from ..._tables import UNSEEN, Table, match_by_index
+from .._density import draw
+from .._fitted import FittedLiNGAM, Observations
+from .._model import StructuralModel
+from ..preprocessing._sample import log_odds
+from ..preprocessing._series import lagged_rows, previous_rows
+
+_LEAST_CHANCE = 1e-12  # an observed value was never quite impossible
+_BLOCK = 64  # rows that stay in cache
+_BURN_IN = 1000  # rows drawn and dropped, so that a sampled series does not start at its mean
+
+
+class _Run(NamedTuple):
+    """What the kernel needs to make rows. Unless noted, arrays are (n, p).
+
+    A continuous variable is its mean, plus its causes' weighted deviations, plus its input. A
+    two-valued one is high if a uniform number is under its rate, whose log odds are its input plus
+    its causes' weighted deviations. That number is known to lie between `least` and `most`.
+    """
+
+    step: int  # rows that are solved together: with lags, each needs the one before
+    order: Array  # (p,)
+    starts: Array  # (p + 1,) where each variable's edges start in the next three
+    causes: Array
+    lags: Array
+    weights: Array
+    earlier: Array  # (lags + 1, n) the row that each lag refers to, or -1
+    means: Array
+    inputs: Array
+    two_valued: Array  # (p,) a mask
+    low: Array  # (p,) the two values, or the limits
+    high: Array
+    least: Array
+    most: Array
+    held: Array  # (p,) a mask of the variables whose input is their value
+
+
+@kernel(allocates=False)
+def _solve(run: _Run, rows: Array) -> None:
+    for first in range(0, len(rows), run.step):
+        last = min(first + run.step, len(rows))
+        for i in run.order:
+            for r in range(first, last):
+                rows[r, i] = run.inputs[r, i]
+            if run.held[i]:
+                continue
+            for edge in range(run.starts[i], run.starts[i + 1]):
+                j = run.causes[edge]
+                lag = run.lags[edge]
+                weight = run.weights[edge]
+                for r in range(first, last):
+                    source = run.earlier[lag, r]
+                    if source >= 0:
+                        rows[r, i] += weight * (rows[source, j] - run.means[source, j])
+            for r in range(first, last):
+                if run.two_valued[i]:
+                    rate = 1 / (1 + np.exp(-rows[r, i]))
+                    width = max(run.most[r, i] - run.least[r, i], 1e-300)
+                    chance = min(max((rate - run.least[r, i]) / width, 0.0), 1.0)
+                    rows[r, i] = (1 - chance) * run.low[i] + chance * run.high[i]
+                else:
+                    rows[r, i] = min(max(rows[r, i] + run.means[r, i], run.low[i]), run.high[i])
+
+
+class Intervention(NamedTuple):
+    """The variables that are held, and the context columns that are set, by their places."""
+
+    values: dict[int, Array]
+    levels: dict[int, int]
+
+
+NO_INTERVENTION = Intervention({}, {})
+
+
+def read_intervention(
+    fitted: FittedLiNGAM, do: Any, n_rows: int, table: Table | None = None
+) -> Intervention:
+    """Check the argument `do`. A pandas Series in it is matched to the rows of `table`."""
+    if not isinstance(do, Mapping):
+        raise TypeError(f"do must be a dict of {{column: value}}, not {type(do).__name__}.")
+    found = Intervention({}, {})
+    for column, given in do.items():
+        j = fitted.schema.header.position(column, "do")
+        name = f"do[{column!r}]"
+        if j in fitted.variables:
+            value = np.asarray(given if table is None else match_by_index(given, table, name))
+            is_finite = value.dtype.kind in "fiub" and np.isfinite(value).all()
+            if not is_finite or value.shape not in ((), (n_rows,)):
+                raise ValueError(f"{name} must be a finite number, or one for each row.")
+            found.values[fitted.variables.index(j)] = value
+        elif j in fitted.context.columns:
+            code = np.nan if np.ndim(given) else fitted.schema.encode_cell(given, j)
+            if np.isnan(code) or code == UNSEEN:
+                raise ValueError(f"{name} must be one value that this context column had in fit.")
+            place = fitted.context.columns.index(j)
+            found.levels[place] = int(fitted.context.starts[place] + code)
+        else:
+            raise ValueError(f"{name} names the series column, which has no effect.")
+    return found
+
+
+def _means(fitted: FittedLiNGAM, levels: Array | None, do: Intervention, n_rows: int) -> Array:
+    means = np.repeat(fitted.model.mean[None], n_rows, axis=0)
+    if levels is not None:
+        levels = levels.copy()
+        for place, level in do.levels.items():
+            levels[:, place] = level
+        means += fitted.context.shift_at(levels)
+    return means
+
+
+def _run(
+    fitted: FittedLiNGAM,
+    means: Array,
+    disturbances: Array,
+    do: Intervention,
+    *,
+    previous: Array | None = None,
+    chances: tuple[Array, Array] | None = None,
+    keeps_limits: bool = False,
+) -> Array:
+    """Solve the equations. Without `chances`, two-valued variables are as linear as the rest."""
+    model = fitted.model
+    n, p = means.shape
+    weights = np.array(model.weights)
+    inputs = np.array(disturbances, order="C")
+    two_valued = model.kinds.two_valued & (chances is not None)
+    if two_valued.any():
+        weights[two_valued] = model.logit_weights
+        ends = model.kinds.low[two_valued], model.kinds.high[two_valued]
+        inputs[:, two_valued] = log_odds(means[:, two_valued], *ends) + model.logit_constants
+    held = np.zeros(p, bool)
+    for i, value in do.values.items():
+        held[i] = True
+        inputs[:, i] = value
+    effects, sources = np.nonzero(weights)
+    lags, causes = np.divmod(sources, p)
+    previous = previous_rows(None, n) if previous is None else previous
+    least, most = (inputs, inputs) if chances is None else chances
+    is_bounded = two_valued | keeps_limits
+    run = _Run(
+        step=1 if fitted.lags else _BLOCK,
+        order=np.array(model.order),
+        starts=effects.searchsorted(np.arange(p + 1)),
+        causes=causes,
+        lags=lags,
+        weights=weights[effects, sources],
+        earlier=np.array([np.arange(n), *lagged_rows(previous, fitted.lags)]),
+        means=means,
+        inputs=inputs,
+        two_valued=two_valued,
+        low=np.where(is_bounded, model.kinds.low, -np.inf),
+        high=np.where(is_bounded, model.kinds.high, np.inf),
+        least=least,
+        most=most,
+        held=held,
+    )
+    rows = np.empty((n, p))
+    _solve(run, rows)
+    return rows
+
+
+def rows_from(fitted: FittedLiNGAM, disturbances: Array) -> Array:
+    """The rows that these disturbances produce, as one series in the average context."""
+    means = _means(fitted, None, NO_INTERVENTION, len(disturbances))
+    return _run(fitted, means, disturbances, NO_INTERVENTION)
+
+
+def _forgets_shocks(fitted: FittedLiNGAM) -> bool:
+    """Whether a shock fades. If not, rows that are drawn and dropped lead far from any data."""
+    model = fitted.model
+    shock = np.zeros((_BURN_IN + 2 * fitted.lags, len(model.order)))
+    shock[0] = model.noise
+    response = np.abs(_run(fitted, np.zeros(shock.shape), shock, NO_INTERVENTION))
+    return bool((response[-fitted.lags :] < model.noise).all())
+
+
+def sample(
+    fitted: FittedLiNGAM, n_rows: int, do: Intervention, rng: np.random.RandomState
+) -> Array:
+    """Draw rows. Each has a random context; with lags they are one series, in one context."""
+    model = fitted.model
+    context = fitted.context
+    lead = _BURN_IN if fitted.lags and _forgets_shocks(fitted) else 0
+    n = lead + n_rows
+    disturbances = draw(model.quantiles, n, rng)
+    chances = np.zeros(disturbances.shape)
+    chances[:, model.kinds.two_valued] = rng.random((n, len(model.logit_constants)))
+    levels = None
+    if context.columns:
+        levels = np.empty((n, len(context.columns)), int)
+        for place, block in enumerate(context.blocks):
+            shares = context.counts[block] / context.counts[block].sum()
+            drawn = rng.choice(len(shares), 1 if fitted.lags else n, p=shares)
+            levels[:, place] = block.start + drawn
+    values = {i: np.pad(v, (lead, 0), "edge") if v.ndim else v for i, v in do.values.items()}
+    do = do._replace(values=values)
+    means = _means(fitted, levels, do, n)
+    rows = _run(fitted, means, disturbances, do, chances=(chances, chances), keeps_limits=True)
+    return rows[lead:]
+
+
+def _whole_rows(fitted: FittedLiNGAM, rows: Observations) -> Array:
+    """With expected values for the missing ones, which for two values lie between them."""
+    kinds = fitted.model.kinds
+    expected = fitted.filled_windows(rows)[:, : len(kinds.low)] + rows.means
+    expected = np.where(kinds.two_valued, expected.clip(kinds.low, kinds.high), expected)
+    return np.where(np.isnan(rows.values), expected, rows.values)
+
+
+def _chances(
+    model: StructuralModel, rows: Observations, whole: Array, windows: Array
+) -> tuple[Array, Array]:
+    """Between which bounds the uniform number behind each two-valued cell must have been.
+
+    A missing cell's bounds give it its expected value, which then moves as its rate does.
+    """
+    chosen = model.kinds.two_valued
+    rates = expit(model.log_odds(windows, rows.means)).clip(_LEAST_CHANCE, 1 - _LEAST_CHANCE)
+    low = model.kinds.low[chosen]
+    shares = (whole[:, chosen] - low) / (model.kinds.high[chosen] - low)
+    cases = [np.isnan(rows.values[:, chosen]), shares > 0.5]
+    least, most = np.zeros((2, *rows.values.shape))
+    least[:, chosen] = np.select(cases, [rates - shares, 0], rates)
+    most[:, chosen] = np.select(cases, [rates - shares + 1, rates], 1)
+    return least, most
+
+
+def counterfactual(fitted: FittedLiNGAM, table: Table, do: Intervention) -> Array:
+    """What the rows would have been. A two-valued variable gets its expected value."""
+    model = fitted.model
+    rows = fitted.read(table)
+    # A missing cell has one value in every equation, or the cells that it causes would move.
+    whole = _whole_rows(fitted, rows)
+    windows = fitted.windows(rows._replace(values=whole), 0.0)
+    chances = _chances(model, rows, whole, windows) if len(model.logit_constants) else None
+    means = _means(fitted, rows.levels, do, table.n_rows)
+    disturbances = windows @ model.unmixing.T
+    return _run(fitted, means, disturbances, do, previous=rows.previous, chances=chances)

@@ -1,0 +1,151 @@
+"""What can be said of each column without a graph: its rounding, its two values, its limits.
+
+`columns` holds one variable a row, with NaN for a missing value.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._core import Array, check_limit, saved_as
+
+MAX_VARIABLES = 2000
+_SORTED_ROWS = 2048  # enough to measure ties and quantiles
+_WORKABLE = 1e140  # the square of a value, or of its inverse, must stay finite
+# An end of a column is a floor or a ceiling if it holds this share of the rows, and this many
+# times the rows of the next value.
+_HEAP_SHARE = 0.02
+_HEAP_RATIO = 10
+
+
+@saved_as("column_model")
+class ColumnModel(NamedTuple):
+    """Facts about each column, as arrays of shape (p,).
+
+    Attributes
+    ----------
+    rounding : the deviation of the rounding noise that would explain the column's ties.
+    two_valued : a mask of the columns that hold exactly two values.
+    low, high : those two values; or a floor and a ceiling on which rows heap; or infinite.
+    """
+
+    rounding: Array
+    two_valued: Array
+    low: Array
+    high: Array
+
+    def subset(self, chosen: Array) -> "ColumnModel":
+        """The model of some of the columns."""
+        return ColumnModel(*(field[chosen] for field in self))
+
+    def on_limit(self, columns: Array) -> Array:
+        """A mask of the cells that lie on a floor or a ceiling."""
+        at_end = (columns <= self.low[:, None]) | (columns >= self.high[:, None])
+        return np.asarray(at_end & ~self.two_valued[:, None])
+
+
+def as_columns(X: Array, names: list[str]) -> Array:
+    """X with one variable a row, once it is known to have enough rows and a workable range."""
+    n, p = X.shape
+    check_limit("columns", p, MAX_VARIABLES, "Select the variables that matter first.")
+    if n <= p:
+        raise ValueError(
+            f"A causal graph needs more rows than columns, but X has {n} "
+            f"{'sample' if n == 1 else 'samples'} and {p} columns."
+        )
+    columns = np.array(X.T, order="C")
+    largest = np.fmax(np.fmax.reduce(columns, axis=1), -np.fmin.reduce(columns, axis=1))
+    for i in np.flatnonzero((largest > _WORKABLE) | ((largest > 0) & (largest < 1 / _WORKABLE))):
+        raise ValueError(f"Column {names[i]!r} has values near {largest[i]:.0e}: rescale it.")
+    return columns
+
+
+def some_rows(n_rows: int, most: int) -> Array | slice:
+    """An index of at most `most` rows from all over a table, at no fixed period."""
+    if n_rows <= most:
+        return slice(None)
+    edges = np.arange(most + 1) * n_rows // most
+    golden_fractions = np.arange(most) * (np.sqrt(5) - 1) / 2 % 1
+    return np.asarray(edges[:-1] + (golden_fractions * np.diff(edges)).astype(int))
+
+
+def sorted_rows(columns: Array) -> tuple[Array, Array]:
+    """Some of the rows, each column in order with its NaN last; and how many values each has."""
+    ordered = np.sort(columns[:, some_rows(columns.shape[1], _SORTED_ROWS)], axis=1)
+    counts = np.full(len(ordered), ordered.shape[1])
+    for i in np.flatnonzero(np.isnan(ordered[:, -1])):
+        counts[i] = ordered[i].searchsorted(np.nan)
+    return ordered, counts
+
+
+def _with_ties(columns: Array) -> Iterator[tuple[int, Array]]:
+    """The columns that repeat a value, and their values in order."""
+    ordered, counts = sorted_rows(columns)
+    for i in np.flatnonzero((ordered[:, 1:] == ordered[:, :-1]).any(axis=1)).tolist():
+        yield i, ordered[i, : counts[i]]
+
+
+def _run_starts(ordered: Array) -> Array:
+    """Where each run of equal values starts, and where the last one ends."""
+    return np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1], [True]]))
+
+
+def _rounding(ordered: Array) -> float:
+    """Tied rows are taken to stand for the interval that as many of their neighbours cover."""
+    n = len(ordered)
+    bounds = _run_starts(ordered)
+    starts = bounds[:-1]
+    stops = bounds[1:]
+    runs = stops - starts
+    below = ordered[np.maximum(starts - (runs + 1) // 2, 0)]
+    above = ordered[np.minimum(stops + (runs - 1) // 2, n - 1)]
+    sides = np.maximum(2 - (starts == 0) - (stops == n), 1)
+    width = (runs - 1) @ ((above - below) / sides) / n
+    return float(width / np.sqrt(12))  # the deviation of uniform noise
+
+
+def rounding_noise(columns: Array) -> Array:
+    """For each column, the deviation of the rounding noise that would explain its ties.
+
+    Without this floor a density could put infinite likelihood on a repeated value.
+    """
+    rounding = np.zeros(len(columns))
+    for i, ordered in _with_ties(columns):
+        rounding[i] = _rounding(ordered)
+    return rounding
+
+
+def has_two_values(column: Array) -> bool:
+    """Whether a column holds exactly two values, apart from missing ones."""
+    first = column[:8]  # these settle it for nearly every continuous column
+    if len(set(first[first == first].tolist())) > 2:
+        return False
+    low = np.fmin.reduce(column)
+    high = np.fmax.reduce(column)
+    return bool(low < high and not ((low < column) & (column < high)).any())
+
+
+def _limits(ordered: Array) -> tuple[float, float]:
+    """The floor and the ceiling on which rows heap, or infinity."""
+    runs = np.diff(_run_starts(ordered))
+    if len(runs) < 2:
+        return -np.inf, np.inf
+    is_heap = runs[[0, -1]] > _HEAP_RATIO * runs[[1, -2]] + _HEAP_SHARE * len(ordered)
+    return (ordered[0] if is_heap[0] else -np.inf, ordered[-1] if is_heap[1] else np.inf)
+
+
+def describe_columns(columns: Array) -> ColumnModel:
+    """Find each column's rounding noise, and its two values or its limits."""
+    p = len(columns)
+    rounding = np.zeros(p)
+    two_valued = np.zeros(p, bool)
+    low = np.full(p, -np.inf)
+    high = np.full(p, np.inf)
+    for i, ordered in _with_ties(columns):
+        rounding[i] = _rounding(ordered)
+        two_valued[i] = has_two_values(columns[i])
+        low[i], high[i] = _limits(ordered)
+    low[two_valued] = np.fmin.reduce(columns[two_valued], axis=1)
+    high[two_valued] = np.fmax.reduce(columns[two_valued], axis=1)
+    return ColumnModel(rounding, two_valued, low, high)

@@ -1,0 +1,1 @@
+"""An additive model of the columns, beside the trees."""

@@ -1,0 +1,1 @@
+"""The space in which the trees measure distance."""

@@ -1,0 +1,206 @@
+"""Choosing the metric: features for raw columns, a projection for wide rows, and their weights."""
+
+import numpy as np
+
+from ..._core import Array
+from .._rows import Rows
+from ..additive._additive import Additive
+from ..additive._bins import Bins, class_separation
+from ..tree._nodes import padded
+from ._metric import Features, Metric
+from ._neighbours import sharpen
+
+_USUAL_SHARE = 0.9  # of a column's values; one that deviates _WILD times as far as they do is wild
+_WILD = 10
+_FEWEST_ROWS = 24  # to learn more than scales from
+_WIDE = 72  # more features than this are projected first
+_PROJECTED = 48  # onto so many directions
+_MOST_PROJECTED = 4096  # features; the others are left out
+_KEPT_VARIANCE = 0.97  # of the points, by the coordinates that the trees store
+_ALWAYS_KEPT = 16
+_IDENTITY_CODES = 3  # tell a column's categories apart, whatever their effects
+_EFFECT_CODES = 2
+_MOST_ONE_HOT = 64
+_INFORMATIVE = 2.5  # standard errors, for a missing value's effect to become a feature
+_WHITENING = 0.4  # of the within-class covariance's power of 0.5: most of the way
+_LEAST_EIGENVALUE = 0.05  # of the shear, so that points can be turned back into rows
+_BASE_RELEVANCE = 0.25  # of a wide row's column with no effect, beside the strongest's 1
+_CLASS_MEAN_WEIGHT = 3.0  # in a projection, beside the variance of the rows
+
+
+def _numeric_columns(bins: Bins) -> Array:
+    is_numeric = np.ones(len(bins.sentinels), bool)
+    is_numeric[bins.columns[bins.is_categorical]] = False
+    return np.flatnonzero(is_numeric)
+
+
+def _quantile(ordered: Array, share: float) -> Array:
+    """A value of each sorted row, leaving out NaN; 0 if there is none."""
+    n_present = ordered.shape[1] - np.isnan(ordered).sum(axis=1)
+    return np.nan_to_num(ordered[np.arange(len(ordered)), (n_present * share).astype(np.int64)])
+
+
+def _spread(z: Array) -> Array:
+    spread = z.std(axis=0)
+    return np.where(spread > 1e-9, spread, 1)
+
+
+@np.errstate(over="ignore")  # values near the largest float: what overflows is clipped
+def euclidean(values: Array, bins: Bins, rng: np.random.Generator) -> Metric:
+    """The data's own distances, shifted and scaled by a power of two to suit float32.
+
+    Categories are one-hot, or if they are many, unit vectors that are nearly orthogonal.
+    """
+    numeric = _numeric_columns(bins)
+    columns = values.T[numeric]
+    centre = _quantile(np.sort(columns), 0.5)
+    reach = np.nan_to_num(np.abs(columns.T - centre)).max(axis=1, initial=0)
+    unit = 2.0 ** np.frexp(min(np.median(reach), 1e300))[1]
+    tables = {}
+    for c in np.flatnonzero(bins.is_categorical).tolist():
+        n_bins = bins.starts[c + 1] - bins.starts[c]
+        signs = rng.choice([-1, 1], (n_bins, _MOST_ONE_HOT)) / np.sqrt(_MOST_ONE_HOT)
+        tables[c] = (np.eye(n_bins) if n_bins <= _MOST_ONE_HOT else signs) / max(unit, 1e-12)
+    features = Features.of_numbers(numeric, centre, np.full(len(centre), unit), False)
+    features = features.with_codes(bins, tables)
+    z = features.compute(values, bins, bins.locate(values))
+    return Metric.invertible(features, np.ones(z.shape[1]), np.ones(z.shape[1]))
+
+
+@np.errstate(over="ignore")
+def _scaled_numbers(values: Array, bins: Bins) -> Features:
+    """Each numeric column around its median, in units of four mean deviations."""
+    numeric = _numeric_columns(bins)
+    columns = bins.cleaned(values).T[numeric]
+    centre = _quantile(np.sort(columns), 0.5)
+    deviations = np.abs(columns / 2 - centre[:, None] / 2)  # halved, so that they stay finite
+    # A few wild values must not set a column's width, unless it has little else.
+    cap = _WILD * _quantile(np.sort(deviations), _USUAL_SHARE)
+    capped = np.minimum(deviations, np.where(cap > 0, cap, np.inf)[:, None])
+    width = 4 * np.nansum(capped / len(values), axis=1)
+    width = np.where(width > 1e-300, np.minimum(width, 1e300), np.maximum(np.abs(centre), 1))
+    return Features.of_numbers(numeric, centre, width, True)
+
+
+def _category_codes(effects: Array, shares: Array, rng: np.random.Generator) -> Array:
+    """Codes that set a few categories equally far apart, and many by their effects as well."""
+    seen = np.flatnonzero(shares)
+    n_codes = min(max(len(seen) - 1, 1), _IDENTITY_CODES)
+    codes = rng.normal(size=(len(shares), n_codes))
+    if len(seen) <= _IDENTITY_CODES + 1:
+        corners = np.triu(np.ones((len(seen), n_codes))) - np.eye(
+            len(seen), n_codes, -1
+        ) * np.arange(1, n_codes + 1)
+        codes[seen] = corners / np.linalg.norm(corners, axis=0) * np.sqrt(len(seen))  # Helmert's
+    else:
+        _, _, directions = np.linalg.svd(effects[seen] * np.sqrt(shares[seen, None]), False)
+        n_effects = min(max(effects.shape[1] - 1, 1), _EFFECT_CODES)
+        codes = np.c_[effects @ directions[:n_effects].T, codes[:, n_effects:]]
+    codes -= shares @ codes
+    codes[:2][shares[:2] == 0] = 0  # missing and unknown values lie in the middle
+    return codes
+
+
+def _bin_codes(
+    bins: Bins, additive: Additive, cells: Array, rng: np.random.Generator
+) -> dict[int, Array]:
+    """Codes for the categories and for missing values that matter."""
+    counts = np.bincount(cells.ravel(), minlength=bins.starts[-1])
+    effects = additive.effects - additive.effects.mean(axis=1, keepdims=True, dtype=np.float64)
+    sizes = (effects**2).sum(axis=1)
+    tables = {}
+    for c, start in enumerate(bins.starts[:-1].tolist()):
+        own = slice(start, bins.starts[c + 1])
+        if bins.is_categorical[c]:
+            tables[c] = _category_codes(effects[own], counts[own] / len(cells), rng)
+        elif sizes[start] * counts[start] / 2 > _INFORMATIVE**2:
+            tables[c] = np.eye(own.stop - start, 1)
+    return tables
+
+
+def _class_means(z: Array, labels: Array) -> tuple[Array, Array]:
+    """The means of the classes that have rows, and each row's place among them."""
+    _, places, counts = np.unique(labels, return_inverse=True, return_counts=True)
+    return (places == np.arange(len(counts))[:, None]) @ z / counts[:, None], places
+
+
+def _project(z: Array, labels: Array, rng: np.random.Generator) -> Array:
+    """Orthogonal directions that hold most of the variance and of the classes' differences.
+
+    A randomised singular value decomposition (Halko, Martinsson and Tropp 2011).
+    """
+    means, places = _class_means(z, labels)
+    stacked = np.r_[z, _CLASS_MEAN_WEIGHT * np.sqrt(np.bincount(places))[:, None] * means]
+    stacked = stacked.astype(np.float32)
+    sketch = rng.standard_normal((len(stacked), _PROJECTED + 8), np.float32)
+    basis = np.linalg.qr(stacked.T @ (stacked @ (stacked.T @ sketch)))[0]
+    small = (stacked @ basis).astype(np.float64)
+    return np.asarray(basis @ np.linalg.eigh(small.T @ small)[1][:, -_PROJECTED:])
+
+
+def _shrink_within_classes(z: Array, labels: Array) -> Array:
+    """A negative power of the within-class covariance, with a ridge that fades as rows come."""
+    n_rows, n_features = z.shape
+    means, places = _class_means(z, labels)
+    residuals = z - means[places]
+    values, vectors = np.linalg.eigh(residuals.T @ residuals / n_rows)
+    ridge = 0.01 + n_features / (2 * n_rows)
+    return np.asarray(vectors * (np.maximum(values, 0) + ridge) ** -_WHITENING @ vectors.T)
+
+
+def _main_directions(points: Array) -> Array:
+    """Directions that hold nearly all the variance; the axes, if no fewer vectors would."""
+    n_axes = points.shape[1]
+    if n_axes > _ALWAYS_KEPT:
+        values, vectors = np.linalg.eigh(points.T @ points)
+        n_needed = np.searchsorted(np.cumsum(values[::-1]), _KEPT_VARIANCE * values.sum()) + 1
+        n_kept = padded(max(int(n_needed), _ALWAYS_KEPT))
+        if n_kept < n_axes:
+            return np.asarray(vectors[:, -n_kept:])
+    return np.eye(n_axes)
+
+
+def _most_separating(features: Features, sample: Rows, bins: Bins, cells: Array) -> Features:
+    separation = class_separation(features.compute(sample.values, bins, cells), sample.labels)
+    kept = np.sort(np.argsort(-separation)[:_MOST_PROJECTED])
+    return Features.of_numbers(
+        features.numeric[kept], features.centre[kept], features.width[kept], True
+    )
+
+
+def learn_metric(sample: Rows, bins: Bins, additive: Additive, rng: np.random.Generator) -> Metric:
+    """Tame the tails, even out the spread within classes, then sharpen class neighbourhoods."""
+    labels = sample.labels
+    cells = bins.locate(sample.values)
+    features = _scaled_numbers(sample.values, bins)
+    if len(features.numeric) > _MOST_PROJECTED:
+        features = _most_separating(features, sample, bins, cells)
+    features = features.with_codes(bins, _bin_codes(bins, additive, cells, rng))
+    z = features.compute(sample.values, bins, cells)
+    spread = _spread(z)
+    if len(z) < _FEWEST_ROWS or (labels == labels[0]).all():
+        return Metric.invertible(features, 1 / spread, spread)
+    mean = z.mean(axis=0)
+    z -= mean
+    if z.shape[1] > _WIDE:
+        separation = np.sqrt(np.maximum(class_separation(z, labels), 0))
+        scales = (_BASE_RELEVANCE + separation / (separation.max() + 1e-9)) / spread
+        mixing = scales[:, None] * _project(z * scales, labels, rng)
+        mixing /= np.sqrt(np.mean((z @ mixing) ** 2)) + 1e-12
+    else:
+        mixing = np.diag(1 / spread)
+    mixing = mixing @ _shrink_within_classes(z @ mixing, labels)
+    weights, shear = sharpen(z @ mixing, labels, rng)
+    values, vectors = np.linalg.eigh(np.eye(len(shear)) + shear)
+    mixing = (
+        mixing * weights @ (vectors * np.maximum(np.abs(values), _LEAST_EIGENVALUE) @ vectors.T)
+    )
+    mixing = mixing @ _main_directions(z @ mixing)
+    if mixing.shape[0] == mixing.shape[1]:
+        return Metric.invertible(features, mixing, spread)
+    points = z @ mixing
+    gram = points.T @ points
+    unmixing = np.linalg.solve(
+        gram + (1e-9 * gram.trace() + 1e-12) * np.eye(len(gram)), points.T @ z
+    )
+    return Metric(features, mixing, unmixing, mean - mean @ mixing @ unmixing, spread)

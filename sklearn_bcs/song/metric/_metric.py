@@ -1,0 +1,158 @@
+"""The space in which the trees measure distance."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from ..._core import Array, kernel, saved_as
+from .._rows import dense
+from ..additive._bins import Bins, find_bins, is_absent
+from ..tree._nodes import padded
+from ..tree._simd import LANES
+
+LIMIT = 1e15  # coordinates are clipped to it, so that squares stay finite in float32
+
+
+@saved_as("song.features")
+class Features(NamedTuple):
+    """A row as plain numbers: first its numeric columns, then codes of its bins.
+
+    Attributes
+    ----------
+    numeric : int64 of shape (numbers,)
+        Columns. Each gives (x - centre) / width, and 0 if it is missing.
+    centre, width : float64 of shape (numbers,)
+    tames_tails : bool
+        Whether those go through arcsinh.
+    coded, shifts : int64 of shape (codes,)
+        Each code is `codes[shift + bin]`, for the row's bin in the `coded`-th binned column.
+    codes : float64 of shape (entries,)
+    """
+
+    numeric: Array
+    centre: Array
+    width: Array
+    tames_tails: bool
+    coded: Array
+    shifts: Array
+    codes: Array
+
+    @classmethod
+    def of_numbers(
+        cls, numeric: Array, centre: Array, width: Array, tames_tails: bool
+    ) -> "Features":
+        """Without codes."""
+        none = np.empty(0, np.int64)
+        return cls(numeric, centre, width, tames_tails, none, none, np.empty(0))
+
+    def with_codes(self, bins: Bins, tables: dict[int, Array]) -> "Features":
+        """With a table of shape (bins, codes) for each of some binned columns."""
+        coded = np.array([c for c, table in tables.items() for _ in table.T], np.int64)
+        lengths = np.diff(bins.starts)[coded]
+        codes = np.concatenate([np.empty(0), *(table.T.ravel() for table in tables.values())])
+        shifts = np.cumsum(lengths) - lengths - bins.starts[coded]
+        return self._replace(coded=coded, shifts=shifts, codes=codes)
+
+    def compute(self, values: Array, bins: Bins, cells: Array) -> Array:
+        """The features of rows, given their bins."""
+        into = np.empty((len(values), len(self.numeric) + len(self.coded)))
+        _compute(values, bins.sentinels, cells, self, into)
+        return into
+
+    @np.errstate(over="ignore")
+    def to_values(self, features: Array, bins: Bins, n_categories: dict[int, int]) -> Array:
+        """The rows that have about these features, each with the category whose code is nearest."""
+        values = np.full((len(features), len(bins.sentinels)), np.nan)
+        z = features[:, : len(self.numeric)]
+        values[:, self.numeric] = (np.sinh(z) if self.tames_tails else z) * self.width + self.centre
+        for c in np.unique(self.coded):
+            j = int(bins.columns[c])
+            own = np.flatnonzero(self.coded == c)
+            # A column's bins, without the one for unknown categories, or else missing and present.
+            n_known = min(n_categories.get(j, 0), bins.starts[c + 1] - bins.starts[c] - 2)
+            choices = np.r_[2 : 2 + n_known, 0] if bins.is_categorical[c] else np.array([1, 0])
+            codes = self.codes[self.shifts[own] + bins.starts[c] + choices[:, None]]
+            found = choices[KDTree(codes).query(features[:, len(self.numeric) + own])[1]]
+            present = found - 1 if bins.is_categorical[c] else values[:, j]
+            values[:, j] = np.where(found == 0, np.nan, present)
+        return values
+
+
+@kernel(allocates=False)
+def _compute(
+    values: Array, sentinels: Array, cells: Array, features: Features, into: Array
+) -> None:
+    n_numbers = len(features.numeric)
+    for r in range(len(values)):
+        for k in range(n_numbers):
+            j = features.numeric[k]
+            z = min(max((values[r, j] - features.centre[k]) / features.width[k], -LIMIT), LIMIT)
+            if is_absent(values[r, j], sentinels[j]):
+                z = 0.0
+            if features.tames_tails and z:  # arcsinh, by the formula that ONNX uses
+                z = np.copysign(np.log(abs(z) + np.sqrt(z * z + 1)), z)
+            into[r, k] = z
+        for k in range(len(features.coded)):
+            into[r, n_numbers + k] = features.codes[
+                features.shifts[k] + cells[r, features.coded[k]]
+            ]
+
+
+@saved_as("song.metric")
+class Metric(NamedTuple):
+    """A row's point is its features times `mixing`.
+
+    Attributes
+    ----------
+    features : Features
+    mixing : float64 of shape (features, coordinates), or one row for a diagonal
+    unmixing : float64 of shape (coordinates, features), or one row
+    origin : float64 of shape (features,)
+        A point times `unmixing`, plus this, is the features that it most likely came from.
+    spread : float64 of shape (features,)
+        Each feature's standard deviation.
+    """
+
+    features: Features
+    mixing: Array
+    unmixing: Array
+    origin: Array
+    spread: Array
+
+    @classmethod
+    def invertible(cls, features: Features, mixing: Array, spread: Array) -> "Metric":
+        """From a square mixing, or its diagonal."""
+        mixing = np.atleast_2d(mixing)
+        unmixing = np.linalg.inv(mixing) if len(mixing) > 1 else 1 / mixing
+        return cls(features, dense(mixing), dense(unmixing), np.zeros(len(spread)), spread)
+
+    @property
+    def width(self) -> int:
+        """The length of a point, with its padding."""
+        return padded(self.mixing.shape[-1])
+
+    def to_features(self, points: Array) -> Array:
+        """The features that points stand for."""
+        z = points[:, : self.mixing.shape[-1]].astype(np.float64)
+        return np.asarray(
+            (z @ self.unmixing if len(self.mixing) > 1 else z * self.unmixing) + self.origin
+        )
+
+
+@kernel
+def read_rows(values: Array, bins: Bins, metric: Metric) -> tuple[Array, Array]:
+    """The rows' bins; and their float32 points, padded with zeros."""
+    mixing = metric.mixing
+    cells = np.empty((len(values), len(bins.columns)), np.int32)
+    find_bins(values, bins, cells)
+    z = np.empty((len(values), len(metric.spread)))
+    _compute(values, bins.sentinels, cells, metric.features, z)
+    is_diagonal = len(mixing) == 1
+    if not is_diagonal:
+        z = np.dot(z, mixing)
+    points = np.zeros((len(z), -(-z.shape[1] // LANES) * LANES), np.float32)
+    for r in range(len(z)):
+        for k in range(z.shape[1]):
+            points[r, k] = z[r, k] * mixing[0, k] if is_diagonal else z[r, k]
+    return cells, points

@@ -1,0 +1,1 @@
+"""Self-generating neural trees: their growth, pruning and vote."""

@@ -1,0 +1,147 @@
+"""Descending the trees to a vote.
+
+Many descents go abreast, a level at a time, so that their arithmetic and their reads from memory
+overlap. A descent ends at a leaf, or at a node with fewer than `min_split` rows, whose leaves then
+vote together.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._core import Array, kernel, saved_as
+from ._nodes import INNER, Forest
+from ._simd import REACH, nearest, prefetch, stretch
+
+_ABREAST = 64
+SMALLEST = 1e-300  # stands in for a share of 0 under a logarithm
+
+
+@saved_as("song.voting")
+class Voting(NamedTuple):
+    """How the trees vote.
+
+    Attributes
+    ----------
+    min_split : int
+    is_weighted : bool
+        Whether a vote counts as the fourth root of the weight behind it, or else as 1.
+    doubt : float
+        The share of the vote that follows the class frequencies.
+    rates : ndarray of shape (classes,)
+        The share of each class's rows that a tree takes.
+    """
+
+    min_split: int
+    is_weighted: bool
+    doubt: float
+    rates: Array
+
+    def expected(self, prior: Array) -> Array:
+        """The class frequencies among a tree's rows."""
+        taken = prior * self.rates
+        return np.asarray(taken / taken.sum())
+
+
+_FRONT = np.dtype(  # a descent that is under way
+    [
+        ("query", np.uint32),
+        ("first", np.uint32),
+        ("n_children", np.uint32),
+        ("node", np.uint32),
+        ("reach", np.float64),
+    ]
+)
+
+
+@kernel
+def find_ends(forest: Forest, points: Array, min_split: int) -> Array:
+    """The slot where each row's descent ends in each tree: a tree's rows, then the next tree's."""
+    ends = np.empty(len(forest.roots) * len(points), np.uint32)
+    queries = np.empty((_ABREAST, points.shape[1]))
+    front = np.empty(_ABREAST, _FRONT)
+    nodes = forest.nodes
+    t = 0
+    r = 0
+    for start in range(0, len(ends), _ABREAST):
+        n_active = min(_ABREAST, len(ends) - start)
+        for q in range(n_active):
+            plain, stretched = stretch(queries, q, points, r, forest.stretch, t)
+            front[q]["query"] = q
+            front[q]["node"] = forest.roots[t]
+            front[q]["reach"] = REACH * plain - stretched
+            r += 1
+            if r == len(points):
+                r = 0
+                t += 1
+        while n_active:
+            n_going_on = 0
+            for k in range(n_active):
+                descent = front[k]
+                node = nodes[descent["node"]]
+                ends[np.uint64(start + descent["query"])] = descent["node"]
+                kept = front[n_going_on]
+                kept["query"] = descent["query"]
+                kept["reach"] = descent["reach"]
+                kept["first"] = node["first"]
+                kept["n_children"] = node["n_children"]
+                prefetch(nodes, node["first"], node["n_children"])
+                prefetch(forest.points, node["first"], node["n_children"])
+                n_going_on += int((node["label"] == INNER) & (node["count"] >= min_split))
+            n_active = n_going_on
+            for k in range(n_active):  # nothing here waits for an earlier descent
+                descent = front[k]
+                descent["node"] = nearest(
+                    forest.points,
+                    descent["first"],
+                    descent["n_children"],
+                    queries,
+                    descent["query"],
+                    descent["reach"],
+                )[0]
+    return ends
+
+
+@kernel
+def vote(forest: Forest, voting: Voting, points: Array, prior: Array, into: Array) -> None:
+    """Write the log of each class's share of the vote over its expected share.
+
+    `into` is (rows, classes) and starts at 0.
+    """
+    nodes = forest.nodes
+    ends = find_ends(forest, points, voting.min_split)
+    stack = np.empty(min(voting.min_split, len(nodes)) + 1, np.uint32)
+    for t in range(len(forest.roots)):
+        for r in range(len(into)):
+            first = np.int64(ends[t * len(into) + r])
+            weight = np.float64(nodes[first]["weight"])
+            strength = np.sqrt(np.sqrt(weight)) if voting.is_weighted else 1.0
+            scale = strength / max(weight, SMALLEST)
+            n_children = 1
+            n_pending = 0
+            while True:
+                for slot in range(first, first + n_children):
+                    node = nodes[np.uint64(slot)]
+                    label = node["label"]
+                    stack[n_pending] = slot
+                    n_pending += int(label < 0)
+                    into[r, max(label, 0)] += scale * node["weight"] * (label >= 0)
+                if not n_pending:
+                    break
+                n_pending -= 1
+                first = nodes[stack[n_pending]]["first"]
+                n_children = nodes[stack[n_pending]]["n_children"]
+    taken = 0.0
+    for k in range(len(prior)):
+        taken += prior[k] * voting.rates[k]
+    without_votes = np.log(max(voting.doubt, SMALLEST))
+    for r in range(len(into)):
+        total = 0.0
+        for k in range(len(prior)):
+            total += into[r, k]
+        for k in range(len(prior)):
+            if into[r, k]:
+                ratio = into[r, k] * taken / (total * prior[k] * voting.rates[k])
+                into[r, k] = np.log((1 - voting.doubt) * ratio + voting.doubt)
+            else:
+                into[r, k] = without_votes

@@ -19,8 +19,11 @@ _FEWEST_TO_SORT = 200  # below this many numbers, a dict finds the distinct ones
 def factorize(values: Any) -> tuple[list[Any], Array]:
     """The distinct values, as Python objects, and each value's position among them."""
     if not isinstance(getattr(values, "dtype", _OBJECT), np.dtype) and is_pandas_series(values):
-        positions, distinct = values.array.factorize(use_na_sentinel=False)
-        return distinct.tolist(), positions
+        # pandas' own place for a missing value rounds large codes, and pandas 2 can omit it.
+        positions, distinct = values.array.factorize()
+        is_absent = positions < 0
+        missing = [values.dtype.na_value] if is_absent.any() else []
+        return distinct.tolist() + missing, np.where(is_absent, len(distinct), positions)
     values = np.asarray(values)
     if values.dtype.kind in "fiub" and len(values) >= _FEWEST_TO_SORT:
         distinct, positions = np.unique(values, return_inverse=True)

@@ -26,7 +26,12 @@ def _require_target(estimator: Any, y: Any) -> None:
         raise TypeError("Sparse y is not supported: pass a dense array.")
 
 
-def _as_array(y: Any) -> Array:
+def _as_labels(y: Any) -> Any:
+    """A pandas Series as it is, and anything else as an array."""
+    if nw.dependencies.is_pandas_series(y):
+        return y
+    if hasattr(y, "to_pylist") and y.null_count:
+        y = y.to_pylist()  # NumPy would fill an Arrow dictionary's nulls in
     return np.array(y, dtype=object) if isinstance(y, list | tuple) else np.asarray(y)
 
 
@@ -36,8 +41,10 @@ def read_labels(estimator: Any, y: Any, table: Table) -> Any:
         return y
     _require_target(estimator, y)
     y = follow_rows(y, table, "y")
-    if not nw.dependencies.is_pandas_series(y):
-        y = _as_array(y)
+    if is_frame(y) and y.shape[1] == 1:
+        column_or_1d(np.empty(y.shape), warn=True)  # scikit-learn's warning
+        (y,), _ = read_targets(estimator, y, table)
+    y = _as_labels(y)
     if y.ndim != 1:
         y = column_or_1d(y, warn=True)
     check_same_length(table.n_rows, len(y))
@@ -52,12 +59,12 @@ def read_targets(estimator: Any, y: Any, table: Table) -> tuple[list[Any], list[
         names = list(getattr(y, "column_names", y.columns))  # pyarrow's `columns` are the data
         if len(set(names)) < len(names):
             raise ValueError(f"y has two targets of one name: {names}.")
-        columns = [y[name] for name in names]
+        columns = [_as_labels(y[name]) for name in names]
     elif type(y) is not np.ndarray and nw.dependencies.is_into_series(y):
-        columns = [y]
+        columns = [_as_labels(y)]
         names = [getattr(y, "name", None)]
     else:
-        array = _as_array(y)
+        array = _as_labels(y)
         if array.ndim not in (1, 2) or array.shape[-1] == 0:
             raise ValueError(f"y must have one or more columns of labels, not shape {array.shape}.")
         columns = list(array.reshape(len(array), -1).T)

@@ -214,8 +214,8 @@ class Schema:
         for row in rows:
             if not _PLAIN_CELLS.issuperset(map(type, row)):
                 return False
-            for cell in (row[j] for j in self.ids if type(row[j]) is float):
-                if not (cell.is_integer() and abs(cell) < _EXACT_IN_FLOAT32):
+            for cell in (row[j] for j in self.vocabularies if type(row[j]) is float):
+                if cell % 1 > 0 or abs(cell) >= _EXACT_IN_FLOAT32:  # it may have been rounded
                     return False
         return True
 

@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 from sklearn.preprocessing import LabelEncoder
 
+from sklearn_bcs import CollaborativeBNClassifier, SONGClassifier
 from sklearn_bcs._core import saving
 from sklearn_bcs._tables import (
     CODES,
@@ -265,3 +266,42 @@ def test_labels_are_encoded_as_scikit_learn_does(batches):
         oracle = LabelEncoder().fit(seen)
         np.testing.assert_array_equal(classes, oracle.classes_)
         np.testing.assert_array_equal(codes, oracle.transform(batch))
+
+
+@given(cells_of(st.sampled_from(["a", "b", "c"])))
+def test_nulls_in_an_arrow_dictionary_are_missing(cells):
+    table = pa.table({"c": pa.array(cells).dictionary_encode()})
+    assert_read_as([table, table.to_pandas(types_mapper=pd.ArrowDtype)], TEXT, ranks(cells))
+
+
+@pytest.mark.parametrize("estimator", [SONGClassifier(2), CollaborativeBNClassifier()], ids=repr)
+def test_a_null_label_in_an_arrow_dictionary_is_refused(estimator):
+    table = pa.table({"y": pa.array(["a", None, "b"] * 9).dictionary_encode()})
+    as_pandas = table.to_pandas(types_mapper=pd.ArrowDtype)
+    for y in (table, table["y"], table["y"].chunk(0), as_pandas, as_pandas.y):
+        with pytest.raises(ValueError, match="contains NaN"):
+            estimator.fit(np.arange(27)[:, None], y)
+
+
+@given(cells_of(st.integers(2**60, 2**60 + 3)))
+def test_large_categories_stay_exact_beside_a_gap(cells):
+    levels = sorted(set(cells) - {None})
+    codes = [-1 if cell is None else levels.index(cell) for cell in cells]
+    frame = pd.DataFrame({"c": pd.Categorical.from_codes(codes, levels)})
+    assert_read_as([frame], CODES, ranks(cells))
+
+
+@pytest.mark.parametrize(
+    "spelling", ["%Y%m%d", "%Y%m%d-0042", "%Y-%m-%d-0042", "%Y-%m", "A%Y-%m-%d"]
+)
+def test_ids_that_begin_with_a_date_are_no_times(spelling):
+    frame = pd.DataFrame({"c": pd.date_range("2020", periods=99).strftime(spelling)})
+    assert learn(frame)[0].kinds == [TEXT]
+
+
+def test_a_stray_word_among_times_is_named():
+    days = list(pd.date_range("2020", periods=99).astype(str))
+    with pytest.raises(ValueError, match="'c' holds times written as text, and among them 'n/a'"):
+        learn(pd.DataFrame({"c": [*days, "n/a"]}))
+    assert learn(pd.DataFrame({"c": [*days[:3], "never"]}))[0].kinds == [TEXT]
+    assert learn(pd.DataFrame({"c": days}), categorical=[0])[0].kinds == [TEXT]

@@ -11,7 +11,7 @@ import pytest
 from numpydoc.docscrape import NumpyDocString
 from scipy import sparse
 from sklearn.base import clone, is_classifier
-from sklearn.callback import FitCallback, ProgressBar
+from sklearn.callback import FitCallback, ProgressBar, ScoringMonitor
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV, cross_validate
 from sklearn.pipeline import make_pipeline
@@ -175,6 +175,13 @@ def test_progress_is_reported(estimator):
     clone(estimator).set_params(n_jobs=2).set_callbacks(recorder, ProgressBar()).fit(X, y)
     assert len(recorder.ended) > 2
     assert recorder.ended[-2:] == ["fit", "teardown"]
+
+
+@each_variant
+def test_a_monitor_gets_the_score_of_the_finished_model(estimator):
+    monitor = ScoringMonitor(scoring={"score": lambda model, X, y: model.score(X, y)})
+    model = clone(estimator).set_callbacks(monitor).fit(X, y=y)
+    assert monitor.get_logs().data[0]["score"] == model.score(X, y)
 
 
 def _documented():

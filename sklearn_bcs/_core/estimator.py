@@ -44,7 +44,18 @@ def fit_method(method: Method) -> Method:
     The attributes are put back, and so is whatever was changed through `rollback`.
     """
     is_update = method.__name__ == "partial_fit"
-    validated = fit_context(prefer_skip_nested_validation=True)(method)
+
+    @wraps(method)
+    def reporting(self: "Estimator", *args: Any, **kwargs: Any) -> Any:
+        result = method(self, *args, **kwargs)
+        if self._has_callbacks():
+            given = inspect.signature(method).bind(self, *args, **kwargs).arguments
+            self._root_task(n_steps=0).call_on_fit_task_end(
+                estimator=self, X=given["X"], y=given.get("y"), reconstruction_attributes={}
+            )
+        return result
+
+    validated = fit_context(prefer_skip_nested_validation=True)(reporting)
 
     def learn(self: "Estimator", *args: Any, **kwargs: Any) -> Any:
         if not (is_update and self.__sklearn_is_fitted__()):
@@ -110,18 +121,22 @@ class Estimator(CallbackSupportMixin, BaseEstimator):
     def _has_callbacks(self) -> bool:
         return "_skl_callbacks" in self.__dict__ or "_parent_callback_ctx" in self.__dict__
 
+    def _root_task(self, n_steps: int | None) -> Any:
+        """The running fit as the callbacks know it. The first call begins it."""
+        if "_callback_fit_ctx" not in self.__dict__:
+            self._init_callback_context(max_subtasks=n_steps).call_on_fit_task_begin(estimator=self)
+        return self._callback_fit_ctx
+
     def _progress(self, steps: Iterable[T], name: str, total: int | None) -> Iterator[T]:
         """Report each of `steps` to the callbacks, from this process. Call it once a fit."""
         if not self._has_callbacks():
             yield from steps
             return
-        root = self._init_callback_context(max_subtasks=total)
-        root.call_on_fit_task_begin(estimator=self)
+        root = self._root_task(total)
         for step in steps:
             task = root.subcontext(task_name=name).call_on_fit_task_begin(estimator=self)
             yield step
             task.call_on_fit_task_end(estimator=self)
-        root.call_on_fit_task_end(estimator=self)
 
     def __sklearn_is_fitted__(self) -> bool:
         return "n_features_in_" in self.__dict__

@@ -3,12 +3,14 @@
 import os
 import pickle
 import signal
+import sys
 from itertools import pairwise
 
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from dask import config, delayed
 from distributed import Client, LocalCluster
@@ -26,7 +28,7 @@ from sklearn_bcs import (
     SONGClassifier,
     dask,
 )
-from sklearn_bcs.dask import _fit, _job
+from sklearn_bcs.dask import _bayesnet, _fit, _job
 from sklearn_bcs.datasets import make_lingam
 from support import answer, assert_onnx_agrees, numeric_frame, printer_frames
 
@@ -71,12 +73,11 @@ def test_the_sample_has_whole_users_and_every_class_however_rows_are_cut(sizes, 
     assert set(sample.y) == set(y)
     assert (sample.X.user % 7 == sample.y).all()
     drawn = sample.X[sample.X.row.isin(job.survey.sample.x1)]
-    assert len(drawn) <= 3000 + 150
-    assert len(drawn) >= min(len(X), 3000)
+    assert len(sample.X) == min(len(X), 3000)
     latest = X.groupby("user").tail(150).row
     assert len(latest) < 3000 or drawn.row.isin(latest).all()
     uncut = _job.start_job(USERS, split(X, ()), split(y, ()), False, **options)
-    assert set(drawn.row) & set(latest) == set(uncut.survey.sample.x1) & set(latest)
+    assert set(job.survey.sample.x1) & set(latest) == set(uncut.survey.sample.x1) & set(latest)
 
 
 def test_a_few_large_users_fill_the_sample_from_all_seasons():
@@ -93,6 +94,99 @@ def test_arrays_from_separate_shuffles_are_refused():
             dask.fit(GROVE, frame[["a", "b"]].to_dask_array(), labels)
     both = frame.to_dask_array()
     assert dask.fit(GROVE, both[:, :-1], both[:, -1]).score(X.to_numpy(), y) > 0.8
+
+
+def test_columns_persisted_apart_need_an_index_that_names_the_rows():
+    X, y = numeric_frame()
+    frame = dd.from_pandas(X.assign(y=y, key=np.arange(len(y)) % 7), npartitions=3)
+    merged = frame.merge(dd.from_pandas(pd.DataFrame({"key": range(7)}), 2), broadcast=False)
+    for rows in (merged, frame.set_index("key")):
+        with pytest.raises(ValueError, match="persisted apart"):
+            dask.fit(GROVE, rows[list(X)].persist(), rows.y.persist())
+        whole = rows.persist()
+        assert dask.fit(GROVE, whole[list(X)], whole.y).score(X, y) > 0.8
+    assert dask.fit(GROVE, frame[list(X)].persist(), frame.y.persist()).score(X, y) > 0.8
+
+
+def test_arrays_of_one_file_may_have_different_blocks(tmp_path):
+    X, y = numeric_frame()
+    dd.from_pandas(X.assign(y=y), 6).to_parquet(tmp_path, write_index=False)
+    frame = dd.read_parquet(tmp_path)
+    model = dask.fit(GROVE, frame[["a", "b", "c"]].values, frame.y.values)
+    rows = X[["a", "b", "c"]].to_numpy()
+    np.testing.assert_array_equal(answer(model, rows), answer(clone(GROVE).fit(rows, y), rows))
+
+
+def test_numbers_among_objects_stay_numbers():
+    cells = np.array([[k, "abc"[k % 3]] for k in range(400)], dtype=object)
+    y = np.arange(400) > 200
+    model = dask.fit(GROVE, da.from_array(cells[::2], 50), da.from_array(y[::2], 50))
+    assert model.score(cells[1::2], y[1::2]) > 0.97
+
+
+@pytest.mark.parametrize(
+    "spell",
+    [
+        lambda rows: (rows / 8).astype(pd.ArrowDtype(pa.decimal128(12, 3))),
+        lambda rows: (rows / 8).astype(str),
+        lambda rows: "row " + rows.astype(str),
+        lambda rows: pd.to_datetime(rows, unit="h").astype(str),
+    ],
+    ids=["decimals", "numbers as text", "ids", "times as text"],
+)
+def test_a_column_that_differs_in_every_row_leaves_the_sample_uniform(spell):
+    rows = pd.Series(range(12_000))
+    X = pd.DataFrame({"row": rows, "cell": spell(rows)})
+    sample = _job.start_job(GROVE, split(X), None, False, categorical=[]).sample()
+    assert (sample.weights == 1).all()
+
+
+def test_rare_categories_of_many_columns_share_the_sample():
+    X = pd.DataFrame(np.random.default_rng(0).zipf(1.2, (20_000, 12))).astype(str)
+    X[12] = np.where(X.index == 19_999, "rare", "usual")
+    sample = _job.start_job(GROVE, split(X), None, False, categorical=[]).sample()
+    assert len(sample.X) <= 3000
+    assert "rare" in set(sample.X[12])
+
+
+CELLS = {
+    "float64": st.floats(-100, 100) | st.just(np.nan),
+    "Int64": st.integers(-5, 5) | st.none(),
+    "string": st.sampled_from(["a", "b", "c", None]),
+    "category": st.sampled_from([2**60, 2**60 + 1, 7]),
+    "datetime64[us]": st.datetimes(pd.Timestamp("2020"), pd.Timestamp("2021")),
+}
+
+
+@st.composite
+def partitioned_tables(draw):
+    n_rows = draw(st.integers(4, 40))
+    dtypes = draw(st.lists(st.sampled_from(list(CELLS)), min_size=1, max_size=3))
+    columns = [draw(st.lists(CELLS[dtype], min_size=n_rows, max_size=n_rows)) for dtype in dtypes]
+    X = pd.DataFrame({f"c{j}": pd.array(columns[j], dtype) for j, dtype in enumerate(dtypes)})
+    y = pd.Series(draw(st.lists(st.sampled_from("pqr"), min_size=n_rows, max_size=n_rows)))
+    return X, y, sorted(draw(st.lists(st.integers(0, n_rows), max_size=4)))
+
+
+@given(partitioned_tables(), st.sampled_from([GROVE, clone(USERS).set_params(user_column=None)]))
+def test_any_partitioning_of_a_small_table_gives_the_ordinary_fit(table, estimator):
+    X, y, cuts = table
+    model = dask.fit(estimator, split(X, cuts), split(y, cuts))
+    found = dask.predict(model, split(X, cuts), "predict_proba").compute()
+    np.testing.assert_allclose(found, clone(estimator).fit(X, y).predict_proba(X), atol=1e-6)
+
+
+@settings(max_examples=8)
+@given(
+    st.lists(st.floats(0.4, 2), min_size=1, max_size=3),
+    st.lists(st.integers(0, 9000), max_size=6).map(sorted),
+)
+def test_any_partitioning_of_a_large_table_gives_the_weights_of_one_fit(weights, cuts):
+    X = pd.DataFrame(np.random.default_rng(0).uniform(-1, 1, (9000, len(weights) + 1)))
+    for cause, weight in enumerate(weights):
+        X[cause + 1] += weight * X[cause]
+    found = dask.fit(LiNGAM(random_state=0), split(X, cuts)).adjacency_matrix_
+    np.testing.assert_allclose(found, LiNGAM(random_state=0).fit(X).adjacency_matrix_, atol=0.005)
 
 
 def test_small_data_gets_an_ordinary_fit():
@@ -195,7 +289,7 @@ def test_latent_classes_come_from_a_uniform_sample():
 def test_mistakes_are_named(monkeypatch):
     X = split(LOGS)
     y = split(CHOICES.duplex)
-    monkeypatch.setattr(_fit, "_MOST_USER_CELLS", 3000)
+    monkeypatch.setattr(_bayesnet, "MOST_USER_CELLS", 3000)
     cases = [
         (USERS, LOGS, y, "must be a Dask data frame or array"),
         (USERS, X, None, "requires y"),
@@ -213,7 +307,10 @@ def test_mistakes_are_named(monkeypatch):
         clone(USERS).fit(X, y)
 
 
-def test_progress_is_shown(capsys):
+def test_progress_goes_to_a_terminal_only(capsys, monkeypatch):
+    dask.fit(GROVE, split(LOGS), split(CHOICES.duplex))
+    assert not capsys.readouterr().out
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
     dask.fit(GROVE, split(LOGS), split(CHOICES.duplex))
     assert capsys.readouterr().out.count("100% Completed") >= 2
 
@@ -276,6 +373,9 @@ def test_a_cluster_gives_the_same_model_even_when_it_loses_a_worker(tmp_path):
             found = dask.fit(model, X, split(y))
             assert len(marker.read_text()) > 2
             np.testing.assert_array_equal(found.predict_proba(LOGS), model.predict_proba(LOGS))
+        shops = split(LOGS.assign(shop=LOGS.index // 30), range(2000, 8000, 2000))
+        by_shop = dask.fit(USERS, shops.astype({"shop": "category"}), shops.user % 2)
+        assert len(by_shop.users_) == 400
         lazy = dask.predict(model, split(LOGS))
         assert lazy.compute().tolist() == model.predict(LOGS).tolist()
     graph = dict(lazy.optimize().dask)

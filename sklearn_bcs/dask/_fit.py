@@ -59,7 +59,7 @@ def fit(estimator: Any, X: Any, y: Any = None, *, progress: bool = True) -> Any:
     y : dask.dataframe.Series, dask.dataframe.DataFrame or dask.array.Array, default=None
         A classifier's labels, partitioned as X is.
     progress : bool, default=True
-        Print a progress bar for each pass over the data.
+        Print a progress bar for each pass over the data, if the output is a terminal.
 
     Returns
     -------

@@ -1,5 +1,6 @@
 """Building and running Dask graphs whose results do not depend on the workers."""
 
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import Any
@@ -28,6 +29,7 @@ def constant(value: Any) -> Any:
 
 def run(task: Any, title: str, progress: bool) -> Any:
     """Compute a delayed value, or a list of them, under a progress bar if one is wanted."""
+    progress = progress and sys.stdout.isatty()  # a log would get a line for each redraw
     if progress:
         print(title, flush=True)
     client = getattr(get_scheduler(), "__self__", None)

@@ -63,8 +63,8 @@ class Job:
         sampling = self.sampling
         n_drawn = len(self.survey.sample)
         if self.survey.n_keys * _SAMPLE_ROWS_A_SERIES > n_drawn:
-            others = [column for column in sampling.categorical if column != sampling.user]
-            sampling = replace(sampling, categorical=others)
+            others = {j: name for j, name in sampling.features.items() if j != sampling.user}
+            sampling = replace(sampling, features=others)
         rows, is_example = sample_with_examples(self.survey, sampling)
         affordable = _EXAMPLES_SHARE * n_drawn / max(is_example.sum(), 1)
         weight = np.clip(affordable, n_drawn / self.survey.n_rows, 1)
@@ -91,10 +91,6 @@ class Job:
         return run(task, title, self.progress)
 
 
-def _is_categorical(dtype: Any) -> bool:
-    return bool(dtype.kind not in "fiumM")
-
-
 def start_job(
     estimator: Any,
     X: Any,
@@ -114,19 +110,19 @@ def start_job(
     rows, forms = join(X, y)
     columns = forms.X.columns
     header = Header.of(forms.X.labels, len(columns))
-    chosen = {j for j, column in enumerate(columns) if _is_categorical(rows.dtypes[column])}
-    for listed in categorical:
-        chosen.update(header.positions(listed, "A parameter"))
+    features = {column: header.shown(j) for j, column in enumerate(columns)}
+    chosen = {j for listed in categorical for j in header.positions(listed, "A parameter")}
     user = None
     if user_column is not None:
         user = header.position(user_column, "user_column")
-        chosen.discard(user)
+        del features[columns[user]]
     elif series_column is not None:
         user = header.position(series_column, "series_column")
         chosen.add(user)
     sampling = Sampling(
         n_rows=min(_SAMPLE_ROWS, _SAMPLE_CELLS // len(columns)),
         seed=draw_seed(estimator.random_state),
+        features=features,
         categorical=[columns[j] for j in sorted(chosen)],
         targets=[] if forms.y is None else forms.y.columns,
         user=None if user is None else columns[user],

@@ -7,6 +7,7 @@ import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+from dask import config
 
 from .._tables import check_same_length, follow_rows, read_table
 
@@ -18,6 +19,7 @@ _ROW_BITS = 32  # a position is the partition's number, then the row's within it
 
 # Dask's names for the tasks of a frame's shuffle, on disk or between workers. Neither keeps order.
 _SHUFFLE_TASKS = ("zpartd-", "shuffle-transfer-")
+_PERSISTED = "fromgraph"  # and for the expression of a persisted frame, whose past it forgets
 
 
 def check_collection(data: Any, name: str) -> None:
@@ -42,23 +44,41 @@ class Form:
     labels: list[Any]
     is_array: bool
     is_flat: bool
+    categorical: list[int]
 
     @classmethod
     def of(cls, data: Any, prefix: str) -> "Form":
         """The form of a Dask collection."""
         is_flat = data.ndim == 1
         if isinstance(data, da.Array):
-            return cls(prefix, list(range(1 if is_flat else data.shape[1])), True, is_flat)
-        return cls(prefix, [data.name] if is_flat else list(data.columns), False, is_flat)
+            return cls(prefix, list(range(1 if is_flat else data.shape[1])), True, is_flat, [])
+        labels = [data.name] if is_flat else list(data.columns)
+        dtypes = [data.dtype] if is_flat else data.dtypes
+        categorical = [j for j, dtype in enumerate(dtypes) if dtype.name == "category"]
+        return cls(prefix, labels, False, is_flat, categorical)
 
     @property
     def columns(self) -> list[str]:
         """The joined frame's names for these columns."""
         return [f"{self.prefix}{j}" for j in range(len(self.labels))]
 
+    def store(self, data: Any) -> pd.DataFrame:
+        """A partition's columns in the joined frame.
+
+        Categoricals become their values, in a type that is exact beside a gap: where partitions
+        have different categories, pandas would round them and Dask cannot shuffle them.
+        """
+        rows = pd.DataFrame(data).set_axis(self.columns, axis=1).reset_index(drop=True)
+        for label in (self.columns[j] for j in self.categorical):
+            cells = rows[label].cat
+            values = pd.array(cells.categories.tolist(), None if len(cells.categories) else object)
+            rows[label] = values.take(cells.codes.to_numpy(), allow_fill=True)
+        return rows
+
     def restore(self, rows: pd.DataFrame) -> Any:
         """These columns of a joined partition, as the user would pass them."""
         data = rows[self.columns].reset_index(drop=True)
+        data = data.astype({self.columns[j]: "category" for j in self.categorical})
         if self.is_flat:
             data = data.iloc[:, 0].rename(self.labels[0])
         else:
@@ -79,36 +99,54 @@ class Forms:
         return self.X.restore(rows), self.y and self.y.restore(rows)
 
 
-def _shuffles(data: Any) -> set[str]:
-    """The shuffles that an array is committed to. A frame's are planned later, for X and y both."""
-    if not isinstance(data, da.Array):
-        return set()
-    names = (key[0] if isinstance(key, tuple) else key for key in data.dask)
-    return {name for name in names if str(name).startswith(_SHUFFLE_TASKS)}
+def _fixed_orders(data: Any) -> set[str]:
+    """The shuffles that an array is committed to, or the persisted frames that a frame is from.
+
+    Each may have left the rows in an order of its own. A frame's other shuffles are planned later,
+    for X and y together.
+    """
+    if isinstance(data, da.Array):
+        names = (key[0] if isinstance(key, tuple) else key for key in data.dask)
+        return {name for name in names if str(name).startswith(_SHUFFLE_TASKS)}
+    return {step._name for step in data.expr.walk() if type(step).__name__.lower() == _PERSISTED}
 
 
-def _check_shuffled_together(X: Any, y: Any) -> None:
-    """Refuse arrays that `to_dask_array` has given a shuffle each, with its own order of rows."""
-    if _shuffles(X) != _shuffles(y):
-        raise ValueError(
-            "X and y come from separate shuffles or merges, so their rows may be in different "
-            "orders. Pass columns of one Dask frame, without to_dask_array or values."
-        )
+def _refuse_separate_orders() -> ValueError:
+    return ValueError(
+        "X and y were persisted apart or come from separate shuffles, and no index tells which row "
+        "is which. Pass columns of one Dask frame, and persist that frame, not X and y."
+    )
+
+
+def _in_equal_blocks(X: da.Array, y: da.Array) -> tuple[da.Array, da.Array]:
+    """Arrays cut at the same rows. Where their blocks are unknown and differ, it takes a pass."""
+    if X.numblocks[0] != y.numblocks[0] and np.isnan(X.shape[0] + y.shape[0]):
+        X = X.copy().compute_chunk_sizes()
+        y = y.copy().compute_chunk_sizes()
+    if np.isnan(X.shape[0] + y.shape[0]):
+        return X, y
+    check_same_length(len(X), len(y))
+    return X, y.rechunk({0: X.chunks[0]})
 
 
 def _as_frame(data: Any) -> Any:
-    if isinstance(data, da.Array):
+    if not isinstance(data, da.Array):
+        return data
+    with config.set({"dataframe.convert-string": False}):  # or numbers among objects become text
         return dd.from_dask_array(data.rechunk({1: -1}) if data.ndim == 2 else data)
-    return data
 
 
-def _join(X: Any, y: Any, forms: Forms, partition_info: Any = None) -> pd.DataFrame:
-    parts = [X.set_axis(forms.X.columns, axis=1)]
+def _join(
+    X: Any, y: Any, forms: Forms, needs_index: bool, partition_info: Any = None
+) -> pd.DataFrame:
+    if needs_index and not (X.index.is_unique and X.index.isin(y.index).all()):
+        raise _refuse_separate_orders()
+    parts = [forms.X.store(X)]
     if forms.y is not None:
         check_same_length(len(X), len(y))
         y = follow_rows(y, read_table(X), "y") if len(X) else y
-        parts.append(pd.DataFrame(y).set_axis(forms.y.columns, axis=1))
-    rows = pd.concat([part.reset_index(drop=True) for part in parts], axis=1)
+        parts.append(forms.y.store(y))
+    rows = pd.concat(parts, axis=1)
     number = partition_info["number"] if partition_info else 0
     return rows.assign(**{POSITION: (number << _ROW_BITS) + np.arange(len(rows))})
 
@@ -118,11 +156,12 @@ def join(X: Any, y: Any) -> tuple[dd.DataFrame, Forms]:
     check_collection(X, "X")
     if y is not None:
         check_collection(y, "y")
-        _check_shuffled_together(X, y)
     forms = Forms(Form.of(X, "x"), None if y is None else Form.of(y, "y"))
-    if isinstance(X, da.Array) and isinstance(y, da.Array) and np.isfinite(X.shape[0] + y.shape[0]):
-        check_same_length(len(X), len(y))
-        y = y.rechunk({0: X.chunks[0]})
+    needs_index = y is not None and _fixed_orders(X) != _fixed_orders(y)
+    if needs_index and not all(getattr(data, "known_divisions", False) for data in (X, y)):
+        raise _refuse_separate_orders()
+    if isinstance(X, da.Array) and isinstance(y, da.Array):
+        X, y = _in_equal_blocks(X, y)
     X = _as_frame(X)
     y = _as_frame(y)
     if y is not None and y.npartitions != X.npartitions:
@@ -130,5 +169,5 @@ def join(X: Any, y: Any) -> tuple[dd.DataFrame, Forms]:
             f"X has {X.npartitions} partitions and y has {y.npartitions}. Take both from one Dask "
             "frame, so that each row stays beside its label."
         )
-    meta = _join(X._meta, None if y is None else y._meta, forms)
-    return X.map_partitions(_join, y, forms, meta=meta, clear_divisions=True), forms
+    meta = _join(X._meta, None if y is None else y._meta, forms, needs_index)
+    return X.map_partitions(_join, y, forms, needs_index, meta=meta, clear_divisions=True), forms

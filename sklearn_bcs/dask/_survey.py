@@ -1,6 +1,6 @@
 """One pass over the data, for a uniform sample and rows of each category and class."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,15 +8,14 @@ import pandas as pd
 from dask import delayed
 
 from .._core import Array
-from .._tables import TEXT, key_of, read_table
+from .._tables import CODES, TEXT, key_of, read_table
+from .._tables.kinds import infer_kind
 from ._graph import tree_reduce
 from ._rows import KEY, POSITION
 
-# A column with more values than this is a row id or free text: its rare values teach nothing.
-_MOST_EXAMPLES = 50_000
-# Rows kept of each value, so that a model can tell what goes with a rare one; fewer if that would
-# be more than the limit above.
+# Rows kept of each category and class, so that a model can tell what goes with a rare one.
 _EXAMPLES_OF_A_VALUE = 10
+_MOST_EXAMPLES_SHARE = 0.25  # of the sample, for all columns together
 # The sample has at least this many users, if the data has, so that none of them speaks for all.
 _FEWEST_USERS = 20
 # Where users are too few to fill the sample, it is filled with runs of their earlier rows: enough
@@ -34,10 +33,13 @@ class Sampling:
     n_rows : int
         The sample's size.
     seed : int
+    features : dict
+        The joined frame's columns whose categories should all be seen, if they hold any, and the
+        user's name for each.
     categorical : list of str
-        The joined frame's columns of which every value must be seen.
+        Those that were declared to hold categories.
     targets : list of str
-        The same, without any limit on their number of values.
+        The columns of classes, every one of which must be seen.
     user : str, or None
         The column of users or series, if whole ones are sampled.
     user_name : str or int
@@ -48,6 +50,7 @@ class Sampling:
 
     n_rows: int
     seed: int
+    features: dict[str, str | int]
     categorical: list[str]
     targets: list[str]
     user: str | None = None
@@ -60,7 +63,7 @@ class Survey(NamedTuple):
 
     n_rows: int
     sample: pd.DataFrame  # the rows with the smallest keys
-    examples: pd.DataFrame  # the first rows with each category and class, or number in a column
+    examples: pd.DataFrame  # some rows with each category and class, or number in a column
     largest_users: pd.Series  # at least this many rows, by the user's id
 
     @property
@@ -105,18 +108,21 @@ def _random_runs(positions: Array, n_wanted: int, sampling: Sampling) -> Array:
     return np.lexsort((positions, _mixed(runs, sampling.seed)))[:n_wanted]
 
 
+def _by_key(rows: pd.DataFrame) -> Array:
+    """The order in which rows are drawn. A user gives their last rows first."""
+    return np.lexsort((-rows[POSITION].to_numpy(), rows[KEY].to_numpy()))
+
+
 def _smallest_keys(rows: pd.DataFrame, sampling: Sampling) -> pd.DataFrame:
-    """Users or runs, by key, until the sample is full. A user gives their last rows first."""
+    """Users or runs, by key, until the sample is full."""
     if len(rows) <= sampling.n_rows:
         return rows
     positions = rows[POSITION].to_numpy()
-    order = np.lexsort((-positions, rows[KEY].to_numpy()))
+    order = _by_key(rows)
     keys = rows[KEY].to_numpy()[order]
     rank_in_user = np.arange(len(keys)) - np.searchsorted(keys, keys)
     is_recent = rank_in_user < max(sampling.n_rows // _FEWEST_USERS, sampling.run_length)
-    keys = keys[is_recent]
-    n_before_user = np.searchsorted(keys, keys)
-    chosen = order[is_recent][n_before_user < sampling.n_rows]
+    chosen = order[is_recent][: sampling.n_rows]
     if len(chosen) < sampling.n_rows:
         earlier = order[~is_recent]
         filling = _random_runs(positions[earlier], sampling.n_rows - len(chosen), sampling)
@@ -124,16 +130,33 @@ def _smallest_keys(rows: pd.DataFrame, sampling: Sampling) -> pd.DataFrame:
     return rows.iloc[np.sort(chosen)]
 
 
+def _discrete_columns(rows: pd.DataFrame, sampling: Sampling) -> dict[str, Array]:
+    """Each row's level, in the targets and in the columns that are read as categories."""
+    table = read_table(rows)
+    levels = {}
+    for label in [*sampling.features, *sampling.targets]:
+        column = table.column(rows.columns.get_loc(label))
+        is_declared = label in sampling.categorical or label in sampling.targets
+        if is_declared or infer_kind(column, sampling.features[label], CODES) in (CODES, TEXT):
+            levels[label] = column.levels()[1]
+    return levels
+
+
 def _examples(rows: pd.DataFrame, sampling: Sampling) -> pd.DataFrame:
+    """The first rows that would be drawn of each value, so those of a row id add nothing."""
     if not len(rows):
         return rows
-    chosen = [rows.notna().to_numpy().argmax(axis=0)]  # no column with a value may look empty
-    for column in sampling.categorical + sampling.targets:
-        values = rows.groupby(column, dropna=False, observed=True, sort=False)
-        n_each = np.clip(_MOST_EXAMPLES // values.ngroups, 1, _EXAMPLES_OF_A_VALUE)
-        firsts = np.flatnonzero(values.cumcount().to_numpy() < n_each)
-        chosen.append(firsts if column in sampling.targets else firsts[:_MOST_EXAMPLES])
-    return rows.iloc[np.unique(np.concatenate(chosen))]
+    order = _by_key(rows)
+    # How many rows a column would take, to give each of its values as many as up to this one.
+    costs = np.full(len(rows), np.inf)
+    costs[rows.notna().to_numpy()[order].argmax(axis=0)] = 0  # no column with a value looks empty
+    for label, levels in _discrete_columns(rows, sampling).items():
+        ranks = pd.Series(levels[order]).groupby(levels[order]).cumcount().to_numpy()
+        wanted = (ranks + (label not in sampling.targets)) * (levels.max() + 1)
+        costs = np.minimum(costs, np.where(ranks < _EXAMPLES_OF_A_VALUE, wanted, np.inf))
+    n_affordable = max(int(_MOST_EXAMPLES_SHARE * sampling.n_rows), np.sum(costs == 0))
+    cheapest = np.argsort(costs, kind="stable")[:n_affordable]
+    return rows.iloc[np.sort(order[cheapest[np.isfinite(costs[cheapest])]])]
 
 
 def _survey_partition(rows: pd.DataFrame, sampling: Sampling) -> Survey:
@@ -148,14 +171,7 @@ def _survey_partition(rows: pd.DataFrame, sampling: Sampling) -> Survey:
 def _stack(frames: list[pd.DataFrame]) -> pd.DataFrame:
     """Frames one after another. An empty one is left out, since its types may be guesses."""
     frames = [frame for frame in frames if len(frame)] or frames[:1]
-    # pandas would turn categories that differ between frames into plain numbers, or round them.
-    differing = [
-        column
-        for column in frames[0].select_dtypes("category")
-        if any(frame[column].dtype != frames[0][column].dtype for frame in frames)
-    ]
-    exact = [frame.astype(dict.fromkeys(differing, object)) for frame in frames]
-    return pd.concat(exact, ignore_index=True).astype(dict.fromkeys(differing, "category"))
+    return pd.concat(frames, ignore_index=True)
 
 
 def _merge(surveys: list[Survey], sampling: Sampling) -> Survey:
@@ -174,14 +190,30 @@ def take_survey(partitions: list[Any], sampling: Sampling) -> Any:
     return tree_reduce(_merge, surveys, sampling)
 
 
+def _lacking(examples: pd.DataFrame, drawn: pd.DataFrame, sampling: Sampling) -> pd.DataFrame:
+    """The examples with a value that no drawn row has."""
+    is_new = (examples.notna() & ~drawn.notna().any()).to_numpy().any(axis=1)
+    for levels in _discrete_columns(_stack([examples, drawn]), sampling).values():
+        is_new |= ~np.isin(levels[: len(examples)], levels[len(examples) :])
+    return examples[is_new]
+
+
 def sample_with_examples(survey: Survey, sampling: Sampling) -> tuple[pd.DataFrame, Array]:
-    """The sample, then rows for each value that it lacks; and which rows are those examples."""
-    sample = survey.sample
-    examples = survey.examples
-    lacking = (examples.notna() & ~sample.notna().any()).to_numpy().any(axis=1)
-    for column in sampling.categorical + sampling.targets:
-        lacking |= ~examples[column].isin(sample[column]).to_numpy()
-    rows = _stack([sample, examples[lacking]])
-    is_example = np.arange(len(rows)) >= len(sample)
+    """The sample, with examples of the values that it lacks in place of its last rows drawn.
+
+    Also returns which rows are those examples.
+    """
+
+    def leaving_room(n_examples: int) -> pd.DataFrame:
+        n_drawn = max(sampling.n_rows - n_examples, sampling.n_rows // 2)
+        return _smallest_keys(survey.sample, replace(sampling, n_rows=n_drawn))
+
+    drawn = survey.sample
+    examples = _lacking(survey.examples, drawn, sampling)
+    while len(drawn) > len(fewer := leaving_room(len(examples))):  # which may lack more values
+        drawn = fewer
+        examples = _lacking(survey.examples, drawn, sampling)
+    rows = _stack([drawn, examples])
+    is_example = np.arange(len(rows)) >= len(drawn)
     order = np.argsort(rows[POSITION].to_numpy())
     return rows.iloc[order], is_example[order]

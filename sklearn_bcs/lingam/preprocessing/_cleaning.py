@@ -1,0 +1,193 @@
+"""Cells that may be bad, and the evidence that they are.
+
+A far cell is only a suspect: a control group's 0, a large order and a long tail look the same. If
+another column follows a column's far cells, they are real. If none does, the search for a graph
+goes without them, which costs little. Weights and means get them back, unless they are spelled as
+codes for "missing", or the column's effects ignore them.
+
+`columns` holds one variable a row, with NaN for a missing value. Nothing here writes to it.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtri
+
+from ..._core import Array
+from ..._tables import suspected_codes
+from ._columns import has_two_values, sorted_rows
+
+# Distances, in robust deviations on a cell's own side of the median. Skewed and heavy-tailed noise
+# seldom reaches the first. Where many cells pass the second, those would still add false edges.
+_FAR = 8.0
+_UNUSUAL = 4.0
+_MANY = 0.4  # the variance that unusual cells add, each counted as at most far, if they are many
+_HARMLESS = 4.0  # far cells whose squares sum to under this many √rows cannot feign an edge
+_ABSURD = 1e9  # no measurement is this far out, but a fill value such as 1e30 is
+_LEVELS = np.array([0.05, 0.15, 0.5, 0.85, 0.95])
+_LONGEST_TAIL = 3.0  # the most by which a tail may widen the deviation that the body shows
+_FOLLOWS = 4.0  # standard errors by which another column moves with far cells that are real
+_IGNORED = 4.0  # nats by which a column's effects must speak against its far cells
+_LEAST_ROWS = 20  # in fewer, no cell stands out reliably
+
+
+class Cells(NamedTuple):
+    """Some cells of one variable."""
+
+    variable: int
+    rows: Array
+
+
+def masked(columns: Array, cells: Iterable[Cells]) -> Array:
+    """`columns` with NaN in these cells; a copy, if there are any."""
+    cells = list(cells)
+    result = np.array(columns, order="C") if cells else columns
+    for variable, rows in cells:
+        result[variable, rows] = np.nan
+    return result
+
+
+def _centres_and_spreads(ordered: Array, counts: Array) -> tuple[Array, Array]:
+    """Medians (p,), and deviations (2, p) below and above them that bad cells hardly widen."""
+    last = np.maximum(counts - 1, 0)
+    places = np.outer(_LEVELS, last)
+    variables = np.arange(len(ordered))
+    ends = [ordered[variables, rounded(places).astype(int)] for rounded in (np.floor, np.ceil)]
+    quantiles = (ends[0] + ends[1]) / 2
+    centres = quantiles[2]
+    body = (quantiles[3] - quantiles[1]) / (2 * ndtri(_LEVELS[3]))
+    tails = np.abs(quantiles[::4] - centres) / ndtri(_LEVELS[4])
+    spreads = np.minimum(np.maximum(tails, body), _LONGEST_TAIL * body)
+    for i in np.flatnonzero(body == 0):  # mostly one value: the others show the column's unit
+        distances = np.abs(ordered[i, : counts[i]] - centres[i])
+        spreads[:, i] = np.median(distances[distances > 0]) if distances.any() else np.inf
+    return centres, spreads
+
+
+def _is_nines(value: float) -> bool:
+    """Whether a value is spelled as codes for "missing" are: 97, -999, 9998 or 999.9."""
+    digits = f"{abs(value):.7g}".replace(".", "")
+    return abs(value) >= 97 and digits[:-1].strip("9") == "" and digits[-1] in "789"
+
+
+def _nines_at_end(column: Array, end: float) -> Array:
+    """The rows that hold such values at an `end`, if all others lie less than half as far out."""
+    rows = np.flatnonzero(column / end > 0.5)
+    is_spelled = all(map(_is_nines, np.unique(column[rows]).tolist()))
+    return rows if is_spelled and 0 < len(rows) < np.count_nonzero(column == column) else rows[:0]
+
+
+def _is_followed(witnesses: Array, cells: Cells, distances: Array) -> bool:
+    """Whether another of the standardised `witnesses` moves with these cells' distances."""
+    others = np.delete(witnesses[:, cells.rows], cells.variable, axis=0).astype(np.float64)
+    # A row that is far out in most columns may be garbled, and says nothing of any two.
+    is_telling = (np.abs(others) > _UNUSUAL).sum(axis=0) <= max(len(others) / 2, 1)
+    if not is_telling.any():
+        return False
+    others = others[:, is_telling]
+    direction = distances[is_telling] / np.linalg.norm(distances[is_telling])
+    along = others @ direction
+    left = (np.square(others).sum(axis=1) - along**2) / max(len(direction) - 1, 1)
+    return bool((along**2 > _FOLLOWS**2 * np.maximum(left, 1)).any())
+
+
+def _witnesses(columns: Array, hidden: list[Cells]) -> Array:
+    """The standardised columns, with 0 for missing and `hidden` cells."""
+    witnesses = np.zeros(columns.shape, np.float32)
+    for i, column in enumerate(columns):
+        is_shown = column == column
+        for cells in hidden:
+            if cells.variable == i:
+                is_shown[cells.rows] = False
+        shown = column[is_shown]
+        if len(shown) and (deviation := shown.std()):
+            witnesses[i, is_shown] = (shown - shown.mean()) / deviation
+    return witnesses
+
+
+def _heaps(columns: Array, ordered: Array, counts: Array) -> Iterator[tuple[Cells, bool]]:
+    """Values at the columns' ends that lie apart from the rest, and whether they are nines."""
+    ends = np.fmin.reduce(columns, axis=1).tolist(), np.fmax.reduce(columns, axis=1).tolist()
+    variables = np.arange(len(columns))
+    second_last = ordered[variables, counts - 2]
+    is_tied = (ordered[:, 0] == ordered[:, 1]) | (second_last == ordered[variables, counts - 1])
+    for i, (low, high) in enumerate(zip(*ends, strict=True)):
+        column = columns[i]
+        spelled = [low < 0 and _is_nines(low), high > 0 and _is_nines(high)]
+        if not (is_tied[i] or any(spelled)) or has_two_values(column):
+            continue
+        limits = suspected_codes(ordered[i, : counts[i]])
+        for sign, end, limit, is_spelled in zip((-1, 1), (low, high), limits, spelled, strict=True):
+            if is_spelled and len(rows := _nines_at_end(column, end)):
+                yield Cells(i, rows), True
+            elif np.isfinite(limit):
+                yield Cells(i, np.flatnonzero(sign * column >= sign * limit)), False
+
+
+def find_codes(columns: Array) -> tuple[list[Cells], list[Cells]]:
+    """The cells that are codes for "missing", and the repeated values that are only suspects."""
+    codes: list[Cells] = []
+    suspects: list[Cells] = []
+    if columns.shape[1] < _LEAST_ROWS:
+        return codes, suspects
+    heaps = list(_heaps(columns, *sorted_rows(columns)))
+    witnesses = _witnesses(columns, [cells for cells, _ in heaps]) if heaps else columns
+    for cells, is_spelled in heaps:
+        values = np.unique(columns[cells.variable, cells.rows])
+        # 99 and 999 are prices too. A lone 99 is so often one that its spelling is no evidence.
+        if is_spelled and not 0 < values[0] < 1000:
+            codes.append(cells)
+        elif not _is_followed(witnesses, cells, np.ones(len(cells.rows))):
+            is_code = is_spelled and (values[0] > 100 or len(values) > 1)
+            (codes if is_code else suspects).append(cells)
+    return codes, suspects
+
+
+def find_far_cells(columns: Array) -> tuple[list[Cells], list[Cells]]:
+    """The cells that are absurdly far, and the far ones that no other column follows."""
+    n = columns.shape[1]
+    ordered, counts = sorted_rows(columns)
+    centres, spreads = _centres_and_spreads(ordered, counts)
+    low, high = centres + _UNUSUAL * spreads * [[-1], [1]]
+    is_unusual = (columns < low[:, None]) | (columns > high[:, None])
+    variables, rows = np.nonzero(is_unusual)
+    deviations = columns[variables, rows] - centres[variables]
+    distances = np.abs(deviations) / spreads[(deviations > 0).astype(int), variables]
+    added = np.bincount(variables, np.minimum(distances, _FAR) ** 2, len(columns))
+    is_far = (distances > _FAR) | (added > _MANY * n)[variables]
+    harm = np.bincount(variables, is_far * np.minimum(distances, _ABSURD) ** 2, len(columns))
+    absurd = []
+    far = []
+    for i in np.flatnonzero((harm > _HARMLESS * np.sqrt(n)) & (counts >= _LEAST_ROWS)).tolist():
+        if has_two_values(columns[i]):
+            continue
+        is_own = is_far & (variables == i)
+        is_absurd = is_own & (distances > _ABSURD)
+        if is_absurd.any():
+            absurd.append(Cells(i, rows[is_absurd]))
+        if (is_own := is_own & ~is_absurd).any():
+            far.append((Cells(i, rows[is_own]), deviations[is_own]))
+    witnesses = _witnesses(columns, absurd) if far else columns
+    return absurd, [cells for cells, away in far if not _is_followed(witnesses, cells, away)]
+
+
+def ignored_cells(distances: Array, implied: Array, information: Array) -> Array:
+    """The places, among one variable's far cells, of those that its effects ignore.
+
+    `distances` are the cells' standardised values, and `implied` are the values that the effects
+    point to, with precision `information`. A real cell moves them at least as a logarithm would,
+    and a bad one not at all. On each side, the cells beyond the likeliest cut are bad.
+    """
+    least = 2 * np.log(np.maximum(np.abs(distances), 1))
+    response = np.clip(np.sign(distances) * implied, -least, 2 * least)
+    nats = least * (least / 2 - response) * information / (1 + information)
+    found = [np.empty(0, np.int64)]
+    for sign in (-1, 1):
+        side = np.flatnonzero(sign * distances > 0)
+        side = side[np.argsort(-sign * distances[side])]
+        is_cut = np.diff(distances[side], append=0) != 0  # equal cells go together
+        evidence = np.cumsum(nats[side]) * is_cut
+        if evidence.max(initial=0) > _IGNORED:
+            found.append(side[: evidence.argmax() + 1])
+    return np.sort(np.concatenate(found))

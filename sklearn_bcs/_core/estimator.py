@@ -48,23 +48,24 @@ def fit_method(method: Method) -> Method:
     @wraps(method)
     def reporting(self: "Estimator", *args: Any, **kwargs: Any) -> Any:
         result = method(self, *args, **kwargs)
-        if self._has_callbacks():
-            given = inspect.signature(method).bind(self, *args, **kwargs).arguments
-            self._root_task(n_steps=0).call_on_fit_task_end(
-                estimator=self, X=given["X"], y=given.get("y"), reconstruction_attributes={}
-            )
+        given = inspect.signature(method).bind(self, *args, **kwargs).arguments
+        self._root_task(n_steps=0).call_on_fit_task_end(
+            estimator=self, X=given["X"], y=given.get("y"), reconstruction_attributes={}
+        )
         return result
 
-    validated = fit_context(prefer_skip_nested_validation=True)(reporting)
+    validating = fit_context(prefer_skip_nested_validation=True)
+    with_callbacks = validating(reporting)
+    validated = validating(method)
 
     def learn(self: "Estimator", *args: Any, **kwargs: Any) -> Any:
         if not (is_update and self.__sklearn_is_fitted__()):
-            result = validated(self, *args, **kwargs)
+            result = (with_callbacks if self._has_callbacks() else validated)(self, *args, **kwargs)
             self._record_parameters()
             return result
         self._check_changed_parameters()
         # scikit-learn's wrapper would check nothing here, yet take longer than one row.
-        return (validated if self._has_callbacks() else method)(self, *args, **kwargs)
+        return (with_callbacks if self._has_callbacks() else method)(self, *args, **kwargs)
 
     @wraps(method)
     def all_or_nothing(self: "Estimator", *args: Any, **kwargs: Any) -> Any:

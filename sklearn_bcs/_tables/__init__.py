@@ -4,7 +4,7 @@
 and turns a table into a float64 matrix. Labels and weights, which go with the rows, are here too.
 """
 
-from .binning import Binning, quantile_edges
+from .binning import Binning, find_states, quantile_edges
 from .cells import CODES, EMPTY, NUMERIC, TEXT, TIME, is_missing, key_of
 from .codes import suspected_codes
 from .columns import Column, factorize
@@ -31,6 +31,7 @@ __all__ = [
     "check_same_length",
     "encode_labels",
     "factorize",
+    "find_states",
     "follow_rows",
     "hash_rows",
     "hour_and_weekday",

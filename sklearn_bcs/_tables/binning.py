@@ -58,14 +58,15 @@ class Binning:
     def states(self, values: Array) -> Array:
         """The states, as (rows, variables). A value on an edge is in the bin below it."""
         states = np.zeros(values.shape, np.int32)
-        _find_states(values, self.n_states, self.numeric, self.edges, self.missing_states, states)
+        find_states(values, self.n_states, self.numeric, self.edges, self.missing_states, states)
         return states
 
 
 @kernel(allocates=False)
-def _find_states(
+def find_states(
     values: Array, n_states: Array, numeric: Array, edges: Array, missing: Array, states: Array
 ) -> None:
+    """Fill zeroed `states` for `Binning.states`, from that record's fields."""
     for r in range(len(values)):
         for v in range(len(n_states)):
             value = values[r, v]

@@ -88,7 +88,7 @@ def test_numbers_are_the_same_in_every_container(cells):
 
 @given(cells_of(st.text("abcé東 _", min_size=1, max_size=3)))
 def test_text_is_numbered_in_sorted_order(cells):
-    forms = containers(cells, ["str", "string", "category"], pa.string())
+    forms = containers(cells, [pd.Series([""]).dtype, "string", "category"], pa.string())
     assert_read_as(forms, TEXT, ranks(cells))
 
 

@@ -24,7 +24,7 @@ from ._inspection import (
 from ._migration import migrate
 from ._predictor import gathered, joint_chunks, marginals, top_k
 from ._reading import AUTO_BINS, read_batch, read_first_batch, read_known_labels, read_settings
-from ._updating import fit_all, update
+from ._training import fit_all, update
 from ._users import forget_users, known_prior, known_users, neighbour_prior
 
 MAX_BINS = 1024

@@ -8,16 +8,16 @@ import numpy as np
 
 from .._core import Array, saved_as
 from .._tables import Binning, Schema
-from ._batch import Batch
-from ._collaboration import Blend, Posterior
-from ._imputation import Imputer
-from ._inference import Network
-from ._rows import Records, Rows
-from ._terms import Models
-from ._variables import Layout
 from .hierarchical._alternatives import Alternatives
 from .hierarchical._hierarchy import Hierarchy
 from .history._history import History
+from .network._coding import Batch
+from .network._collaboration import Blend, Posterior
+from .network._imputation import Imputer
+from .network._inference import Network
+from .network._rows import Records, Rows
+from .network._terms import Models
+from .network._variables import Layout
 from .per_user._networks import PerUser
 
 

@@ -7,18 +7,18 @@ import numpy as np
 
 from .._core import Array, Constraints, Header
 from .._tables import CODES, TEXT, Binning, Schema, Vocabulary
-from ._collaboration import Blend, Pool, Posterior
 from ._fitted import Age, Coding, Fitted, Population, Targets, count_users
-from ._imputation import Imputer
-from ._inference import Network, Views
-from ._learning import rows_kept
-from ._rows import Records, Rows
-from ._terms import Lookups, Models
-from ._variables import Layout
 from .hierarchical._alternatives import Alternatives, SlopePrior
 from .hierarchical._hierarchy import Hierarchy, Prior
 from .hierarchical._local import Term, Variables
 from .hierarchical._tabulation import choose_views
+from .network._collaboration import Blend, Pool, Posterior
+from .network._imputation import Imputer
+from .network._inference import Network, Views
+from .network._learning import rows_kept
+from .network._rows import Records, Rows
+from .network._terms import Lookups, Models
+from .network._variables import Layout
 from .per_user._networks import PerUser
 
 _Schema = namedtuple("_Schema", "names user categorical closed kinds vocabularies sizes")

@@ -10,10 +10,10 @@ from sklearn.base import clone
 from .._tables import read_features
 from ._fitted import Age, Fitted
 from ._reading import read_batch, read_settings
-from ._rows import Records, Rows
-from ._terms import Models
-from ._updating import with_users_fitted
+from ._training import with_users_fitted
 from ._users import keep_users, with_fitted
+from .network._rows import Records, Rows
+from .network._terms import Models
 
 
 @dataclass(frozen=True)

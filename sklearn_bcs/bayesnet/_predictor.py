@@ -7,11 +7,11 @@ import numpy as np
 
 from .._core import Array, kernel
 from .._tables import Table, read_features
-from ._batch import Batch
 from ._fitted import Fitted
-from ._imputation import N_DRAWS
 from ._reading import check_available, read_known_labels
 from .history._recall import earlier_rows, recall
+from .network._coding import Batch
+from .network._imputation import N_DRAWS
 
 _CELLS_AT_ONCE = 2**19  # of probabilities
 _READ_AT_ONCE = 2**22  # cells of a sparse table

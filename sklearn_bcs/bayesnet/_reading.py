@@ -20,10 +20,10 @@ from .._tables import (
     read_weights,
 )
 from ._fitted import Fitted, Targets
-from ._learning import Settings, Training
-from ._rows import Rows
-from ._variables import Layout, screen_columns
 from .hierarchical._alternatives import Declared
+from .network._learning import Settings, Training
+from .network._rows import Rows
+from .network._variables import Layout, screen_columns
 
 MAX_COLUMNS = 2000
 MAX_JOINT_CLASSES = 10_000
@@ -279,7 +279,7 @@ def _constraints(estimator: Any, training: Training) -> Constraints:
             v = places[j]
             if known.required[v].any() or known.required[:, v].any():
                 raise ValueError(f"required_edges names the {role} column, {header.shown(j)!r}.")
-    stateless = [places[j] for j in (layout.user, layout.time, *layout.clocks) if j >= 0]
+    stateless = [places[j] for j in (layout.user, layout.time) if j >= 0]
     known.allowed[stateless] = False
     known.allowed[:, stateless] = False
     known.required[stateless] = False

@@ -7,12 +7,12 @@ import numpy as np
 
 from .._core import Array
 from .._tables import Vocabulary, key_of
-from ._collaboration import Pool, heaviest
 from ._fitted import Fitted
 from ._reading import read_prior, user_code
-from ._rows import Records, Rows
-from ._terms import Models
 from .history._catalogue import Census
+from .network._collaboration import Pool, heaviest
+from .network._rows import Records, Rows
+from .network._terms import Models
 
 _MOST_BOOLEAN_USERS = 2  # with more, True and False cannot be the ids
 

@@ -61,6 +61,15 @@ def test_datetimes_give_the_weekday_without_history():
     assert fitted.network() == [("day_weekday", "y")]
 
 
+@pytest.mark.parametrize("method", ["hierarchical", "per_user"])
+@pytest.mark.parametrize("dtype", ["datetime64[s]", str])
+def test_times_keep_their_order(method, dtype):
+    days = pd.Series(pd.date_range("2020", periods=800)).sample(frac=1, random_state=0)
+    X = days.astype(dtype).to_frame("joined")
+    y = days >= pd.Timestamp("2021-02-04")
+    assert model(user_column=None, method=method).fit(X[:600], y[:600]).score(X, y) > 0.95
+
+
 @given(logs(), st.data())
 def test_a_row_sees_only_rows_strictly_before_it(log, data):
     X, y = log

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from choice_logs import PRICES, cycles, kinds, logs, model, trips
 from sklearn_bcs.bayesnet import neg_joint_log_loss
 from sklearn_bcs.bayesnet._parts import fit_population, fit_users, merge
-from sklearn_bcs.bayesnet._rows import Records, Rows
 from sklearn_bcs.bayesnet._users import only_users
+from sklearn_bcs.bayesnet.network._rows import Records, Rows
 from support import printer_frames
 
 # In a small random log, each user's times may all be equal.

@@ -6,11 +6,14 @@ from functools import partial
 import numpy as np
 
 from ..._core import Array
-from .._batch import Batch
-from .._collaboration import Pool, fit_blend, hold_out
 from .._fitted import Population, count_users
-from .._imputation import fit_imputer
-from .._learning import (
+from ..history._catalogue import Census
+from ..history._fit import Lesson, choose_cues, choose_situations, fit_history, in_sequence
+from ..history._history import History
+from ..network._coding import Batch
+from ..network._collaboration import Pool, fit_blend, hold_out
+from ..network._imputation import fit_imputer
+from ..network._learning import (
     FEWEST_STATES,
     TUNING_ROWS,
     Settings,
@@ -23,10 +26,7 @@ from .._learning import (
     rows_kept,
     with_mixture,
 )
-from .._terms import Models, check_table
-from ..history._catalogue import Census
-from ..history._fit import Lesson, choose_cues, choose_situations, fit_history, in_sequence
-from ..history._history import History
+from ..network._terms import Models, check_table
 from ._hierarchy import Structure, fit_hierarchy, order_targets
 from ._local import describe
 

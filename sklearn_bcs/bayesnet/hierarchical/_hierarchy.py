@@ -8,9 +8,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ..._core import Array, Constraints, run_tasks, saved_as, sort_within
-from .._batch import Batch
-from .._inference import Network
-from .._terms import Lookups, Models
+from ..network._coding import Batch
+from ..network._inference import Network
+from ..network._terms import Lookups, Models
 from ..per_user._networks import conditional_table
 from ._alternatives import SlopePrior
 from ._local import INTERCEPT, Regression, Term, Variables

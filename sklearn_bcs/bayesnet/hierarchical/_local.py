@@ -12,8 +12,8 @@ import numpy as np
 
 from ..._core import Array, saved_as
 from ..._tables import Binning
-from .._batch import Batch
-from .._inference import UNAVAILABLE_LOGIT
+from ..network._coding import Batch
+from ..network._inference import UNAVAILABLE_LOGIT
 from ._alternatives import SlopePrior, Slopes
 from ._softmax import Design, newton_step, score_term, shift, start_fit
 

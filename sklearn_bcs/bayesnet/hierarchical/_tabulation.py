@@ -3,9 +3,9 @@
 import numpy as np
 
 from ..._core import Array
-from .._inference import Views
-from .._storage import stacked
-from .._terms import Lookups, Placement, check_table
+from ..network._inference import Views
+from ..network._records import stacked
+from ..network._terms import Lookups, Placement, check_table
 from ._local import Term, Variables
 
 _HUBER_LOGITS = 1.5

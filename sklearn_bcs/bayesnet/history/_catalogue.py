@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from ..._core import Array, kernel, saved_as
-from .._rows import Rows
+from ..network._rows import Rows
 
 N_RECENT = 8  # of a user's latest choices, which are cues to related classes
 N_SUGGESTED = 16  # classes that a cue keeps

@@ -8,8 +8,8 @@ from scipy.special import xlogy
 
 from ..._core import Array, ranges
 from ..._tables import Binning
-from .._rows import Records, Rows, split_weights
-from .._storage import run_bounds
+from ..network._records import run_bounds
+from ..network._rows import Records, Rows, split_weights
 from ._catalogue import Census
 from ._history import History
 from ._ranker import Choices, Ranker, fit_ranker

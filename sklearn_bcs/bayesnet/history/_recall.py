@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from ..._core import Array, kernel, saved_as
-from .._rows import Records
+from ..network._rows import Records
 from ._catalogue import N_RECENT, N_SUGGESTED, Catalogue
 
 WINDOW = 1024  # of a user's latest rows, which a row sees

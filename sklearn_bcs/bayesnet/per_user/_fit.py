@@ -4,11 +4,11 @@ from functools import partial
 
 import numpy as np
 
-from .._collaboration import Posterior, heaviest
 from .._fitted import Population, count_users
-from .._imputation import Imputer
-from .._inference import Network, Views
-from .._learning import (
+from ..network._collaboration import Posterior, heaviest
+from ..network._imputation import Imputer
+from ..network._inference import Network, Views
+from ..network._learning import (
     TUNING_ROWS,
     Settings,
     Training,
@@ -20,7 +20,7 @@ from .._learning import (
     rows_kept,
     with_mixture,
 )
-from .._terms import Lookups, Models, check_table
+from ..network._terms import Lookups, Models, check_table
 from ._networks import PerUser
 
 _EXACT_USERS = 256  # up to here the posterior is over every user; the paper leaves its cost open

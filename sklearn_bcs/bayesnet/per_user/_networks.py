@@ -7,9 +7,9 @@ from typing import ClassVar
 import numpy as np
 
 from ..._core import Array, Constraints, kernel, saved_as
-from .._batch import Batch
-from .._inference import Network
-from .._terms import Lookups, Models, Placement, check_table
+from ..network._coding import Batch
+from ..network._inference import Network
+from ..network._terms import Lookups, Models, Placement, check_table
 from ._structure import draw_moves, learn_structure
 
 

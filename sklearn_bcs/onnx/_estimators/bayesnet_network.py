@@ -7,9 +7,9 @@ import numpy as np
 
 from ..._core import Array
 from ...bayesnet._fitted import Fitted
-from ...bayesnet._imputation import N_DRAWS, SOLVED, SOLVER_STEPS
-from ...bayesnet._inference import UNAVAILABLE_LOGIT
-from ...bayesnet._terms import Lookups
+from ...bayesnet.network._imputation import N_DRAWS, SOLVED, SOLVER_STEPS
+from ...bayesnet.network._inference import UNAVAILABLE_LOGIT
+from ...bayesnet.network._terms import Lookups
 from .._graph import DOUBLE, INT64, GraphBuilder
 from .._tables import find_bins
 

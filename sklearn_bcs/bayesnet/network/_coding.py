@@ -6,9 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from .._core import Array
+from ..._core import Array
+from ._records import run_bounds
 from ._rows import split_weights
-from ._storage import run_bounds
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from .._core import Array, overwrite, ranges, saved_as
-from ._storage import put, run_bounds
+from ..._core import Array, overwrite, ranges, saved_as
+from ._records import put, run_bounds
 
 # Rows that are nobody's own are all that the population can be fitted again from.
 MOST_ROWS_OF_NOBODY = 100_000

@@ -7,9 +7,9 @@ import numpy as np
 
 from .._core import Array
 from ._fitted import Age, Fitted, Targets, count_users
-from ._learning import Settings, Training, find_neighbours, fit_models
-from ._rows import Records, Rows
 from .hierarchical._fit import fit_hierarchical
+from .network._learning import Settings, Training, find_neighbours, fit_models
+from .network._rows import Records, Rows
 from .per_user._fit import fit_per_user
 
 # Shares of the last full fit's rows, after which there is another. See also a learner's `growth`.

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .._core import Array, overwrite
+from ..._core import Array, overwrite
 
 
 def padded(array: Array, shape: Sequence[int]) -> Array:

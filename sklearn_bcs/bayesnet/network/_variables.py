@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from .._core import Array, free_name, saved_as
-from .._tables import NUMERIC, TIME, Binning, Schema, Table, hour_and_weekday, quantile_edges
+from ..._core import Array, free_name, saved_as
+from ..._tables import NUMERIC, TIME, Binning, Schema, Table, hour_and_weekday, quantile_edges
 
 _DENSE_CELLS = 2**20  # a sparse table this small is quicker to read whole than by column
 
@@ -29,7 +29,7 @@ class Layout:
     user, time : int
         The columns of ids and of times, or -1. Neither has states.
     clocks : list of int
-        The datetime columns.
+        The columns of times, which also give an hour and a weekday.
     """
 
     columns: list[int]
@@ -50,7 +50,7 @@ class Layout:
     @cached_property
     def is_context(self) -> Array:
         """Whether each kept column is one that can have states itself."""
-        return ~np.isin(self.columns, [self.user, self.time, *self.clocks])
+        return ~np.isin(self.columns, [self.user, self.time])
 
     def with_clocks(self, schema: Schema) -> "Layout":
         """With every column that the schema knows to hold datetimes."""
@@ -130,7 +130,7 @@ def fit_binning(
         is_calendar = v >= len(layout.columns)
         if j in (layout.user, layout.time) and not is_calendar:
             continue
-        numeric[v] = is_calendar or schema.kinds[j] == NUMERIC
+        numeric[v] = is_calendar or schema.kinds[j] in (NUMERIC, TIME)
         n_categories[v] = schema.n_categories(j)
         if j in declared and not is_calendar:
             edges[v] = declared[j]

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from .._core import Array, check_limit, ranges, saved_as
-from ._storage import is_own, padded, put, stacked
+from ..._core import Array, check_limit, ranges, saved_as
+from ._records import is_own, padded, put, stacked
 
 MAX_TABLE_CELLS = 400_000_000
 _TERM_FIELDS = ("starts", "lengths", "scaled_by", "variables", "strides")

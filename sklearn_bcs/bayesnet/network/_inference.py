@@ -12,9 +12,9 @@ from typing import Self
 
 import numpy as np
 
-from .._core import Array, kernel, saved_as
-from .._core.exp import LOG2_E, exp2_double
-from ._batch import Batch
+from ..._core import Array, kernel, saved_as
+from ..._core.exp import LOG2_E, exp2_double
+from ._coding import Batch
 from ._terms import Lookups, Models
 
 UNAVAILABLE_LOGIT = -1e4  # far enough down that its exponential is 0 beside any other

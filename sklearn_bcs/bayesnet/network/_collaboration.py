@@ -7,8 +7,8 @@ import numpy as np
 from scipy import sparse
 from scipy.special import softmax
 
-from .._core import Array, ranges, saved_as
-from ._batch import Batch
+from ..._core import Array, ranges, saved_as
+from ._coding import Batch
 from ._inference import Network
 from ._terms import Models
 

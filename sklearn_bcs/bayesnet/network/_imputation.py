@@ -12,12 +12,12 @@ from typing import Self
 import numpy as np
 from scipy.special import ndtri
 
-from .._core import Array, saved_as
-from .._tables import Binning
-from ._batch import Batch
+from ..._core import Array, saved_as
+from ..._tables import Binning
+from ..hierarchical._local import Variables
+from ._coding import Batch
 from ._inference import Network
 from ._terms import Models
-from .hierarchical._local import Variables
 
 N_DRAWS = 16
 SOLVER_STEPS = 4  # of conjugate gradients: exact for up to this many missing values in a row

@@ -7,21 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from .._core import Array, Constraints, run_tasks
-from .._tables import Schema
-from ._batch import Batch
+from ..._core import Array, Constraints, run_tasks
+from ..._tables import Schema
+from .._fitted import Coding, Population, Targets
+from ..hierarchical._alternatives import Declared, fit_alternatives
+from ..hierarchical._hierarchy import Hierarchy, Progress
+from ..per_user._networks import PerUser
+from ._coding import Batch
 from ._collaboration import (
     Pool,
     population_mixture,
 )
-from ._fitted import Coding, Population, Targets
 from ._inference import Network
 from ._rows import MOST_ROWS_OF_NOBODY, Rows
 from ._terms import Models, check_table
 from ._variables import Layout, fit_binning
-from .hierarchical._alternatives import Declared, fit_alternatives
-from .hierarchical._hierarchy import Hierarchy, Progress
-from .per_user._networks import PerUser
 
 FEWEST_STATES = 24  # classes of a large catalogue that have a state, however few their rows
 _LEAST_CLASS_ROWS = 3.0  # that any further class needs for one

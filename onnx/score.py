@@ -9,7 +9,9 @@ import shutil
 import sys
 import tempfile
 import unicodedata
+from contextlib import suppress
 from datetime import UTC, datetime
+from functools import cache
 from itertools import chain, count, islice, repeat
 from pathlib import Path
 
@@ -26,6 +28,10 @@ MISSING = {"number": np.nan, "time": np.nan, "text": "", "id": -(2**63)}
 NO_NUMBER = ["", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "<na>"]
 FORMULA = r"^([=+@\t\r]|-[^0-9.]|-[0-9.]+[^0-9.])"  # what a spreadsheet would run
 GROUPED = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"  # such as 1,234, whose mark may part the thousands
+THOUSANDS = r"^[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?$"
+DAYS = ["%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y"]
+DAYS += ["%m-%d-%Y", "%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y", "%b %d %Y"]
+DAY_AND_CLOCK = r"(?i)(.*?),?(?:[ T]+(\d?\d)(:\d\d.*?) ?([AP]M)?)?"
 EXACT = {pa.float32(): 2**24, pa.float64(): 2**53}  # whole numbers below these
 HEAD_LINES = 1000  # that show the decimal mark
 MOST_TITLE_ROWS = 50
@@ -43,31 +49,60 @@ def loose(text):
     return re.sub(r"^0+(?=\d+$)", "", text)
 
 
-def as_numbers(cells, decimal="."):
+def as_numbers(cells, decimal=".", is_sure=False):
     """Cells as float64. Decimals go through text, because Arrow's direct cast is not exact."""
     if not (pa.types.is_floating(cells.type) or pa.types.is_integer(cells.type)):
         cells = pc.utf8_lower(pc.utf8_trim_whitespace(cells.cast(pa.string())))
         cells = pc.if_else(pc.is_in(cells, pa.array(NO_NUMBER)), None, cells)
-        for word, digit in (("true", "1"), ("false", "0")):
-            cells = pc.if_else(pc.equal(cells, word), digit, cells)
-        if decimal == ",":  # a point is then no part of a number
-            cells = pc.replace_substring(pc.replace_substring(cells, ".", "?"), ",", ".")
+        for old, new in (("true", "1"), ("false", "0")):
+            cells = pc.if_else(pc.equal(cells, old), new, cells)
+        for old, new in (".\0", ",.", "\0,") if decimal == "," else ():  # the marks change places
+            cells = pc.replace_substring(cells, old, new)
+        if pc.any(pc.match_substring(cells, ",")).as_py():
+            is_clear = pc.or_(pc.invert(pc.match_substring_regex(cells, f"^{GROUPED}$")), is_sure)
+            is_grouped = pc.and_(pc.match_substring_regex(cells, THOUSANDS), is_clear)
+            cells = pc.if_else(is_grouped, pc.replace_substring(cells, ",", ""), cells)
     try:
         return cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
     except pa.ArrowInvalid:
-        raise ValueError(f"is not a number with the --decimal mark {decimal!r}") from None
+        raise ValueError("is not a number, or not one that is clear without --decimal") from None
+
+
+@cache
+def iso_day(text):
+    """A date in ISO 8601, if the usual ways to write one agree on what it means."""
+    found = set()
+    for pattern in DAYS:
+        with suppress(ValueError):
+            found.add(datetime.strptime(text, pattern).date().isoformat())
+    if len(found) != 1:
+        meaning = " or ".join(sorted(found)) or "no time such as 2024-12-31 23:59"
+        raise ValueError(f"is {meaning}. Give --time-format")
+    return found.pop()
+
+
+def as_time(text, pattern):
+    """A time by a pattern of strptime, in ISO 8601, or as a usual date with or without a clock."""
+    with suppress(ValueError):
+        return datetime.strptime(text, pattern) if pattern else datetime.fromisoformat(text)
+    day, hour, rest, half = re.fullmatch(DAY_AND_CLOCK, " ".join(text.split())).groups()
+    if half:
+        hour = datetime.strptime(hour + half, "%I%p").hour
+    return datetime.fromisoformat(f"{iso_day(day)}T{hour or 0:0>2}{rest or ''}")
 
 
 class Column:
     """An input column, read as the model's description says."""
 
-    def __init__(self, name, dtype, description, exact_text):
+    def __init__(self, name, dtype, description, options):
         self.name = str(name)
+        self.options = options
         self.dtype = dtype
         self.kind = description.get("kind", {object: "text", np.int64: "id"}.get(dtype, "number"))
         self.refuses = description.get("refuses", [])
         self.known = set(description.get("categories", []))
-        spellings = sorted(self.known | {""}) if self.kind == "text" and not exact_text else []
+        is_matched = self.kind == "text" and not options.exact_text
+        spellings = sorted(self.known | {""}) if is_matched else []
         self.tidied = {tidy(text): text for text in spellings}
         self.alike = {loose(text): text for text in spellings}
         self.n_unknown = 0
@@ -87,10 +122,7 @@ class Column:
         if text.strip().lower() in NO_NUMBER:
             return MISSING[self.kind]
         if self.kind == "time":
-            try:
-                moment = datetime.fromisoformat(text.strip())
-            except ValueError:
-                raise ValueError("is not a time such as 2024-12-31 23:59") from None
+            moment = as_time(text.strip(), self.options.time_format)
             return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
         match = re.fullmatch(r"\s*([-+]?\d+)(\.0*)?\s*", text, re.ASCII)
         if not match or abs(int(match[1])) >= (2**53 if match[2] else 2**63):
@@ -103,7 +135,7 @@ class Column:
             unit = pa.timestamp("us") if self.kind == "time" else pa.duration("us")
             values = as_numbers(cells.cast(unit, safe=False).cast(pa.int64())) / 1e6
         elif self.kind == "number":
-            values = as_numbers(cells, decimal).astype(self.dtype)
+            values = as_numbers(cells, decimal, bool(self.options.decimal)).astype(self.dtype)
         elif cells.type in EXACT and (abs(as_numbers(cells)) >= EXACT[cells.type]).any():
             raise ValueError("is a float that may be a rounded id. Save ids as integers or text")
         else:
@@ -157,7 +189,7 @@ class Model:
             self.metadata["disturbances"] = names
         if None in names or len(names) != len(dtypes):
             raise ValueError(f"name the model's {len(dtypes)} columns, in order, with --columns.")
-        self.columns = list(map(Column, names, dtypes, described, repeat(options.exact_text)))
+        self.columns = list(map(Column, names, dtypes, described, repeat(options)))
         self.used = [column for column in self.columns if column.kind != "unused"]
 
     def titles(self, output, values):
@@ -216,20 +248,28 @@ def find_header(lines, wanted, options):
 
 
 def find_decimal(cells, delimiter):
-    """The decimal mark that these numbers show. Between commas it is a point."""
+    """The decimal mark that these numbers show."""
     marked = [cell.strip() for cell in cells if re.search(r"\d[.,]\d", cell)]
     clear = next((cell for cell in marked if not re.fullmatch(GROUPED, cell)), "")
     if delimiter == ";" and marked and not clear:
         raise ValueError(f"{marked[0]!r} may have decimals or thousands. Give --decimal.")
-    return "," if delimiter != "," and "," in clear and "." not in clear else "."
+    return "," if re.fullmatch(r"[^,]*,[^.,]*|[^,]*\.\d+\.\d+", clear) else "."
 
 
 def open_csv(options, wanted, numeric):
     """The same, with every cell as text, so that an id such as 007 stays as it is."""
     with io.TextIOWrapper(pa.input_stream(options.input), options.encoding, newline="") as file:
         lines = list(islice(file, options.skip_rows + HEAD_LINES))
-    delimiter, n_lines, (header, *rows) = find_header(lines, wanted, options)
-    places = [locate(name, header) for name in wanted]
+        delimiter, n_lines, (header, *rows) = find_header(lines, wanted, options)
+        places = [locate(name, header) for name in wanted]
+        # Arrow has no strict mode, and would take all the lines after an open quote for one cell.
+        reader = csv.reader(chain(lines[n_lines:], file), delimiter=delimiter, strict=True)
+        line = 0
+        try:
+            for _ in reader:
+                line = reader.line_num
+        except csv.Error as error:
+            raise ValueError(f"line {n_lines + line + 1} has a stray quote ({error}).") from None
     numbers = [row[k] for k in map(locate, numeric, repeat(header)) for row in rows if row[k:]]
     titles = [str(k) for k in range(len(header))]
     reading = pa_csv.ReadOptions(skip_rows=n_lines, column_names=titles, encoding=options.encoding)
@@ -320,11 +360,13 @@ def main():
     add("--columns", nargs="+", metavar="COLUMN", help="for a model fitted without names")
     add("--delimiter", help="if not a comma, semicolon, tab or bar")
     add("--decimal", choices=".,", help="the decimal mark, if the numbers do not show it")
+    add("--time-format", help="a pattern of strptime, such as %%d/%%m/%%Y")
     add("--exact-text", action="store_true", help="pass text on as it is written")
     add("--encoding", default="utf-8-sig", help="such as cp1252 or utf-16")
     add("--skip-rows", type=int, default=0, help="lines in which not to look for the header")
     add("--batch-size", type=int, default=20_000)
     options = parser.parse_args()
+    csv.field_size_limit(pa_csv.ReadOptions().block_size)
     try:
         score_file(options)
     except UnicodeError as error:

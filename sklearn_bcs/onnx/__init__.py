@@ -2,7 +2,7 @@
 
 from ._description import make_inputs
 from ._export import to_onnx
-from ._register import register
+from ._skl2onnx import register
 
 __all__ = ["make_inputs", "to_onnx"]
 

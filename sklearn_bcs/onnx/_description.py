@@ -5,16 +5,20 @@ The deployment kit's `score.py` and `predict.mjs` obey the same description.
 
 import json
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
+from datetime import datetime
+from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import onnx
 
 from .._core import Array
-from .._tables import TEXT, TIME, Schema, Table, Vocabulary, read_table
+from .._tables import TEXT, TIME, Schema, Table, Vocabulary, factorize, read_table
+from .._tables.cells import refuse_infinity
+from .._tables.table import FEW_ROWS
 from ._graph import INT64, STRING, Tensor, by_column
-from ._inputs import MISSING, feed
+from ._inputs import MISSING, cell_reader, read_column
 
 # The kinds of input column, besides TEXT and TIME.
 NUMBER = "number"
@@ -27,6 +31,12 @@ UNKNOWN = "unknown"
 FRACTION = "fractional"
 NEGATIVE = "negative"
 ZERO = "zero"
+
+DIGEST = "inputs_digest"  # the entry of the metadata that stands for a description, however long
+_MOST_READERS = 16  # that are kept, since a model's callers ask again for every row
+
+# The cells that mean the same in a column of any data type.
+_PLAIN_CELLS = {NUMBER: (float, int), TIME: (str, datetime), TEXT: str, ID: int}
 
 
 @dataclass(frozen=True)
@@ -64,19 +74,19 @@ class ColumnDescription:
             return entry | {"categories": self.categories}
         return entry
 
-    def is_case(self, case: str, values: Array) -> Array:
-        """Which of a column's values, as the graph takes them, are one of the cases."""
-        is_absent = (
-            np.isnan(values) if values.dtype.kind == "f" else values == MISSING[values.dtype]
-        )
+    def is_case(self, case: str, values: Any, missing: Any) -> Any:
+        """Whether a value, or each of an array's, is one of the cases, as the graph takes it."""
         if case == MISSING_VALUE:
-            return is_absent
-        if case == UNKNOWN:
-            keys = values.astype(str) if self.kind == ID else values
-            return ~is_absent & np.array([key not in self.vocabulary for key in keys.tolist()])
+            return (values != values) | (values == missing)
         if case == FRACTION:
-            return np.asarray(values > np.floor(values))
-        return np.asarray(values < 0 if case == NEGATIVE else values == 0)
+            return values % 1 > 0
+        if case != UNKNOWN:
+            return values < 0 if case == NEGATIVE else values == 0
+        if isinstance(values, np.ndarray):
+            distinct, positions = factorize(values)
+            return np.array([self.is_case(case, value, missing) for value in distinct])[positions]
+        key = str(values) if self.kind == ID else values
+        return key not in self.vocabulary and not self.is_case(MISSING_VALUE, values, missing)
 
 
 def kind_of(tensor: Tensor) -> str:
@@ -84,60 +94,151 @@ def kind_of(tensor: Tensor) -> str:
     return {STRING: TEXT, INT64: ID}.get(tensor.dtype, TIME if tensor.is_time else NUMBER)
 
 
-@lru_cache(maxsize=8)  # a model's callers ask again for every batch
-def _parse(description: str) -> list[ColumnDescription]:
-    return [ColumnDescription(**entry) for entry in json.loads(description)]
+class _Reader:
+    """Turns tables into one graph's inputs. What depends on the graph alone is worked out once."""
 
+    def __init__(self, model: onnx.ModelProto, description: str | None) -> None:
+        inputs = []
+        for value in model.graph.input:
+            declared = value.type.tensor_type
+            dtype = np.dtype(onnx.helper.tensor_dtype_to_np_dtype(declared.elem_type))
+            inputs.append(Tensor(value.name, dtype, declared.shape.dim[1].dim_value))
+        if description is None:  # as in skl2onnx's own files
+            columns = [ColumnDescription(None, kind_of(tensor)) for tensor in by_column(inputs)]
+        else:
+            columns = [ColumnDescription(**entry) for entry in json.loads(description)]
+        self.inputs = inputs
+        self._columns = columns
+        self._names = [j if c.name is None else c.name for j, c in enumerate(columns)]
+        pairs = zip(by_column(inputs), columns, strict=True)
+        self._tensors = [tensor._replace(is_time=column.kind == TIME) for tensor, column in pairs]
+        self._cell_readers = list(map(cell_reader, self._tensors))
+        self._in_order: list[int | None] = list(range(len(columns)))
+        self._last_places: tuple[Any, list[int | None]] = (self._names, self._in_order)
 
-def _read_inputs(model: onnx.ModelProto) -> tuple[list[Tensor], list[ColumnDescription]]:
-    inputs = []
-    for value in model.graph.input:
-        declared = value.type.tensor_type
-        dtype = np.dtype(onnx.helper.tensor_dtype_to_np_dtype(declared.elem_type))
-        inputs.append(Tensor(value.name, dtype, declared.shape.dim[1].dim_value))
-    description = next((e.value for e in model.metadata_props if e.key == "inputs"), None)
-    if description is None:  # as in skl2onnx's own files
-        kinds = [kind_of(tensor) for tensor in by_column(inputs)]
-        return inputs, [ColumnDescription(None, kind) for kind in kinds]
-    columns = _parse(description)
-    if len(inputs) == len(columns):
-        inputs = [t._replace(is_time=c.kind == TIME) for t, c in zip(inputs, columns, strict=True)]
-    return inputs, columns
+        # Real numbers of one type are read as one matrix, where the table is one.
+        is_uniform = len({t.dtype for t in inputs}) == 1 and inputs[0].dtype.kind == "f"
+        self._takes_numbers = is_uniform and all(c.kind in (NUMBER, UNUSED) for c in columns)
+        # A finite number needs no other check in the rest.
+        self._strict = [j for j, c in enumerate(columns) if set(c.refuses) - {MISSING_VALUE}]
 
+    def _places(self, table: Table) -> list[int | None]:
+        """Where each column is in the table; None for one that it lacks and nothing uses."""
+        labels = table.labels
+        last_labels, last_places = self._last_places
+        if labels == last_labels:
+            return last_places
+        if labels is None or not (isinstance(self._names[0], str) or {*self._names} <= {*labels}):
+            if table.n_columns != len(self._names):
+                raise ValueError(
+                    f"X has {table.n_columns} columns, and the graph {len(self._names)}."
+                )
+            return self._in_order
+        found = {label: j for j, label in enumerate(labels)}
+        pairs = zip(self._names, self._columns, strict=True)
+        if absent := [name for name, c in pairs if c.kind != UNUSED and name not in found]:
+            raise ValueError(f"X lacks the columns {absent}.")
+        places = [found.get(name) for name in self._names]
+        self._last_places = (labels, places)
+        return places
 
-def _positions(columns: list[ColumnDescription], table: Table) -> list[int | None]:
-    """Where each column is in the table; None for one that the graph does not use."""
-    names = [j if column.name is None else column.name for j, column in enumerate(columns)]
-    labels = table.labels
-    if labels is None or not (isinstance(names[0], str) or set(names) <= set(labels)):
-        if table.n_columns != len(columns):
-            raise ValueError(f"X has {table.n_columns} columns, and the graph {len(columns)}.")
-        labels = names
-    places = {label: j for j, label in enumerate(labels)}
-    is_used = [column.kind != UNUSED for column in columns]
-    pairs = list(zip(names, is_used, strict=True))
-    if absent := [name for name, used in pairs if used and name not in places]:
-        raise ValueError(f"X lacks the columns {absent}.")
-    return [places[name] if used else None for name, used in pairs]
+    def _check(self, k: int, values: Array) -> None:
+        """Raise if Python would, for these values of a column."""
+        column = self._columns[k]
+        if values.dtype.kind == "f" and np.isinf(values).any():
+            raise refuse_infinity(self._names[k])
+        for case in column.refuses:
+            if (is_refused := column.is_case(case, values, MISSING[values.dtype])).any():
+                row = int(is_refused.argmax())
+                raise ValueError(
+                    f"Column {self._names[k]!r} has {values.tolist()[row]!r} in row {row}, and "
+                    f"the model takes no {case} value there."
+                )
 
-
-def _check_column(column: ColumnDescription, values: Array, table: Table, j: int) -> None:
-    """Raise if Python would, for the table's column `j`, whose values these are."""
-    for case in column.refuses:
-        if (is_refused := column.is_case(case, values)).any():
-            row = int(is_refused.argmax())
-            raise ValueError(
-                f"Column {table.header.shown(j)!r} has {values.tolist()[row]!r} in row {row}, and "
-                f"the model takes no {case} value there."
-            )
-    if column.kind == TEXT and column.categories:
-        cells = table.column(j).levels()[0]
+    def _from_column(self, k: int, table: Table, j: int) -> Array:
+        column = self._columns[k]
+        values = read_column(self._tensors[k], table, j)
+        self._check(k, values)
+        cells = table.column(j).levels()[0] if column.kind == TEXT and column.categories else []
         if numbers := [cell for cell in cells if type(cell) in (int, float) and cell == cell]:
             # The schema refuses a number that is known text without its leading zeros.
             schema = replace(Schema.declare(table.header), kinds=[TEXT] * table.n_columns)
             schema = schema.with_vocabulary(j, column.vocabulary)
             for number in numbers:
                 schema.encode_cell(number, j)
+        return values
+
+    def _from_cells(self, k: int, rows: list[Any], j: int) -> list[Any] | None:
+        """A few rows' values, without NumPy. None if a cell needs its column's type or an error."""
+        column = self._columns[k]
+        values = []
+        for row in rows:
+            if not isinstance(row[j], _PLAIN_CELLS[column.kind]):
+                return None
+            value = self._cell_readers[k](row[j], self._names[k])
+            for case in column.refuses:
+                if column.is_case(case, value, MISSING[self._tensors[k].dtype]):
+                    return None
+            values.append(value)
+        return values
+
+    def _from_matrix(self, matrix: Array) -> dict[str, Array]:
+        is_one_input = len(self.inputs) == 1
+        matrix = matrix.astype(self.inputs[0].dtype, order="C" if is_one_input else "F")
+        is_finite = np.isfinite(matrix)
+        if np.count_nonzero(is_finite) < is_finite.size:
+            for k in np.flatnonzero(~is_finite.all(axis=0)):
+                if self._columns[k].kind != UNUSED:
+                    self._check(k, matrix[:, k])
+        for k in self._strict:
+            self._check(k, matrix[:, k])
+        if is_one_input:
+            return {self.inputs[0].name: matrix}
+        return {t.name: values for t, values in zip(self.inputs, matrix.T[..., None], strict=True)}
+
+    def __call__(self, table: Table) -> dict[str, Array]:
+        places = self._places(table)
+        is_whole_table = self._takes_numbers and None not in places
+        matrix = table.numbers() if is_whole_table else None
+        rows = table.cells() if matrix is None and table.n_rows <= FEW_ROWS else None
+        if is_whole_table and rows and {float, int}.issuperset(map(type, chain(*rows))):
+            matrix = np.array(rows, float)
+        if matrix is not None:
+            is_in_order = places == self._in_order and table.n_columns == len(places)
+            return self._from_matrix(matrix if is_in_order else matrix[:, places])
+        read = []
+        for k, j in enumerate(places):
+            if j is None or self._columns[k].kind == UNUSED:
+                read.append(np.full(table.n_rows, MISSING[self._tensors[k].dtype]))
+            else:
+                read.append(
+                    (rows and self._from_cells(k, rows, j)) or self._from_column(k, table, j)
+                )
+        arrays = {}
+        start = 0
+        for tensor in self.inputs:
+            stop = start + (tensor.width or 1)
+            arrays[tensor.name] = np.array(read[start:stop], tensor.dtype, order="F").T
+            start = stop
+        return arrays
+
+
+_READERS: dict[tuple[Any, ...], _Reader] = {}
+
+
+def _reader_of(model: onnx.ModelProto) -> _Reader:
+    """A graph's reader. A ModelProto has no hash or weak reference, so its content is the key."""
+    entries = {entry.key: entry for entry in model.metadata_props}
+    described = entries.get(DIGEST, entries.get("inputs"))
+    key = (
+        described and described.value,
+        *(value.SerializeToString() for value in model.graph.input),
+    )
+    if (reader := _READERS.get(key)) is None:
+        if len(_READERS) >= _MOST_READERS:
+            _READERS.clear()
+        reader = _READERS[key] = _Reader(model, described and entries["inputs"].value)
+    return reader
 
 
 def make_inputs(model: onnx.ModelProto, X: Any) -> dict[str, Array]:
@@ -161,14 +262,7 @@ def make_inputs(model: onnx.ModelProto, X: Any) -> dict[str, Array]:
     --------
     to_onnx : Export a model.
     """
-    inputs, columns = _read_inputs(model)
+    reader = _reader_of(model)
     if (X.shape[0] if hasattr(X, "shape") else len(X)) == 0:
-        return {tensor.name: np.empty((0, tensor.width or 1), tensor.dtype) for tensor in inputs}
-    table = read_table(X, takes_sparse=True)
-    positions = _positions(columns, table)
-    arrays = feed(inputs, table, positions)
-    each_column = (values for tensor in inputs for values in arrays[tensor.name].T)
-    for column, values, j in zip(columns, each_column, positions, strict=True):
-        if j is not None:
-            _check_column(column, values, table, j)
-    return arrays
+        return {t.name: np.empty((0, t.width or 1), t.dtype) for t in reader.inputs}
+    return reader(read_table(X, takes_sparse=True))

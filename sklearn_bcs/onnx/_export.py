@@ -1,6 +1,7 @@
 """`to_onnx`: convert a model, check the graph, and describe it."""
 
 import json
+from hashlib import sha256
 from numbers import Integral
 from typing import Any
 
@@ -16,11 +17,12 @@ from .._tables import Table, is_frame, read_table
 from ..lingam import LiNGAM
 from . import _check
 from ._converters import converter_of, leaving_type, signature
-from ._description import MISSING_VALUE, UNUSED, ColumnDescription, kind_of
+from ._description import DIGEST, MISSING_VALUE, UNUSED, ColumnDescription, kind_of
 from ._graph import GraphBuilder, Tensor, by_column
-from ._inputs import InputTypeChange, feed, join, suggest_inputs
-from ._ranking import best_k
-from ._steps import Part, Walk, chain
+from ._inputs import MISSING, InputTypeChange, read_column, suggest_inputs
+from ._jumps import settle_jumps
+from ._labels import best_k
+from ._steps import WRAPPERS, Part, Walk, chain
 from ._users import check_no_other_users, with_only
 
 _MOST_CHECKED_ROWS = 1000
@@ -75,11 +77,11 @@ def _output_names(model: Any, top_k: int | None) -> list[str]:
 def _convert(model: Any, inputs: list[Tensor]) -> tuple[Walk, Part]:
     """The model's graph, and the part that is all of it."""
     while True:  # an input that has changed cannot change back
-        walk = Walk(GraphBuilder.avoiding([tensor.name for tensor in inputs]))
+        walk = Walk(GraphBuilder.avoiding([tensor.name for tensor in inputs]), WRAPPERS)
         try:
             outputs = walk.outputs(model, inputs)
         except InputTypeChange as change:
-            inputs = [change.tensor if t.name == change.tensor.name else t for t in inputs]
+            inputs = [change.applied_to(tensor) for tensor in inputs]
         else:
             listed = {name: [tensor] for name, tensor in outputs.items()}
             return walk, Part(type(model).__name__, model, inputs, listed)
@@ -104,13 +106,16 @@ def _columns(g: GraphBuilder, whole: Part, table: Table) -> list[ColumnDescripti
 
 def _sample_cells(inputs: list[Tensor], table: Table, columns: list[ColumnDescription]) -> Array:
     """The sample as the graph takes it. A column that the graph does not use may hold anything."""
-    positions: list[int | None] = list(range(table.n_columns))
-    for j in (j for j, column in enumerate(columns) if column.kind == UNUSED and len(inputs) > 1):
+    is_real = all(tensor.dtype.kind == "f" for tensor in inputs)
+    cells = np.empty((table.n_rows, table.n_columns), float if is_real else object)
+    for j, tensor in enumerate(by_column(inputs)):
         try:
-            feed([inputs[j]], table, [j])
+            cells[:, j] = read_column(tensor, table, j)
         except (TypeError, ValueError):
-            positions[j] = None
-    return join(inputs, feed(inputs, table, positions))
+            if columns[j].kind != UNUSED:
+                raise
+            cells[:, j] = MISSING[tensor.dtype]
+    return cells
 
 
 def _metadata(model: Any, parts: list[Part], columns: list[ColumnDescription]) -> dict[str, str]:
@@ -129,7 +134,8 @@ def _metadata(model: Any, parts: list[Part], columns: list[ColumnDescription]) -
     texts = {
         key: json.dumps(value, default=str) for key, value in entries.items() if value is not None
     }
-    return {**texts, "sklearn_bcs_version": __version__}
+    digest = sha256(texts["inputs"].encode()).hexdigest()
+    return {**texts, "sklearn_bcs_version": __version__, DIGEST: digest}
 
 
 def to_onnx(
@@ -150,8 +156,8 @@ def to_onnx(
         For a :class:`~sklearn_bcs.CollaborativeBNClassifier`: the only users that the file is to
         know. They get their own answers, and anybody else those of an unknown user.
     top_k : int, default=None
-        Return only each row's `top_k` most probable classes, best first, as the outputs
-        `top_labels` and `top_probabilities`, of shape (N, top_k).
+        Return only each row's `top_k` best classes, as the outputs `top_labels` and
+        `top_probabilities`, of shape (N, top_k): the predicted one, then the most probable others.
     check : bool, default=True
         Compare the graph with Python, on up to 1,000 rows of X and on rows that are unlike them.
 
@@ -199,12 +205,14 @@ def to_onnx(
         answers.of_table(sample)  # to raise Python's own error, if the fault is in X
         raise ValueError("The model needs data types in X that a graph's inputs do not have.")
     columns = _check.describe_columns(answers, cells, columns)
+    jumps = settle_jumps(g, walk.parts, whole.inputs)
     if check:
-        _check.check(g, walk.parts, answers, cells, columns)
+        _check.check(g, walk.parts, answers, cells, columns, jumps)
 
     outputs = {name: tensor for name, (tensor,) in whole.outputs.items()}
     if top_k is not None:
-        outputs = best_k(g, outputs, _classes(model), int(top_k))
+        is_own = converter_of(chain(model)[-1][1]) is not None
+        outputs = best_k(g, outputs, _classes(model), int(top_k), is_own)
     types = [tensor.dtype for tensor in whole.inputs]
     public = [Tensor(n, leaving_type(n, t.dtype, types), t.width) for n, t in outputs.items()]
     for result, tensor in zip(outputs.values(), public, strict=True):

@@ -41,6 +41,9 @@ class Tensor(NamedTuple):
         Whether Python's steps get times where the graph gets seconds since 1970.
     alternatives : tuple of numpy.dtype
         For an input of the graph: the other types that a step may still ask for.
+    spellings : dict, or None
+        If Python's steps get objects where the graph gets numbers, such as booleans or times in
+        text: the object for each number that is known.
     """
 
     name: str
@@ -50,6 +53,7 @@ class Tensor(NamedTuple):
     missing: Any = np.nan
     is_time: bool = False
     alternatives: tuple[np.dtype, ...] = ()
+    spellings: dict[float, Any] | None = None
 
     def info(self) -> onnx.ValueInfoProto:
         """Its declaration as an input or output."""
@@ -129,6 +133,7 @@ class GraphBuilder:
         self.constants: dict[str, Array] = {}
         self.categories: dict[int, list[Any]] = {}  # by origin: the values that steps look for
         self.functions: dict[tuple[str, str], onnx.FunctionProto] = {}
+        self._copies: dict[tuple[str, int], tuple[str, int]] = {}  # a column, and its source
         self._n_bytes = [0]  # shared with the subgraphs' builders
 
     @classmethod
@@ -183,6 +188,16 @@ class GraphBuilder:
         """Give a value the name and the type that it has outside."""
         self.cast(value, dtype)
         self.nodes[-1].proto.output[0] = name
+
+    def amend(self, value: str, build: Callable[[str], str]) -> None:
+        """Give every reader of a value `build(value)` in its place."""
+        stop = 1 + next(k for k, node in enumerate(self.nodes) if value in node.proto.output)
+        later = self.nodes[stop:]
+        del self.nodes[stop:]
+        self.nodes[-1].proto.output[0] = original = self.new_name()
+        self.Identity(build(original))
+        self.nodes[-1].proto.output[0] = value
+        self.nodes += later
 
     def rows(self, value: str) -> str:
         """The length of the first axis, as a vector of one."""
@@ -254,7 +269,19 @@ class GraphBuilder:
         else:
             name = self.Gather(tensor.name, columns, axis=1)
         origins = tuple(tensor.origins[k] for k in columns) if tensor.origins else ()
+        self.note_copy(name, [self._source(tensor, k) for k in columns])
         return tensor._replace(name=name, width=len(columns), origins=origins)
+
+    def note_copy(self, name: str, sources: list[tuple[str, int]]) -> None:
+        """Record that a value's columns repeat others, wherever those are not missing."""
+        self._copies |= {(name, k): source for k, source in enumerate(sources)}
+
+    def _source(self, tensor: Tensor, k: int) -> tuple[str, int]:
+        return self._copies.get((tensor.name, k), (tensor.name, k))
+
+    def sources(self, tensors: Sequence[Tensor]) -> list[tuple[str, int]]:
+        """For each column, the value in which it was worked out, and its position there."""
+        return [self._source(tensor, k) for tensor, k in _places(tensors)]
 
     def look_up(self, value: str, keys: Array, codes: Array) -> str:
         """The code (int64 or float32) of each value among `keys` (text, int64 or float32), or 0."""

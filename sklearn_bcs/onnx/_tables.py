@@ -49,7 +49,7 @@ def encode(
         for j in (j for j in run if schema.kinds[j] == TIME and holders[j].dtype == STRING):
             raise ValueError(
                 f"Column {schema.header.shown(j)!r} holds times, but reaches the estimator as "
-                "text. Give it as datetimes."
+                "text from an earlier step. Give it as datetimes."
             )
         encoded += g.select(inputs, run)
     return g.matrix(encoded)

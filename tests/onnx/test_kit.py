@@ -125,6 +125,8 @@ def test_a_model_with_lags_reads_across_batches(tmp_path):
     [
         'Orders, "March"\r\n\r\n' + ORDERS_CSV.replace("\n", "\r\n"),
         "\ufeffsep=;\nPrice ;shop;size\n0,35;007;1\n1250,5;Malmö;2\n",
+        'price,shop,size,note\n0.35,007,1,"two\nlines"\n"1,250.5",Malmö,2,27" screen\n',
+        "price;shop;size\n0,35;007;1\n1.250,5;Malmö;2\n",
         "size\tshop\tday\tprice\n1.0\t007 \t?\t 0.35\n\n  \n2\tMalmo\u0308\t\t1.2505e3",
     ],
 )
@@ -139,6 +141,8 @@ def test_files_as_people_save_them(text, orders):
         ("price,shop\n1,x\n", "no columns named 'size'"),
         ("price,shop,size\n", "no rows"),
         (ORDERS_CSV + '"3,000",x,1\n', "column 'price', row 3: '3,000' is not a number"),
+        (ORDERS_CSV + '3,"x,1\n4,x,1\n', "line 4 has a stray quote"),
+        (ORDERS_CSV + '3,"x,1\n4,"x,1\n', "line 4 has a stray quote"),
         (ORDERS_CSV + "3,5,x,1\n", "Expected 3 columns, got 4"),
         (ORDERS_CSV + ",x,1\n", "column 'price', row 3: '' is missing"),
         (ORDERS_CSV + "0,x,1\n", "row 3: '0' is zero"),
@@ -157,6 +161,28 @@ def test_a_bad_file_is_named_and_leaves_the_old_output(text, message, orders):
     assert message in result.stderr
     assert (orders / "out.csv").read_text() == "old"
     assert len(list(orders.iterdir())) == 3
+
+
+def test_a_number_that_may_have_thousands_is_read_as_the_option_says(orders):
+    score_text(orders, 'price,shop,size\n"1,250",x,1\n1250,x,1\n', "--decimal", ".")
+    assert len(pd.read_csv(orders / "out.csv").drop_duplicates()) == 1
+
+
+def test_times_with_one_meaning_are_read_and_others_name_the_option(tmp_path):
+    X = pd.DataFrame({"when": pd.date_range("2025-08-14", periods=72, freq="h")})
+    onnx.save(to_onnx(OneHotEncoder().fit(X), X), tmp_path / "model.onnx")  # refuses other times
+
+    def hours(texts, *arguments):
+        score_text(tmp_path, pd.DataFrame({"when": texts}).to_csv(index=False), *arguments)
+        return pd.read_csv(tmp_path / "out.csv").to_numpy().argmax(axis=1).tolist()
+
+    days = ["2025-08-15", "15.08.2025", "2025/08/15", "15 Aug 2025", "8/15/2025", "Aug 15, 2025"]
+    assert hours(days) == [24] * 6
+    clocks = ["15/08/2025 14:00", "8/15/2025 2:00:00 PM", "2025/08/15 16:00+02:00"]
+    assert hours(clocks) == [38] * 3
+    assert hours(["15|08|25"], "--time-format", "%d|%m|%y") == [24]
+    message = score_text(tmp_path, "when\n01/02/2025\n").stderr
+    assert "row 1: '01/02/2025' is 2025-01-02 or 2025-02-01. Give --time-format" in message
 
 
 def test_text_can_be_taken_as_written(orders):

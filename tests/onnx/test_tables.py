@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from sklearn_bcs._tables import Schema, read_table
 from sklearn_bcs.onnx._graph import DOUBLE, INT64, GraphBuilder, Tensor
-from sklearn_bcs.onnx._inputs import feed, suggest_inputs
+from sklearn_bcs.onnx._inputs import read_column, suggest_inputs
 from sklearn_bcs.onnx._tables import codes, encode
 
 CELLS = {
@@ -31,16 +31,15 @@ def frames(missing):
 @given(frames(st.nothing()), frames(st.none()))
 def test_a_graph_encodes_as_the_schema_does(train, fresh):
     table = read_table(train)
-    schema, _ = Schema.declare(table.header, ids=[0], categorical=[2], takes_times=True).learn(
-        table
-    )
+    schema, _ = Schema.declare(table.header, ids=[0], categorical=[2]).learn(table)
     inputs = suggest_inputs(train, table, [])
     inputs[0] = inputs[0]._replace(dtype=INT64)
     g = GraphBuilder.avoiding(list(CELLS))
     outputs = [Tensor(encode(g, schema, inputs), DOUBLE, 5)]
     outputs += [Tensor(codes(g, schema, inputs, j), INT64, 1) for j in range(3)]
     session = onnxruntime.InferenceSession(g.model(inputs, outputs).SerializeToString())
-    matrix, *found_codes = session.run(None, feed(inputs, read_table(fresh)))
+    feed = {t.name: read_column(t, read_table(fresh), j)[:, None] for j, t in enumerate(inputs)}
+    matrix, *found_codes = session.run(None, feed)
     expected = schema.encode(read_table(fresh))
     np.testing.assert_array_equal(matrix, expected)
     np.testing.assert_array_equal(np.hstack(found_codes), np.nan_to_num(expected[:, :3]))

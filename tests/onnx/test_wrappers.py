@@ -115,6 +115,7 @@ def title(model):
         BaggingClassifier(SONG, 3, max_features=2, bootstrap_features=True, random_state=0),
         BaggingClassifier(LinearSVC(), 3, random_state=0),
         OneVsRestClassifier(LinearSVC()),
+        GaussianNB(),
         SGDClassifier("log_loss", random_state=0),
         RFE(SONG, n_features_to_select=2),
     ],
@@ -152,6 +153,19 @@ def test_a_threshold_moves_the_labels(positive, method):
     )
     assert (model.predict(X) != plain.predict(X)).any()
     assert_same_answers(model, to_onnx(model, X[:5]), X)
+
+
+@pytest.mark.parametrize("labels", [["low", "mid"], [False, True], [3, 2**60]], ids=str)
+def test_top_k_starts_with_the_label_that_a_threshold_gives(labels):
+    table, y = raw_table(0, 2)
+    y = np.where(y == "low", *labels)
+    model = FixedThresholdClassifier(SONG, threshold=0.2).fit(table, y)
+    found = run(to_onnx(model, table[:5], top_k=2), table)
+    assert found["top_labels"][:, 0].tolist() == model.predict(table).tolist()
+    assert (found["top_probabilities"][:, 0] < 0.5).any()
+    places = np.searchsorted(model.classes_, found["top_labels"])
+    expected = np.take_along_axis(model.predict_proba(table), places, axis=1)
+    np.testing.assert_allclose(found["top_probabilities"], expected, atol=1e-5)
 
 
 def test_a_model_for_each_target():

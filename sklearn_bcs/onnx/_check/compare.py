@@ -1,8 +1,8 @@
 """Run a graph beside Python, and refuse it if they disagree.
 
-Each step is compared by itself, and then hands on Python's answer in place of its own. So rounding
-in one step can neither hide a fault in the next nor be blamed on it, and what is left between the
-steps must be exact.
+First each step is compared by itself, and hands on Python's answer in place of its own, so that a
+fault is found where it is. Then the whole graph is, since a step may magnify the rounding of the
+one before it.
 """
 
 from typing import Any
@@ -14,21 +14,27 @@ from .._converters import converter_of
 from .._description import MISSING_VALUE, ColumnDescription, kind_of
 from .._graph import DOUBLE, FLOAT, GraphBuilder, Tensor, by_column
 from .._inputs import join, split
+from .._jumps import thresholds_of
 from .._runtime import evaluate
 from .._steps import Part
 from .._steps.walk import title
 from .answers import REFUSALS, Answers
-from .probes import Probes, thresholds_of
+from .probes import Probes
 
 _TOLERANCE = 1e-5  # relative to the value, to its column's median size, or to 1
 _BORROWED_TOLERANCE = 1e-4  # for probabilities, which skl2onnx works out partly in float32
 _CANCELLATION = 1e-12  # relative to a row's largest input: what float64 may lose in a difference
 _N_ROUNDINGS = 32
 _ROUNDING = 4 * np.finfo(np.float32).eps  # of the input, and of a few operations on it
+_LEAST_JUMP = 1e-3  # of a probability: more than float32 arithmetic moves it by
 _MOST_SHOWN = 8  # cells of a row, in a message
 _LOST_IN_INPUTS = (
     "A graph has one missing value and one type for a column, and X has more that the model tells "
     "apart, such as None and NaN. Use one of them."
+)
+_MAGNIFIED = (
+    "The runtime rounds this step otherwise than Python does, and a later bin edge, split, "
+    "threshold or isotonic calibration magnifies that. Apply it before the model, or replace one."
 )
 
 
@@ -54,7 +60,9 @@ def _differs(found: Array, expected: Array, allowance: Any) -> Array:
     return np.asarray(~(is_same | (np.isnan(found) & np.isnan(expected))))
 
 
-def _is_rounding(answers: Answers, row: Array, name: str, found: Array, allowance: Any) -> bool:
+def _is_rounding(
+    answers: Answers, row: Array, output: str, name: str, found: Array, allowance: Any
+) -> bool:
     """Whether Python gives such an answer too, when the row moves by float32's rounding.
 
     Whole numbers stay as they are: a step that is wrong exactly on one is wrong for many rows.
@@ -73,9 +81,11 @@ def _is_rounding(answers: Answers, row: Array, name: str, found: Array, allowanc
     except REFUSALS:
         return False
     if allowance is None:
-        return bool((nearby == found).all(axis=1).any())
+        return not is_exact.all() and bool((nearby == found).all(axis=1).any())
     low = nearby.min(axis=0)
     high = nearby.max(axis=0)
+    if is_exact.all() and "probabilities" in output and (high - low).max() > _LEAST_JUMP:
+        return False
     margin = (high - low) / 2  # a few draws do not reach the ends of the range
     nearest = np.clip(np.nan_to_num(found), low - margin, high + margin)
     return not _differs(found, nearest, allowance).any()
@@ -107,39 +117,32 @@ def _first_fault(
     may_round = not converter_of(part.step) or any(t.dtype == FLOAT for t in part.inputs)
     for i in np.flatnonzero(differs.any(axis=1)):
         of_row = None if allowance is None else allowance[i]
-        if not (may_round and _is_rounding(answers, cells[i], name, ours[i], of_row)):
+        if not (may_round and _is_rounding(answers, cells[i], output, name, ours[i], of_row)):
             sides = f"{_shown(ours[i, differs[i]])}, not {_shown(theirs[i, differs[i]])}"
             return f"the row {_shown(cells[i])} gets {sides}"
     return ""
 
 
-def _compare(
-    answers: Answers,
-    cells: Array,
-    found: dict[str, Array],
-    expected: dict[str, Array],
-    advice: str = "",
-) -> None:
-    """Raise if an output that both sides have differs."""
+def _fault(
+    answers: Answers, cells: Array, found: dict[str, Array], expected: dict[str, Array]
+) -> str:
+    """The first difference in an output that both sides have, or ""."""
     for output, tensors in answers.part.outputs.items():
         for name in (t.name for t in tensors if t.name in found and t.name in expected):
             if fault := _first_fault(answers, cells, output, name, found[name], expected[name]):
-                raise _refusal(answers.part, f", in {output}: {fault}", advice)
+                return f", in {output}: {fault}"
+    return ""
 
 
 def _refusal(part: Part, fault: str, advice: str = "") -> ValueError:
     if part.is_borrowed:
         usual = "Replace it, apply it before the model, or register a converter with skl2onnx."
-    elif _is_subclass(part.step):
+    elif type(part.step).__module__.partition(".")[0] not in ("sklearn", "sklearn_bcs"):
         usual = "It is converted as its parent class is, so it may not change that one's answers."
     else:
         usual = "Replace it, or apply it before the model."
     where = title(part.name, part.step)
     return ValueError(f"The ONNX graph disagrees with Python at {where}{fault}. {advice or usual}")
-
-
-def _is_subclass(step: Any) -> bool:
-    return type(step).__module__.partition(".")[0] not in ("sklearn", "sklearn_bcs")
 
 
 def _run(
@@ -172,7 +175,8 @@ def _check_part(
     given = split(part.inputs, np.concatenate([cells, *groups]))
     rows = join(part.inputs, given)  # a column that the step gets twice has one value in the graph
     found = _run(g, part, given, [tensor for tensor in part.results() if tensor.name in live])
-    _compare(answers, rows, found, answers(rows) if groups else handed_on)
+    if fault := _fault(answers, rows, found, answers(rows) if groups else handed_on):
+        raise _refusal(part, fault)
     return handed_on
 
 
@@ -182,28 +186,38 @@ def check(
     answers: Answers,
     cells: Array,
     columns: list[ColumnDescription],
+    jumps: dict[int, Array],
 ) -> None:
     """Raise unless the graph gives Python's answers, for the sample and for probe rows.
 
     `answers` is Python's side of the whole model, and `cells` its sample as the graph takes it.
+    `jumps` has, by column, the inputs at which some step's answer jumps.
     """
-    whole = answers.part
-    _compare(answers, cells, answers.of_table(answers.like), answers(cells), _LOST_IN_INPUTS)
+    whole = answers.part._replace(is_borrowed=any(part.is_borrowed for part in parts))
+    answers = Answers(whole, answers.like)
+    if fault := _fault(answers, cells, answers.of_table(answers.like), answers(cells)):
+        raise _refusal(whole, fault, _LOST_IN_INPUTS)
     probes = Probes(answers, cells, columns)
-    groups = probes.unlike_sample()
-    if len(parts) == 1 and parts[0].step is whole.step:  # a large model is loaded only once
-        groups += probes.near(thresholds_of(g, parts[0]))
-        whole = whole._replace(is_borrowed=parts[0].is_borrowed)
-        answers = Answers(whole, answers.like)
-        parts = []
-    rows = np.concatenate([cells, *groups])
+    rows = np.concatenate([cells, *probes.unlike_sample(), *probes.near(jumps)])
     given = split(whole.inputs, rows)
-    known = dict(given)
+    expected = answers(rows)
+
+    # A model of one step is the whole graph, and a large one is then loaded only once.
     live = g.needed(tensor.name for tensor in whole.results())
+    parts = [p for p in parts if p.step is not whole.step and live & {t.name for t in p.results()}]
+    handed_on = []
+    known = dict(given)
     for part in parts:
-        if any(tensor.name in live for tensor in part.results()):
-            reaching = join(part.inputs, _run(g, part, known, part.inputs))
-            known |= _check_part(g, part, reaching, len(cells), live)
-    _compare(answers, rows, _run(g, whole, known, whole.results()), answers(rows))
-    if parts:
-        _run(g, whole, given, whole.results())  # the parts must also load and run together
+        reaching = join(part.inputs, _run(g, part, known, part.inputs))
+        handed_on.append(_check_part(g, part, reaching, len(cells), live))
+        known |= handed_on[-1]
+
+    fault = _fault(answers, rows, _run(g, whole, given, whole.results()), expected)
+    if not fault:
+        return
+    # At fault is the first step with whose answers, as Python gives them, the rest agrees.
+    for part, answer in zip(parts, handed_on, strict=True):
+        given |= answer
+        if not _fault(answers, rows, _run(g, whole, given, whole.results()), expected):
+            raise _refusal(part, fault, _MAGNIFIED)
+    raise _refusal(whole._replace(is_borrowed=whole.is_borrowed and not parts), fault)

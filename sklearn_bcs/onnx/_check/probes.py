@@ -4,50 +4,24 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from onnx import helper, numpy_helper
 
 from ..._core import Array
-from .._converters import converter_of
-from .._description import ID, MISSING_VALUE, NUMBER, TEXT, TIME, UNKNOWN, UNUSED, ColumnDescription
-from .._graph import GraphBuilder, by_column
+from .._description import MISSING_VALUE, NUMBER, TEXT, TIME, UNKNOWN, UNUSED, ColumnDescription
+from .._graph import by_column
 from .._inputs import MISSING
-from .._steps import Part
+from .._jumps import MOST_PROBED
 from .._steps.encoders import unseen_value
 from .answers import Answers
 
 _GROUP_ROWS = 16  # of each kind of probe
 _MIXED_ROWS = 128
-_FACTORS = (0.0, -1.0, 1e-3, 0.5, 10.0, 1e3)
+_FACTORS = (0.0, -1.0, 1e-3, 0.37, 10.0, 1e3)
 _MOST_COLUMNS = 128  # that get a probe each; in a wider table, a probe changes several
-_MOST_THRESHOLDS = 64  # of a column
 _BESIDE = 1e-5  # relative to a threshold: near it, and further than float32 rounds
 _SECONDS_A_WEEK = 7 * 86400.0
 _N_LINES = 8  # between rows of different labels
 _POINTS_A_LINE = 12
 _TEXT_CHANGES = ("{}é", "{0} {0}", " {}", "Ünï-{}'s 大小, ß_1.", "x")
-
-
-def thresholds_of(g: GraphBuilder, part: Part) -> dict[int, Array]:
-    """By column, the values at which a step's answer jumps."""
-    if hook := getattr(converter_of(part.step), "thresholds", None):
-        return dict(hook(part.step))
-    if hasattr(part.step, "bin_edges_"):
-        return dict(enumerate(part.step.bin_edges_))
-    found: dict[int, list[float]] = {}
-    outputs = (tensor.name for tensor in part.results())
-    needed = g.needed(outputs, (tensor.name for tensor in part.inputs))
-    for node in g.nodes if part.is_borrowed else ():
-        if node.proto.op_type.startswith("TreeEnsemble") and node.proto.output[0] in needed:
-            tree = {a.name: helper.get_attribute_value(a) for a in node.proto.attribute}
-            values = tree.get("nodes_values") or numpy_helper.to_array(
-                tree["nodes_values_as_tensor"]
-            )
-            for j, mode, value in zip(
-                tree["nodes_featureids"], tree["nodes_modes"], values, strict=True
-            ):
-                if mode != b"LEAF":
-                    found.setdefault(j, []).append(value)
-    return {j: np.unique(values) for j, values in found.items()}
 
 
 class Probes:
@@ -80,11 +54,15 @@ class Probes:
         rows[:, self._free] = np.where(is_changed, factors * numbers, numbers)
         yield rows
 
+    def _mixed(self) -> Array:
+        """Each cell from another row, so that whole numbers stay whole."""
+        picks = self._rng.integers(len(self._cells), size=(_MIXED_ROWS, len(self._columns)))
+        return np.take_along_axis(self._cells, picks, axis=0)
+
     def _shuffled(self) -> Array:
-        """Each cell from another row or another category, with numbers and times moved."""
+        """Mixed rows with other categories, and with numbers and times moved."""
         rng = self._rng
-        picks = rng.integers(len(self._cells), size=(_MIXED_ROWS, len(self._columns)))
-        rows = np.take_along_axis(self._cells, picks, axis=0)
+        rows = self._mixed()
         numbers = self._numbers(rows)
         # Half of the rows keep their signs, for steps that take only positive numbers.
         numbers[::2] += rng.normal(size=numbers[::2].shape)
@@ -115,7 +93,7 @@ class Probes:
             if column.kind != UNUSED and MISSING_VALUE not in column.refuses:
                 missing[j] = MISSING[dtypes[j]]
             if column.categories and UNKNOWN not in column.refuses:
-                unseen[j] = unseen_value(column.categories, column.kind not in (NUMBER, ID))
+                unseen[j] = unseen_value(column.categories, column.kind == TEXT)
         yield from self._each_column(missing)
         yield from self._each_column(unseen)
 
@@ -129,15 +107,17 @@ class Probes:
             yield rows
 
     def near(self, thresholds: dict[int, Array]) -> list[Array]:
-        """Rows on each threshold, and just to each side of it, that Python accepts."""
-        groups = [self._rows(_MOST_THRESHOLDS if thresholds else 0) for _ in range(3)]
+        """Rows on each threshold, just to each side of it, and on the nearest whole number."""
+        rows = self._rows(MOST_PROBED if any(map(len, thresholds.values())) else 0)
+        groups = [rows.copy() for _ in range(4)]
         for j, values in thresholds.items():
             finite = np.asarray(values, float)[np.isfinite(values)]
             if j < len(self._columns) and self._columns[j].kind in (NUMBER, TIME) and len(finite):
-                chosen = np.resize(self._rng.permutation(finite), _MOST_THRESHOLDS)
+                chosen = np.resize(self._rng.permutation(finite), MOST_PROBED)
                 step = _BESIDE * np.where(chosen == 0, 1.0, np.abs(chosen))
-                for side, rows in enumerate(groups, start=-1):
-                    rows[:, j] = chosen + side * step
+                nearby = chosen, chosen - step, chosen + step, np.round(chosen)
+                for group, numbers in zip(groups, nearby, strict=True):
+                    group[:, j] = np.round(numbers) if self._columns[j].kind == TIME else numbers
         return self._answers.accepted(groups)
 
     def _across_boundaries(self, rows: Array) -> list[Array]:
@@ -156,8 +136,8 @@ class Probes:
     def unlike_sample(self) -> list[Array]:
         """Every kind of probe that needs no knowledge of the step, where Python accepts it."""
         scaled = self._scaled() if len(self._free) else ()
-        groups = [*scaled, self._shuffled(), *self._missing_and_unseen(), *self._respelled()]
-        groups = self._answers.accepted(groups)
+        groups = [*scaled, self._mixed(), self._shuffled(), *self._missing_and_unseen()]
+        groups = self._answers.accepted([*groups, *self._respelled()])
         if "label" in self._answers.part.outputs and len(self._free):
             lines = [self._cells, *groups]
             for _ in range(2):  # the second time, within the step of each line that crosses

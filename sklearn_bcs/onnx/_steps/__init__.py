@@ -6,6 +6,7 @@ stay apart in their own types, the common steps have converters of their own, an
 borrowed for the rest, one step at a time.
 """
 
-from .walk import Part, Walk, chain
+from .walk import Part, Walk, chain, quietly
+from .wrappers import WRAPPERS
 
-__all__ = ["Part", "Walk", "chain"]
+__all__ = ["WRAPPERS", "Part", "Walk", "chain", "quietly"]

@@ -12,19 +12,9 @@ from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import RidgeClassifier, RidgeClassifierCV
 from sklearn.svm import LinearSVC
 
-from .._graph import (
-    FLOAT,
-    ML_OPSET,
-    STRING,
-    GraphBuilder,
-    Node,
-    Tensor,
-    real_type,
-    total_width,
-)
-from .._register import TENSOR_TYPES
+from .._graph import FLOAT, ML_OPSET, STRING, GraphBuilder, Node, Tensor, real_type, total_width
 from .._runtime import start_session
-from .._skl2onnx import convert_sklearn
+from .._skl2onnx import TENSOR_TYPES, convert_sklearn
 
 _LONGEST_REASON = 300  # characters; skl2onnx's errors may hold a whole graph
 _UNICODE_WORD = r"[\pL\pN_]{2,}"  # CountVectorizer's default pattern, in the runtime's syntax
@@ -103,9 +93,20 @@ def borrow(g: GraphBuilder, step: Any, inputs: list[Tensor], **options: Any) -> 
         except Exception as error:  # skl2onnx and onnxruntime share no base class
             failure = error
             continue
-        prefix = _inline(g, model, g.matrix(inputs, dtype))
-        outputs = zip(model.graph.output, results, widths, strict=True)
-        return {v.name: Tensor(prefix + v.name, result.dtype, w) for v, result, w in outputs}
+        # Some converters fail on no rows, so an empty batch gets one, whose answer is dropped.
+        n_rows = g.rows(inputs[0].name)
+        padded = g.Concat(g.matrix(inputs, dtype), rows[:1], axis=0)
+        prefix = _inline(g, model, g.Slice(padded, [0], g.Max(n_rows, [1]), [0]))
+        return {
+            value.name: Tensor(g.Slice(prefix + value.name, [0], n_rows, [0]), result.dtype, w)
+            for value, result, w in zip(model.graph.output, results, widths, strict=True)
+        }
+    if "locale" in str(failure):
+        raise ValueError(
+            "onnxruntime lowercases text in the en_US.UTF-8 locale, which this system lacks. "
+            "Install it here and where the file runs, or lowercase the text before the model and "
+            "fit with lowercase=False."
+        ) from failure
     reason = " ".join(str(failure).split())[:_LONGEST_REASON]
     raise ValueError(
         "skl2onnx has no working converter for it. Replace the step, apply it before the model, "

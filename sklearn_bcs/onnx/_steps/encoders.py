@@ -13,6 +13,7 @@ from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, TargetEncoder
 from ..._core import Array
 from ..._core.sklearn_private import encoded_widths, training_rows
 from ..._tables import is_missing
+from ..._tables.cells import to_seconds
 from .._graph import DOUBLE, FLOAT, INT64, STRING, GraphBuilder, Tensor, by_column, real_type
 from .._inputs import EXACT_IN_DOUBLE, ask_for, ask_for_missing
 from .._tables import look_up_whole
@@ -25,6 +26,16 @@ def unseen_value(known: list[Any], is_text: bool) -> Any:
     taken = set(known)
     candidates = (f"unseen {k}" if is_text else k + 1 for k in range(len(taken) + 1))
     return next(value for value in candidates if value not in taken)
+
+
+def _seconds(column: Tensor, times: list[Any]) -> list[float]:
+    """A step's times as the graph has them. The column learns how the step spells each."""
+    seconds = [to_seconds(time, column.name) for time in times]
+    if len(set(seconds)) < len(seconds):
+        raise ValueError("It tells apart two spellings of one time. Give it datetimes.")
+    if column.spellings is not None:
+        column.spellings.update(zip(seconds, times, strict=True))
+    return seconds
 
 
 def _replaced_text(step: Any, missing: Any) -> list[str]:
@@ -53,34 +64,45 @@ def _indicate(g: GraphBuilder, step: Any, inputs: list[Tensor]) -> list[Tensor]:
     return flags
 
 
-def _fill(g: GraphBuilder, step: Any, columns: list[Tensor], values: Any, dtype: Any) -> Tensor:
-    """Impute columns of one type together."""
+def _fill(g: GraphBuilder, step: Any, x: Tensor, values: Any) -> Tensor:
+    filled = g.Where(_is_replaced(g, step, x), np.array(values, x.dtype), x.name)
+    g.note_copy(filled, g.sources([x]))
+    return x._replace(name=filled)
+
+
+def _fill_numbers(
+    g: GraphBuilder, step: Any, columns: list[Tensor], values: Any, dtype: Any
+) -> Tensor:
+    """Impute columns of numbers together."""
+    for column, value in zip(by_column(columns), values, strict=True):
+        if isinstance(value, str):
+            ask_for(column, STRING)
+            raise ValueError(f"It fills a column of numbers with the text {value!r}.")
     origins = tuple(origin for tensor in columns for origin in tensor.origins)
-    x = Tensor(g.matrix(columns, dtype), dtype, len(values), missing=columns[0].missing)
-    filled = g.Where(_is_replaced(g, step, x), np.array(values, dtype), x.name)
-    return x._replace(name=filled, origins=origins if len(origins) == len(values) else ())
+    spellings = next((tensor.spellings for tensor in columns if tensor.spellings), None)
+    x = Tensor(g.matrix(columns, dtype), dtype, len(values), origins, spellings=spellings)
+    g.note_copy(x.name, g.sources(columns))
+    return _fill(g, step, x if len(origins) == len(values) else x._replace(origins=()), values)
 
 
 def _impute(g: GraphBuilder, step: Any, inputs: list[Tensor]) -> list[Tensor]:
-    holders = by_column(inputs)
+    holds_numbers = [t.dtype != STRING and not t.is_time for t in by_column(inputs)]
     values = step.statistics_
     # A column that had no values in `fit` is dropped.
     kept = [j for j, value in enumerate(values) if value == value or step.keep_empty_features]
     outputs = []
-    for is_text, group in groupby(kept, lambda j: holders[j].dtype == STRING):
+    for are_numbers, group in groupby(kept, holds_numbers.__getitem__):
         run = list(group)
-        for j in run:
-            if is_text and is_missing(step.missing_values):
-                ask_for_missing(holders[j], step.missing_values)
-            elif not is_text and isinstance(values[j], str):
-                ask_for(holders[j], STRING)
-                raise ValueError(f"It fills a column of numbers with the text {values[j]!r}.")
-        if not is_text:
-            outputs.append(_fill(g, step, g.select(inputs, run), values[run], real_type(inputs)))
+        if are_numbers:
+            columns = g.select(inputs, run)
+            outputs.append(_fill_numbers(g, step, columns, values[run], real_type(inputs)))
             continue
         for j, column in zip(run, g.pick(inputs, run), strict=True):
-            text = "" if values[j] is None else str(values[j])
-            outputs.append(_fill(g, step, [column], [text], STRING))
+            if is_missing(step.missing_values):
+                ask_for_missing(column, step.missing_values)
+            fill = ["" if values[j] is None else str(values[j])]
+            given = _seconds(column, fill) if column.is_time else fill
+            outputs.append(_fill(g, step, column, given))
     return outputs + (_indicate(g, step.indicator_, inputs) if step.add_indicator else [])
 
 
@@ -131,7 +153,9 @@ def _impute_from_neighbours(g: GraphBuilder, step: Any, inputs: list[Tensor]) ->
     filled = g.in_chunks(rows, chunk_size, width, lambda body, x: _from_neighbours(body, step, x))
     kept = np.flatnonzero(step.keep_empty_features | ~np.isnan(donors).all(axis=0))
     dtype = real_type(inputs)
-    outputs = g.select([Tensor(g.cast(filled, dtype), dtype, width)], kept)
+    filled = g.cast(filled, dtype)
+    g.note_copy(filled, g.sources(inputs))
+    outputs = g.select([Tensor(filled, dtype, width)], kept)
     return outputs + (_indicate(g, step.indicator_, inputs) if step.add_indicator else [])
 
 
@@ -141,6 +165,7 @@ def _case_numbers(g: GraphBuilder, column: Tensor, known: list[Any]) -> str:
     if column.dtype == STRING:
         g.note_categories(column, [str(category) for category in known])
         return g.look_up(column.name, np.array([*map(str, known), ""], STRING), numbers)
+    known = _seconds(column, known) if column.is_time else known
     for category in known:
         if not isinstance(category, int | float) or abs(category) > EXACT_IN_DOUBLE:
             raise ValueError(
@@ -170,7 +195,7 @@ def _encode_cases(step: Any, known: list[list[Any]], columns: list[Tensor]) -> A
         lenient.unknown_value = -1
     cases = np.empty((max(map(len, known)) + 2, len(columns)), object)
     for j, column in enumerate(columns):
-        cases[:, j] = unseen_value(known[j], column.dtype == STRING)
+        cases[:, j] = unseen_value(known[j], column.dtype == STRING or column.is_time)
         cases[1 : len(known[j]) + 1, j] = known[j]
         for category in filter(is_missing, step.categories_[j]):
             if column.dtype != STRING or repr(category) == repr(column.missing):
@@ -182,11 +207,11 @@ def _encode_cases(step: Any, known: list[list[Any]], columns: list[Tensor]) -> A
 
 def _encode(g: GraphBuilder, step: Any, inputs: list[Tensor]) -> list[Tensor]:
     columns = g.pick(inputs)
-    known = [
-        [c for c in categories.tolist() if not is_missing(c)] for categories in step.categories_
-    ]
+    # tolist would turn times in nanoseconds into integers.
+    listed = (list(c) if c.dtype.kind == "M" else c.tolist() for c in step.categories_)
+    known = [[category for category in each if not is_missing(category)] for each in listed]
     for column, categories in zip(columns, step.categories_, strict=True):
-        if any(isinstance(category, str) for category in categories):
+        if any(isinstance(category, str) for category in categories) and not column.is_time:
             ask_for(column, STRING)
         if len(missing := list(filter(is_missing, categories))) == 1:
             ask_for_missing(column, missing[0])

@@ -79,6 +79,10 @@ ELEMENTWISE: dict[object, Callable[[GraphBuilder, str], str]] = {
     special.expit: expit,
     special.logit: lambda g, x: g.Log(g.Div(x, g.Sub(1.0, x))),
 }
+# Rising functions whose last place a runtime need not share with NumPy.
+TRANSCENDENTAL = {np.arcsinh, np.cbrt, np.exp, np.expm1, np.tanh, special.expit, special.logit}
+TRANSCENDENTAL |= {np.log, np.log10, np.log1p, np.log2}
+STAIRCASES = {np.around, np.ceil, np.floor, np.rint, np.round, np.sign}
 
 
 def search(g: GraphBuilder, x: str, edges: Sequence[Array]) -> tuple[str, int]:

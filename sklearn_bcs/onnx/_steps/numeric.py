@@ -59,7 +59,9 @@ def _normalize(g: GraphBuilder, step: Any, x: Tensor) -> Tensor:
 
 
 def _binarize(g: GraphBuilder, step: Any, x: Tensor) -> Tensor:
-    return x._replace(name=g.cast(g.Greater(x.name, x.dtype.type(step.threshold)), x.dtype))
+    dtype = np.result_type(x.dtype, step.threshold)
+    is_above = g.Greater(g.matrix([x], dtype), dtype.type(step.threshold))
+    return x._replace(name=g.cast(is_above, x.dtype))
 
 
 def _discretize(g: GraphBuilder, step: Any, x: Tensor) -> Tensor:
@@ -154,8 +156,11 @@ def _clip(g: GraphBuilder, x: str, **bounds: Any) -> str:
     return maths.clip(g, x, *(b if b is None else np.asarray(b, DOUBLE) for b in (low, high)))
 
 
-def _round(g: GraphBuilder, x: str, decimals: int = 0) -> str:
-    return g.Div(g.Round(g.Mul(x, 10.0**decimals)), 10.0**decimals)
+def _round(g: GraphBuilder, x: Tensor, decimals: int = 0) -> str:
+    """NumPy's own operations, in x's own type."""
+    power = x.dtype.type(10.0 ** abs(decimals))
+    there, back = (g.Mul, g.Div) if decimals >= 0 else (g.Div, g.Mul)
+    return back(g.Round(there(x.name, power)), power)
 
 
 def _nan_to_num(g: GraphBuilder, x: str, nan: float = 0.0, **bounds: Any) -> str:
@@ -175,22 +180,47 @@ _FUNCTIONS: dict[Any, Callable[..., str]] = {
 }
 
 
+def function_of(step: Any) -> tuple[Any, dict[str, Any]]:
+    """A FunctionTransformer's function and its keywords. Any other step has None."""
+    if not isinstance(step, preprocessing.FunctionTransformer):
+        return None, {}
+    if isinstance(step.func, partial) and not step.func.args:
+        return step.func.func, step.func.keywords | (step.kw_args or {})
+    return step.func, step.kw_args or {}
+
+
 def _function(g: GraphBuilder, step: Any, x: Tensor) -> Tensor:
-    function = step.func
-    options = step.kw_args or {}
-    if isinstance(function, partial) and not function.args:
-        options = function.keywords | options
-        function = function.func
+    function, options = function_of(step)
     if function not in _FUNCTIONS or (options and function in maths.ELEMENTWISE):
         known = ", ".join(sorted({function.__name__ for function in _FUNCTIONS}))
         raise ValueError(
             f"A graph cannot call {step.func!r}. Apply it before the model, or chain "
             f"FunctionTransformers of these NumPy and SciPy functions: {known}."
         )
-    return x._replace(name=g.cast(_FUNCTIONS[function](g, g.matrix([x]), **options), x.dtype))
+    argument = x if _FUNCTIONS[function] is _round else g.matrix([x])
+    return x._replace(name=g.cast(_FUNCTIONS[function](g, argument, **options), x.dtype))
 
 
+def is_rounded_otherwise(step: Any) -> bool:
+    """Whether a step is a rising function of each column, that a graph cannot repeat to the bit."""
+    return isinstance(step, tuple(_CURVES)) or function_of(step)[0] in maths.TRANSCENDENTAL
+
+
+def is_columnwise(step: Any) -> bool:
+    """Whether each column of a step's output is a function of that column alone."""
+    return isinstance(step, (*_SCALERS, *_CURVES, preprocessing.FunctionTransformer))
+
+
+_SCALERS = {
+    preprocessing.MaxAbsScaler: _max_abs,
+    preprocessing.MinMaxScaler: _min_max,
+    preprocessing.RobustScaler: _robust,
+    preprocessing.StandardScaler: _standard,
+}
+_CURVES = {preprocessing.PowerTransformer: _power, preprocessing.QuantileTransformer: _quantiles}
 NUMERIC_STEPS: dict[type, Callable[[GraphBuilder, Any, Tensor], Tensor]] = {
+    **_SCALERS,
+    **_CURVES,
     LinearDiscriminantAnalysis: _discriminants,
     decomposition.FastICA: _components,
     decomposition.IncrementalPCA: _principal_components,
@@ -199,12 +229,6 @@ NUMERIC_STEPS: dict[type, Callable[[GraphBuilder, Any, Tensor], Tensor]] = {
     preprocessing.Binarizer: _binarize,
     preprocessing.FunctionTransformer: _function,
     preprocessing.KBinsDiscretizer: _discretize,
-    preprocessing.MaxAbsScaler: _max_abs,
-    preprocessing.MinMaxScaler: _min_max,
     preprocessing.Normalizer: _normalize,
     preprocessing.PolynomialFeatures: _polynomial,
-    preprocessing.PowerTransformer: _power,
-    preprocessing.QuantileTransformer: _quantiles,
-    preprocessing.RobustScaler: _robust,
-    preprocessing.StandardScaler: _standard,
 }

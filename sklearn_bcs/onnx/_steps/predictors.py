@@ -5,6 +5,7 @@ send some missing values the wrong way. Each converter here returns the outputs 
 """
 
 from collections.abc import Callable
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,20 +19,12 @@ from sklearn.linear_model import LogisticRegression, LogisticRegressionCV, SGDCl
 from ..._core import Array
 from ..._core.sklearn_private import boosted_trees
 from .._graph import DOUBLE, FLOAT, GraphBuilder, Tensor
-from .._labels import portable
+from .._labels import best_label
 from . import maths
 from .borrowed import borrow
 
-
-def label_at(g: GraphBuilder, classes: Array, index: str) -> Tensor:
-    """The classes at these positions."""
-    labels = portable(np.asarray(classes))
-    return Tensor(g.Gather(labels, index), labels.dtype, None)
-
-
-def best_label(g: GraphBuilder, classes: Array, scores: str) -> Tensor:
-    """The class with the highest score; the first of those that tie."""
-    return label_at(g, classes, g.ArgMax(scores, axis=1, keepdims=0))
+_FLOAT_BITS = np.finfo(FLOAT).nmant
+_MOST_PIECES = 3  # of float32, which hold a float64
 
 
 def with_complement(g: GraphBuilder, positive: str) -> str:
@@ -105,15 +98,32 @@ def _tree_attributes(number: int, nodes: _Tree) -> dict[str, Array]:
     }
 
 
+def _in_pieces(values: list[Array]) -> list[Array]:
+    """Each tree's values as pieces, side by side, whose sums over the trees float32 holds."""
+    by_piece = []
+    while len(by_piece) < _MOST_PIECES:
+        largest_sum = sum(np.abs(rest).max() for rest in values)
+        if by_piece and not largest_sum:
+            break
+        unit = 2.0 ** (np.frexp(largest_sum)[1] - _FLOAT_BITS)
+        by_piece.append([np.round(rest / unit) * unit for rest in values])
+        values = [rest - piece for rest, piece in zip(values, by_piece[-1], strict=True)]
+    return [np.hstack(pieces) for pieces in zip(*by_piece, strict=True)]
+
+
 def _sum_of_trees(g: GraphBuilder, trees: list[_Tree], x: str) -> str:
-    """The sum of the leaves that float64 rows reach. The operator rounds it to float32."""
-    each = [_tree_attributes(number, nodes) for number, nodes in enumerate(trees)]
-    attributes: dict[str, Any] = {"n_targets": trees[0].values.shape[1]}
+    """The sum of the leaves that float64 rows reach. The operator gives float32, hence pieces."""
+    width = trees[0].values.shape[1]
+    pieces = _in_pieces([nodes.values * nodes.is_leaf[:, None] for nodes in trees])
+    each = [_tree_attributes(k, nodes._replace(values=pieces[k])) for k, nodes in enumerate(trees)]
+    attributes: dict[str, Any] = {"n_targets": pieces[0].shape[1]}
     for key in each[0]:
         joined = np.concatenate([one[key] for one in each])
         is_tensor = key.endswith("_as_tensor")
         attributes[key] = numpy_helper.from_array(joined) if is_tensor else joined.tolist()
-    return g.cast(g.TreeEnsembleRegressor(x, domain="ai.onnx.ml", **attributes), DOUBLE)
+    sums = g.cast(g.TreeEnsembleRegressor(x, domain="ai.onnx.ml", **attributes), DOUBLE)
+    starts = range(0, attributes["n_targets"], width)
+    return reduce(g.Add, (g.Slice(sums, [start], [start + width], [1]) for start in starts))
 
 
 def _forest(g: GraphBuilder, model: Any, inputs: list[Tensor]) -> dict[str, Tensor]:

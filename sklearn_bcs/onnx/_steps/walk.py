@@ -1,5 +1,6 @@
 """The walk through a model, which converts each step that it meets."""
 
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeVar
@@ -7,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from sklearn.base import is_classifier
 from sklearn.compose import ColumnTransformer
-from sklearn.ensemble import StackingClassifier, VotingClassifier
+from sklearn.ensemble import VotingClassifier
 from sklearn.feature_selection import SelectorMixin
 from sklearn.frozen import FrozenEstimator
 from sklearn.multioutput import MultiOutputClassifier
@@ -22,7 +23,6 @@ from .borrowed import borrow
 from .encoders import COLUMN_STEPS
 from .numeric import NUMERIC_STEPS
 from .predictors import PREDICTORS, scorer_of
-from .wrappers import WRAPPERS, stack
 
 T = TypeVar("T")
 
@@ -95,6 +95,14 @@ def _naming(name: str, step: Any) -> Iterator[None]:
         raise StepError(f"Cannot export {title(name, step)}. {error}") from error
 
 
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Steps warn of unknown categories, of overflow and of rows without column names."""
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore")
+        yield
+
+
 def title(name: str, step: Any) -> str:
     """A step, as messages call it."""
     kind = type(step).__name__
@@ -102,10 +110,14 @@ def title(name: str, step: Any) -> str:
 
 
 class Walk:
-    """Adds a model's methods to a graph, and lists the parts that it is made of."""
+    """Adds a model's methods to a graph, and lists the parts that it is made of.
 
-    def __init__(self, g: GraphBuilder) -> None:
+    `wrappers` has, for each class that is built from other models, a converter for each method.
+    """
+
+    def __init__(self, g: GraphBuilder, wrappers: Mapping[type, dict[str, Any]]) -> None:
         self.g = g
+        self._wrappers = wrappers
         self.parts: list[Part] = []
         self._done: dict[tuple[Any, ...], Any] = {}
 
@@ -157,7 +169,7 @@ class Walk:
                 for method, output in _OUTPUT_OF.items()
                 if hasattr(member, method)
             }
-        if _entry(WRAPPERS, last) and is_classifier(last):
+        if _entry(self._wrappers, last) and is_classifier(last):
             outputs = {"label": self.call(last, "predict", inputs)}
             if hasattr(last, "predict_proba") or isinstance(last, VotingClassifier):
                 outputs["probabilities"] = self.call(last, "predict_proba", inputs)
@@ -173,8 +185,9 @@ class Walk:
         return {"variable": Tensor(self.g.matrix(columns, dtype), dtype, total_width(columns))}
 
     def _call(self, name: str, model: Any, inputs: list[Tensor], method: str) -> Tensor:
-        if methods := _entry(WRAPPERS, model):
-            return methods[method](self, model, inputs)
+        if methods := _entry(self._wrappers, model):
+            answer: Tensor = methods[method](self, model, inputs)
+            return answer
         if method == "decision_function":
             return self._decide(name, model, inputs)
         outputs = self._once(self._predict, name, model, inputs)
@@ -212,8 +225,8 @@ class Walk:
             return self._side_by_side(step, inputs)
         if isinstance(step, SelectorMixin):
             return g.select(inputs, step.get_support(indices=True))
-        if isinstance(step, StackingClassifier):
-            return stack(self, step, inputs)
+        if of_wrapper := (_entry(self._wrappers, step) or {}).get("transform"):
+            return list(of_wrapper(self, step, inputs))
         is_borrowed = False
         if converter_of(step):
             columns = list(convert(g, step, inputs, transform_only=True).values())

@@ -6,7 +6,7 @@ scikit-learn's order, so that what ties there ties here.
 
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import sklearn
@@ -16,19 +16,20 @@ from sklearn.feature_selection import RFE
 from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 from sklearn.multiclass import OneVsRestClassifier
 
+from ..._core import Array
 from ..._core.sklearn_private import positive_label
 from .._graph import DOUBLE, INT64, GraphBuilder, Tensor, total_width
+from .._labels import best_label, label_at
 from . import maths
-from .predictors import best_label, label_at, with_complement
-
-if TYPE_CHECKING:
-    from .walk import Walk
+from .predictors import with_complement
+from .walk import Walk
 
 # From 1.10 on, scikit-learn calibrates the logits of a model's probabilities. Before, it prefers
 # the decision function, and adds a floor to a probability before its logarithm.
 _CALIBRATES_LOGITS = tuple(map(int, sklearn.__version__.split(".")[:2])) >= (1, 10)
 _LOG_FLOOR = 1e-12
 _SCORE_ROUNDING = 1e-12  # a tuned threshold can be one of the scores, which must still reach it
+_MOST_OF_A_RAMP = 1e-6  # between two isotonic knots: the share that may count as one of them
 
 
 def _first_method(model: Any, methods: Sequence[str]) -> str:
@@ -60,17 +61,17 @@ def _normalized(g: GraphBuilder, matrix: str, of_zeros: float) -> str:
     return g.Where(g.Equal(total, 0.0), of_zeros, g.Div(matrix, total))
 
 
-def _vote(walk: "Walk", member: Any, inputs: list[Tensor], n_classes: int) -> str:
+def _vote(walk: Walk, member: Any, inputs: list[Tensor], n_classes: int) -> str:
     """1 for the class that a member predicts. Its labels are the classes' positions."""
     label = walk.numbers(member, "predict", inputs)
     return walk.g.cast(walk.g.Equal(label, np.arange(n_classes, dtype=DOUBLE)), DOUBLE)
 
 
-def _most_probable(walk: "Walk", model: Any, inputs: list[Tensor]) -> Tensor:
+def _most_probable(walk: Walk, model: Any, inputs: list[Tensor]) -> Tensor:
     return best_label(walk.g, model.classes_, walk.numbers(model, "predict_proba", inputs))
 
 
-def _calibration_scores(walk: "Walk", member: Any, calibration: str, inputs: list[Tensor]) -> str:
+def _calibration_scores(walk: Walk, member: Any, calibration: str, inputs: list[Tensor]) -> str:
     """What a member's calibrators are given."""
     g = walk.g
     methods = ["decision_function", "predict_proba"]
@@ -93,7 +94,16 @@ def _calibration_scores(walk: "Walk", member: Any, calibration: str, inputs: lis
     return scores
 
 
-def _calibrate(walk: "Walk", calibrated: Any, inputs: list[Tensor]) -> str:
+def _widened(knots: Array) -> Array:
+    """Each isotonic knot as two, so that a score on it gets its height in spite of rounding."""
+    gaps = np.diff(knots, prepend=-np.inf, append=np.inf)
+    reach = np.minimum(
+        _SCORE_ROUNDING * np.abs(knots), np.minimum(gaps[:-1], gaps[1:]) * _MOST_OF_A_RAMP
+    )
+    return np.column_stack([knots - reach, knots + reach]).ravel()
+
+
+def _calibrate(walk: Walk, calibrated: Any, inputs: list[Tensor]) -> str:
     """The probabilities of one member and its calibrators."""
     g = walk.g
     member = calibrated.estimator
@@ -103,11 +113,10 @@ def _calibrate(walk: "Walk", calibrated: Any, inputs: list[Tensor]) -> str:
     if calibrated.method == "temperature":
         return g.Softmax(g.Mul(scores, float(calibrators[0].beta_)), axis=1)
     if calibrated.method == "isotonic":
-        knots = [calibrator.X_thresholds_ for calibrator in calibrators]
-        heights = [calibrator.y_thresholds_ for calibrator in calibrators]
-        shares = maths.interpolate(
-            g, g.cast(g.cast(scores, knots[0].dtype), DOUBLE), knots, heights
-        )
+        scores = g.cast(g.cast(scores, calibrators[0].X_thresholds_.dtype), DOUBLE)
+        knots = [_widened(calibrator.X_thresholds_.astype(DOUBLE)) for calibrator in calibrators]
+        heights = [np.repeat(calibrator.y_thresholds_, 2) for calibrator in calibrators]
+        shares = maths.interpolate(g, scores, knots, heights)
     else:
         slopes = np.array([calibrator.a_ for calibrator in calibrators], DOUBLE)
         intercepts = np.array([calibrator.b_ for calibrator in calibrators], DOUBLE)
@@ -118,7 +127,7 @@ def _calibrate(walk: "Walk", calibrated: Any, inputs: list[Tensor]) -> str:
     return _normalized(g, _spread(g, shares, places, n_classes), 1 / n_classes)
 
 
-def _calibrated_probabilities(walk: "Walk", model: Any, inputs: list[Tensor]) -> Tensor:
+def _calibrated_probabilities(walk: Walk, model: Any, inputs: list[Tensor]) -> Tensor:
     terms = [_calibrate(walk, member, inputs) for member in model.calibrated_classifiers_]
     return _mean(walk.g, terms, len(model.classes_))
 
@@ -127,12 +136,12 @@ def _inner(model: Any) -> Any:
     return getattr(model, "estimator_", model.estimator)
 
 
-def _of_inner(method: str, walk: "Walk", model: Any, inputs: list[Tensor]) -> Tensor:
+def _of_inner(method: str, walk: Walk, model: Any, inputs: list[Tensor]) -> Tensor:
     return walk.call(_inner(model), method, inputs)
 
 
 def _label_by_threshold(
-    walk: "Walk", model: Any, inputs: list[Tensor], positive: Any, threshold: Any
+    walk: Walk, model: Any, inputs: list[Tensor], positive: Any, threshold: Any
 ) -> Tensor:
     g = walk.g
     method = model.response_method
@@ -150,16 +159,16 @@ def _label_by_threshold(
     return label_at(g, model.classes_[[1 - place, place]], g.cast(is_positive, INT64))
 
 
-def _fixed_label(walk: "Walk", model: Any, inputs: list[Tensor]) -> Tensor:
+def _fixed_label(walk: Walk, model: Any, inputs: list[Tensor]) -> Tensor:
     return _label_by_threshold(walk, model, inputs, model.pos_label, model.threshold)
 
 
-def _tuned_label(walk: "Walk", model: Any, inputs: list[Tensor]) -> Tensor:
+def _tuned_label(walk: Walk, model: Any, inputs: list[Tensor]) -> Tensor:
     threshold = model.best_threshold_ - _SCORE_ROUNDING
     return _label_by_threshold(walk, model, inputs, positive_label(model), threshold)
 
 
-def _voting_probabilities(walk: "Walk", model: Any, inputs: list[Tensor]) -> Tensor:
+def _voting_probabilities(walk: Walk, model: Any, inputs: list[Tensor]) -> Tensor:
     """The mean probabilities; for hard voting, each class's share of the votes."""
     n_classes = len(model.classes_)
     if model.voting == "soft":
@@ -173,7 +182,7 @@ def _voting_probabilities(walk: "Walk", model: Any, inputs: list[Tensor]) -> Ten
     return _mean(walk.g, terms, n_classes, weights)
 
 
-def _bagging_probabilities(walk: "Walk", model: Any, inputs: list[Tensor]) -> Tensor:
+def _bagging_probabilities(walk: Walk, model: Any, inputs: list[Tensor]) -> Tensor:
     terms = []
     for member, features in zip(model.estimators_, model.estimators_features_, strict=True):
         columns = walk.g.select(inputs, features)
@@ -185,13 +194,13 @@ def _bagging_probabilities(walk: "Walk", model: Any, inputs: list[Tensor]) -> Te
     return _mean(walk.g, terms, model.n_classes_)
 
 
-def _bagging_scores(walk: "Walk", model: Any, inputs: list[Tensor]) -> Tensor:
+def _bagging_scores(walk: Walk, model: Any, inputs: list[Tensor]) -> Tensor:
     pairs = zip(model.estimators_, model.estimators_features_, strict=True)
     scores = [walk.call(m, "decision_function", walk.g.select(inputs, f)) for m, f in pairs]
     return _mean(walk.g, [walk.g.matrix([tensor]) for tensor in scores], scores[0].width)
 
 
-def stack(walk: "Walk", model: Any, inputs: list[Tensor]) -> list[Tensor]:
+def _stack(walk: Walk, model: Any, inputs: list[Tensor]) -> list[Tensor]:
     """A StackingClassifier's `transform`: the columns that its final estimator takes."""
     if isinstance(model.classes_, list):
         raise ValueError("It has several targets. Fit a model for each.")
@@ -204,16 +213,16 @@ def stack(walk: "Walk", model: Any, inputs: list[Tensor]) -> list[Tensor]:
     return columns + inputs if model.passthrough else columns
 
 
-def _of_final(method: str, walk: "Walk", model: Any, inputs: list[Tensor]) -> Tensor:
+def _of_final(method: str, walk: Walk, model: Any, inputs: list[Tensor]) -> Tensor:
     return walk.call(model.final_estimator_, method, walk.transform(model, inputs))
 
 
-def _stacking_label(walk: "Walk", model: Any, inputs: list[Tensor]) -> Tensor:
+def _stacking_label(walk: Walk, model: Any, inputs: list[Tensor]) -> Tensor:
     place = _of_final("predict", walk, model, inputs)
     return label_at(walk.g, model.classes_, walk.g.Reshape(walk.g.cast(place.name, INT64), [-1]))
 
 
-def _against_rest(method: str, walk: "Walk", model: Any, inputs: list[Tensor]) -> Tensor:
+def _against_rest(method: str, walk: Walk, model: Any, inputs: list[Tensor]) -> Tensor:
     """Each member's answer for its own class."""
     if model.multilabel_:
         raise ValueError("It has several labels for a row. Fit a model for each.")
@@ -223,13 +232,13 @@ def _against_rest(method: str, walk: "Walk", model: Any, inputs: list[Tensor]) -
     return Tensor(walk.g.Concat(*answers, axis=1), DOUBLE, len(answers))
 
 
-def _one_vs_rest_probabilities(walk: "Walk", model: Any, inputs: list[Tensor]) -> Tensor:
+def _one_vs_rest_probabilities(walk: Walk, model: Any, inputs: list[Tensor]) -> Tensor:
     own = _against_rest("predict_proba", walk, model, inputs)
     shares = with_complement(walk.g, own.name) if own.width == 1 else own.name
     return Tensor(_normalized(walk.g, shares, 0.0), DOUBLE, len(model.classes_))
 
 
-def _one_vs_rest_label(walk: "Walk", model: Any, inputs: list[Tensor]) -> Tensor:
+def _one_vs_rest_label(walk: Walk, model: Any, inputs: list[Tensor]) -> Tensor:
     g = walk.g
     method = _first_method(model.estimators_[0], ["decision_function", "predict_proba"])
     own = _against_rest(method, walk, model, inputs)
@@ -239,16 +248,16 @@ def _one_vs_rest_label(walk: "Walk", model: Any, inputs: list[Tensor]) -> Tensor
     return label_at(g, model.classes_, g.cast(is_positive, INT64))
 
 
-def _of_selected(method: str, walk: "Walk", model: Any, inputs: list[Tensor]) -> Tensor:
+def _of_selected(method: str, walk: Walk, model: Any, inputs: list[Tensor]) -> Tensor:
     return walk.call(model.estimator_, method, walk.transform(model, inputs))
 
 
-def _each(function: Callable[..., Tensor]) -> dict[str, Callable[..., Tensor]]:
+def _each(function: Callable[..., Tensor]) -> dict[str, Callable[..., Any]]:
     methods = ("predict", "predict_proba", "decision_function")
     return {method: partial(function, method) for method in methods}
 
 
-WRAPPERS: dict[type, dict[str, Callable[..., Tensor]]] = {
+WRAPPERS: dict[type, dict[str, Callable[..., Any]]] = {
     BaggingClassifier: {
         "predict": _most_probable,
         "predict_proba": _bagging_probabilities,
@@ -262,7 +271,7 @@ WRAPPERS: dict[type, dict[str, Callable[..., Tensor]]] = {
         "decision_function": partial(_against_rest, "decision_function"),
     },
     RFE: _each(_of_selected),
-    StackingClassifier: _each(_of_final) | {"predict": _stacking_label},
+    StackingClassifier: _each(_of_final) | {"predict": _stacking_label, "transform": _stack},
     TunedThresholdClassifierCV: _each(_of_inner) | {"predict": _tuned_label},
     VotingClassifier: {"predict": _most_probable, "predict_proba": _voting_probabilities},
 }

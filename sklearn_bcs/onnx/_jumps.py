@@ -1,0 +1,160 @@
+"""Where a model's answer jumps: at a bin edge, a split, a category or a threshold.
+
+A runtime's logarithm may differ from NumPy's in the last place, and edges often lie on values of
+the data. So each jump is followed back through the steps that act on a column by itself. Where such
+a step is not exact, the graph compares its input with the jump as that input sees it, and holds the
+result on the side where Python's is. What reaches the graph's inputs is where the check probes.
+
+A jump is kept as a *level*, the least value on its upper side.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from onnx import helper, numpy_helper
+from sklearn import config_context, preprocessing
+
+from .._core import Array
+from ._converters import converter_of
+from ._graph import DOUBLE, FLOAT, GraphBuilder, Tensor, total_width
+from ._steps import Part, maths, quietly
+from ._steps.numeric import function_of, is_columnwise, is_rounded_otherwise
+
+MOST_PROBED = 64  # jumps of a column
+_HALVES = np.arange(-256, 257) / 2  # where floor, sign and round jump, as far as logarithms reach
+
+
+def _splits(g: GraphBuilder, part: Part) -> dict[int, Array]:
+    """The thresholds of the trees in a step's nodes, by column."""
+    found = defaultdict(list)
+    needed = g.needed((t.name for t in part.results()), (t.name for t in part.inputs))
+    for node in (node.proto for node in g.nodes):
+        if node.op_type.startswith("TreeEnsemble") and node.output[0] in needed:
+            tree = {a.name: helper.get_attribute_value(a) for a in node.attribute}
+            values = tree.get("nodes_values") or numpy_helper.to_array(
+                tree["nodes_values_as_tensor"]
+            )
+            for j, mode, value in zip(
+                tree["nodes_featureids"], tree["nodes_modes"], values, strict=True
+            ):
+                if mode != b"LEAF":
+                    found[j].append(value)
+    return {j: np.unique(values) for j, values in found.items()}
+
+
+def thresholds_of(g: GraphBuilder, part: Part) -> dict[int, Array]:
+    """By column, the values at which a step's own answer jumps."""
+    step = part.step
+    width = total_width(part.inputs)
+    if hook := getattr(converter_of(step), "thresholds", None):
+        return dict(hook(step))
+    if hasattr(step, "bin_edges_"):
+        return dict(enumerate(step.bin_edges_))
+    if hasattr(step, "categories_"):
+        return {j: known for j, known in enumerate(step.categories_) if known.dtype.kind == "f"}
+    if isinstance(step, preprocessing.Binarizer):
+        return dict.fromkeys(range(width), np.array([step.threshold, np.float32(step.threshold)]))
+    if isinstance(step, preprocessing.QuantileTransformer):  # at its ends, and where quantiles tie
+        return {j: q[np.r_[True, q[1:-1] == q[:-2], True]] for j, q in enumerate(step.quantiles_.T)}
+    function, options = function_of(step)
+    if function in maths.STAIRCASES:
+        return dict.fromkeys(range(width), _HALVES / 10.0 ** options.get("decimals", 0))
+    # These trees round float64 to float32 first, which leaves no trace of the last place.
+    is_forest = hasattr(step, "tree_") or hasattr(step, "bootstrap")
+    return {} if is_forest and all(t.dtype != FLOAT for t in part.inputs) else _splits(g, part)
+
+
+def _levels(thresholds: Any) -> Array:
+    """A step may put a threshold itself on either side, so it has a level on each."""
+    values = np.asarray(thresholds, DOUBLE)
+    return np.append(values, np.nextafter(values, np.inf))
+
+
+def _in_type(levels: list[Array], dtype: np.dtype) -> Array:
+    """Finite levels, in order, each as the least number of a type that reaches it."""
+    exact = np.concatenate([[], *levels])
+    rounded = exact.astype(dtype)
+    rounded = np.where(rounded < exact, np.nextafter(rounded, dtype.type(np.inf)), rounded)
+    return np.unique(rounded[np.isfinite(rounded)])
+
+
+def _least(is_past: Callable[[Array], Array], shape: tuple[int, ...], dtype: np.dtype) -> Array:
+    """For each cell, the least number that is past a jump, by bisection of its bits.
+
+    Round numbers are tried before their neighbours, so a whole number gets Python's side even if
+    the function wavers in its last place.
+    """
+    integer = np.dtype(f"i{dtype.itemsize}")
+    largest = np.array(np.finfo(dtype).max).view(integer)
+
+    def number(rank: Array) -> Array:
+        return np.asarray(np.copysign(np.abs(rank).view(dtype), rank), dtype)
+
+    lowest_rank = integer.type(np.iinfo(integer).min)
+    before = np.where(is_past(np.zeros(shape, dtype)), lowest_rank, integer.type(0))
+    for bit in reversed(range(8 * dtype.itemsize - 1)):
+        trial = before + integer.type(2**bit)
+        before = np.where(is_past(number(trial.clip(-largest, largest))), before, trial)
+    return number(before.clip(-largest, largest) + integer.type(1))
+
+
+def _pull_back(step: Any, levels: list[Array], dtype: np.dtype) -> list[Array]:
+    """For each level in each column of a step's output, the input at which Python passes it."""
+    wanted = np.zeros((max(map(len, levels)), len(levels)), dtype)
+    for j, values in enumerate(levels):
+        wanted[: len(values), j] = values
+    is_box_cox = getattr(step, "method", None) == "box-cox"  # which raises below its domain
+    lowest = np.finfo(dtype).tiny if is_box_cox else -np.inf
+    falls = function_of(step)[0] in (np.negative, np.reciprocal)
+
+    def is_past(x: Array) -> Array:
+        y = np.asarray(step.transform(np.maximum(x, lowest)))
+        return np.where(np.isnan(y), x > 0, (y >= wanted) != falls)
+
+    with config_context(assume_finite=True):
+        found = _least(is_past, wanted.shape, dtype)
+    return [found[: len(values), j] for j, values in enumerate(levels)]
+
+
+def _hold(g: GraphBuilder, part: Part, starts: list[Array], levels: list[Array], y: str) -> str:
+    """A rising step's output, held between the levels that its input lies between."""
+    position, stride = maths.search(g, g.matrix(part.inputs), starts)
+    low = np.full((len(levels), stride), -np.inf, levels[0].dtype)
+    high = -low
+    for j, values in enumerate(levels):
+        low[j, 1 : len(values) + 1] = values
+        high[j, : len(values)] = np.nextafter(values, low[j, 0])
+    return maths.clip(g, y, g.Gather(low.ravel(), position), g.Gather(high.ravel(), position))
+
+
+def settle_jumps(g: GraphBuilder, parts: list[Part], inputs: list[Tensor]) -> dict[int, Array]:
+    """Make the graph jump where Python does. Returns, by input column, the values at which."""
+    jumps: dict[tuple[str, int], list[Array]] = defaultdict(list)
+    is_exact = not any(is_rounded_otherwise(part.step) for part in parts)
+
+    def gathered(tensors: list[Tensor], dtype: np.dtype) -> list[Array]:
+        levels = [_in_type(jumps[source], dtype) for source in g.sources(tensors)]
+        # Where there is nothing to hold, only the check needs them.
+        return [v[:: len(v) // MOST_PROBED + 1] for v in levels] if is_exact else levels
+
+    with quietly():
+        for part in reversed(parts):
+            sources = g.sources(part.inputs)
+            for j, thresholds in thresholds_of(g, part).items():
+                if j < len(sources):  # a borrowed step's trees may read columns of its own making
+                    jumps[sources[j]].append(_levels(thresholds))
+            if not is_columnwise(part.step):
+                continue
+            (output,) = part.results()
+            levels = gathered([output], output.dtype)
+            if not any(map(len, levels)):
+                continue
+            starts = _pull_back(part.step, levels, output.dtype)
+            for source, values in zip(sources, starts, strict=True):
+                jumps[source].append(values)
+            if is_rounded_otherwise(part.step):
+                g.amend(output.name, partial(_hold, g, part, starts, levels))
+        return dict(enumerate(gathered(inputs, DOUBLE)))

@@ -29,6 +29,7 @@ NO_NUMBER = ["", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "<na>"]
 FORMULA = r"^([=+@\t\r]|-[^0-9.]|-[0-9.]+[^0-9.])"  # what a spreadsheet would run
 GROUPED = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"  # such as 1,234, whose mark may part the thousands
 THOUSANDS = r"^[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?$"
+MARKS = {".": ".,", ",": ",."}  # of decimals, then of thousands
 DAYS = ["%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y"]
 DAYS += ["%m-%d-%Y", "%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y", "%b %d %Y"]
 DAY_AND_CLOCK = r"(?i)(.*?),?(?:[ T]+(\d?\d)(:\d\d.*?) ?([AP]M)?)?"
@@ -49,18 +50,22 @@ def loose(text):
     return re.sub(r"^0+(?=\d+$)", "", text)
 
 
-def as_numbers(cells, decimal=".", is_sure=False):
-    """Cells as float64. Decimals go through text, because Arrow's direct cast is not exact."""
+def as_numbers(cells, marks="."):
+    """Cells as float64, by the decimal mark and, if it is known, the thousands mark after it.
+
+    Decimals go through text, because Arrow's direct cast is not exact.
+    """
     if not (pa.types.is_floating(cells.type) or pa.types.is_integer(cells.type)):
         cells = pc.utf8_lower(pc.utf8_trim_whitespace(cells.cast(pa.string())))
         cells = pc.if_else(pc.is_in(cells, pa.array(NO_NUMBER)), None, cells)
         for old, new in (("true", "1"), ("false", "0")):
             cells = pc.if_else(pc.equal(cells, old), new, cells)
-        for old, new in (".\0", ",.", "\0,") if decimal == "," else ():  # the marks change places
+        for old, new in (".\0", ",.", "\0,") if marks[0] == "," else ():  # they change places
             cells = pc.replace_substring(cells, old, new)
         if pc.any(pc.match_substring(cells, ",")).as_py():
-            is_clear = pc.or_(pc.invert(pc.match_substring_regex(cells, f"^{GROUPED}$")), is_sure)
-            is_grouped = pc.and_(pc.match_substring_regex(cells, THOUSANDS), is_clear)
+            is_grouped = pc.match_substring_regex(cells, THOUSANDS)
+            if len(marks) == 1:
+                is_grouped = pc.and_not(is_grouped, pc.match_substring_regex(cells, f"^{GROUPED}$"))
             cells = pc.if_else(is_grouped, pc.replace_substring(cells, ",", ""), cells)
     try:
         return cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
@@ -129,13 +134,13 @@ class Column:
             raise ValueError("is not an exact 64-bit id")
         return int(match[1])
 
-    def convert(self, cells, decimal):
+    def convert(self, cells):
         """Arrow's cells as the model's input. Raises ValueError if Python would refuse one."""
         if self.kind in ("number", "time") and pa.types.is_temporal(cells.type):
             unit = pa.timestamp("us") if self.kind == "time" else pa.duration("us")
             values = as_numbers(cells.cast(unit, safe=False).cast(pa.int64())) / 1e6
         elif self.kind == "number":
-            values = as_numbers(cells, decimal, bool(self.options.decimal)).astype(self.dtype)
+            values = as_numbers(cells, self.options.marks).astype(self.dtype)
         elif cells.type in EXACT and (abs(as_numbers(cells)) >= EXACT[cells.type]).any():
             raise ValueError("is a float that may be a rounded id. Save ids as integers or text")
         else:
@@ -156,17 +161,17 @@ class Column:
                 raise ValueError(f"is {case}, which the model refuses")
         return values
 
-    def read(self, cells, decimal, first_row):
+    def read(self, cells, first_row):
         """The same, with an error that names the first bad cell."""
         try:
-            return self.convert(cells, decimal)
+            return self.convert(cells)
         except (ValueError, pa.ArrowException) as error:
             if len(cells) == 1:
                 place = f"column {self.name!r}, row {first_row}"
                 raise ValueError(f"{place}: {cells[0].as_py()!r} {error}.") from None
         half = len(cells) // 2
-        self.read(cells[:half], decimal, first_row)
-        return self.read(cells[half:], decimal, first_row + half)
+        self.read(cells[:half], first_row)
+        return self.read(cells[half:], first_row + half)
 
 
 class Model:
@@ -202,9 +207,9 @@ class Model:
         titles = (f"{title}_{name}" for name in names or count(1 if "top_" in stem else 0))
         return [title] if values.ndim == 1 else list(islice(titles, values.shape[1]))
 
-    def score(self, batch, decimal, first_row):
+    def score(self, batch, first_row):
         """The outputs, a column for each class or disturbance."""
-        read = {column: column.read(batch[column.name], decimal, first_row) for column in self.used}
+        read = {column: column.read(batch[column.name], first_row) for column in self.used}
         blank = np.full(len(batch), "0")  # for an input that the graph does not use
         arrays = (read[c] if c in read else blank.astype(c.dtype) for c in self.columns)
         feed = {x.name: np.column_stack(list(islice(arrays, x.shape[1]))) for x in self.inputs}
@@ -228,10 +233,10 @@ def locate(name, header):
 
 
 def open_parquet(options, wanted, numeric):
-    """The file's batches, where the wanted columns are in them, and the decimal mark."""
+    """The file's batches, and where the wanted columns are in them."""
     file = pq.ParquetFile(options.input)
     titles = [file.schema_arrow.names[locate(name, file.schema_arrow.names)] for name in wanted]
-    return file.iter_batches(options.batch_size, columns=list(set(titles))), titles, "."
+    return file.iter_batches(options.batch_size, columns=list(set(titles))), titles
 
 
 def find_header(lines, wanted, options):
@@ -247,13 +252,15 @@ def find_header(lines, wanted, options):
     return best[1:]
 
 
-def find_decimal(cells, delimiter):
-    """The decimal mark that these numbers show."""
+def find_marks(cells, delimiter):
+    """The decimal mark that these numbers show, and the thousands mark if they show it too."""
     marked = [cell.strip() for cell in cells if re.search(r"\d[.,]\d", cell)]
     clear = next((cell for cell in marked if not re.fullmatch(GROUPED, cell)), "")
     if delimiter == ";" and marked and not clear:
         raise ValueError(f"{marked[0]!r} may have decimals or thousands. Give --decimal.")
-    return "," if re.fullmatch(r"[^,]*,[^.,]*|[^,]*\.\d+\.\d+", clear) else "."
+    decimal = "," if re.fullmatch(r"[^,]*,[^.,]*|[^,]*\.\d+\.\d+", clear) else "."
+    has_both = any(len(re.findall("[.,]", cell)) > 1 for cell in marked)
+    return MARKS[decimal] if has_both else decimal
 
 
 def open_csv(options, wanted, numeric):
@@ -278,7 +285,8 @@ def open_csv(options, wanted, numeric):
     parsing.invalid_row_handler = lambda row: "error" if row.text.strip() else "skip"
     as_text = pa_csv.ConvertOptions(column_types=dict.fromkeys(titles, pa.string()))
     batches = pa_csv.open_csv(options.input, reading, parsing, as_text) if rows else []
-    return batches, places, options.decimal or find_decimal(numbers, delimiter)
+    options.marks = MARKS.get(options.decimal) or find_marks(numbers, delimiter)
+    return batches, places
 
 
 def as_plain_text(cells):
@@ -295,7 +303,7 @@ def scored_batches(model, options):
     open_file = open_parquet if is_parquet or options.input.suffix == ".parquet" else open_csv
     wanted = list(dict.fromkeys([c.name for c in model.used or model.columns] + options.keep))
     numeric = [column.name for column in model.used if column.kind == "number"]
-    blocks, places, decimal = open_file(options, wanted, numeric)
+    blocks, places = open_file(options, wanted, numeric)
     if "lags" in model.metadata and (blocks := list(blocks)):  # a row needs those before it
         blocks = [pa.concat_batches(blocks)]
         options.batch_size = len(blocks[0])
@@ -305,7 +313,7 @@ def scored_batches(model, options):
         columns = [c.dictionary_decode() if pa.types.is_dictionary(c.type) else c for c in columns]
         for start in range(0, len(block), options.batch_size):
             batch = pa.record_batch(columns, names=wanted).slice(start, options.batch_size)
-            scores = model.score(batch, decimal, n_rows + 1)
+            scores = model.score(batch, n_rows + 1)
             kept = {f"input_{n}" if n in scores else n: batch[n] for n in options.keep}
             yield pa.record_batch(kept | scores)
             n_rows += len(batch)
@@ -366,6 +374,7 @@ def main():
     add("--skip-rows", type=int, default=0, help="lines in which not to look for the header")
     add("--batch-size", type=int, default=20_000)
     options = parser.parse_args()
+    options.marks = MARKS.get(options.decimal, ".")
     csv.field_size_limit(pa_csv.ReadOptions().block_size)
     try:
         score_file(options)

@@ -163,9 +163,11 @@ def test_a_bad_file_is_named_and_leaves_the_old_output(text, message, orders):
     assert len(list(orders.iterdir())) == 3
 
 
-def test_a_number_that_may_have_thousands_is_read_as_the_option_says(orders):
+def test_a_number_that_may_have_thousands_is_read_as_the_option_or_its_file_says(orders):
     score_text(orders, 'price,shop,size\n"1,250",x,1\n1250,x,1\n', "--decimal", ".")
     assert len(pd.read_csv(orders / "out.csv").drop_duplicates()) == 1
+    score_text(orders, "price;shop;size\n1.250;x;1\n1.250,00;x;1\n1250;x;1\n")
+    assert pd.read_csv(orders / "out.csv").duplicated().tolist() == [False, True, True]
 
 
 def test_times_with_one_meaning_are_read_and_others_name_the_option(tmp_path):

@@ -190,6 +190,14 @@ def test_the_check_finds_a_fault_that_lies_only_on_a_bin_edge():
         to_onnx(step, np.array([[1.37], [8.21]]))
 
 
+def test_a_missing_locale_is_named(monkeypatch):
+    options = borrowed._options
+    monkeypatch.setattr(borrowed, "_options", lambda step: options(step) | {"locale": "absent"})
+    table = pd.DataFrame({"text": ["Red car", "blue van"]})
+    with pytest.raises(ValueError, match="locale, which this system lacks"):
+        to_onnx(make_column_transformer((CountVectorizer(), "text")).fit(table), table)
+
+
 def test_the_check_finds_a_fault_on_accents_from_plain_text(monkeypatch):
     monkeypatch.setattr(borrowed, "_UNICODE_WORD", "[a-zA-Z0-9_]{2,}")
     table = pd.DataFrame({"text": ["red car", "blue van"]})

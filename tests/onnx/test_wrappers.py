@@ -10,6 +10,7 @@ from sklearn import preprocessing
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
+from sklearn.datasets import load_breast_cancer
 from sklearn.decomposition import PCA
 from sklearn.ensemble import (
     BaggingClassifier,
@@ -28,7 +29,7 @@ from sklearn.model_selection import (
 )
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.multioutput import MultiOutputClassifier
-from sklearn.naive_bayes import GaussianNB
+from sklearn.naive_bayes import BernoulliNB, GaussianNB
 from sklearn.pipeline import make_pipeline, make_union
 from sklearn.svm import SVC, LinearSVC
 
@@ -218,6 +219,18 @@ def test_calibration_of_a_model_that_is_sure_in_single_precision(method):
     far = X[np.abs(X[:, 0]) > 0.5]
     found = run(to_onnx(model, X), far)["probabilities"]
     np.testing.assert_allclose(found, model.predict_proba(far), atol=1e-4)
+
+
+def test_isotonic_calibration_is_refused_where_it_magnifies_a_converters_rounding():
+    X, y = load_breast_cancer(return_X_y=True)
+    X = preprocessing.scale(X)
+    exact, rounding = (
+        CalibratedClassifierCV(member, method="isotonic", cv=2).fit(X[::2], y[::2])
+        for member in (GaussianNB(), BernoulliNB())
+    )
+    assert_same_answers(exact, to_onnx(exact, X[:5]), X)
+    with pytest.raises(ValueError, match=r"BernoulliNB.*isotonic calibration magnifies"):
+        to_onnx(rounding, X[:5])
 
 
 numeric_steps = st.recursive(

@@ -32,6 +32,10 @@ _LOST_IN_INPUTS = (
     "A graph has one missing value and one type for a column, and X has more that the model tells "
     "apart, such as None and NaN. Use one of them."
 )
+_STEEP = (
+    "skl2onnx's converter rounds its scores, and isotonic calibration magnifies that. Calibrate "
+    "with method='sigmoid', or accept the error with check=False."
+)
 _MAGNIFIED = (
     "The runtime rounds this step otherwise than Python does, and a later bin edge, split, "
     "threshold or isotonic calibration magnifies that. Apply it before the model, or replace one."
@@ -154,6 +158,24 @@ def _run(
         raise _refusal(part, f": onnxruntime fails with {error}") from error
 
 
+def _calibrated_error(part: Part, found: Array, expected: Array) -> float:
+    """How far a step's measured error moves its isotonic calibration, where that is steepest.
+
+    Such a ramp may be too narrow for any probe to land on.
+    """
+    last = slice(-len(part.calibrators), None)
+    found, expected = (side.reshape(len(side), -1).T[last] for side in (found, expected))
+    moves = []
+    for calibrator, ours, theirs in zip(part.calibrators, found, expected, strict=True):
+        knots, heights = calibrator.X_thresholds_, calibrator.y_thresholds_
+        is_inside = (theirs >= knots[0]) & (theirs <= knots[-1]) & (theirs != 0)
+        errors = np.abs(ours - theirs)[is_inside]
+        shares = errors / np.abs(theirs[is_inside])
+        shifts = np.minimum(errors.max(initial=0), shares.max(initial=0) * np.abs(knots))
+        moves.append(np.abs(np.interp([knots - shifts, knots + shifts], knots, heights) - heights))
+    return float(max(move.max() for move in moves))
+
+
 def _check_part(
     g: GraphBuilder, part: Part, cells: Array, n_sampled: int, live: set[str]
 ) -> dict[str, Array]:
@@ -175,8 +197,13 @@ def _check_part(
     given = split(part.inputs, np.concatenate([cells, *groups]))
     rows = join(part.inputs, given)  # a column that the step gets twice has one value in the graph
     found = _run(g, part, given, [tensor for tensor in part.results() if tensor.name in live])
-    if fault := _fault(answers, rows, found, answers(rows) if groups else handed_on):
+    expected = answers(rows) if groups else handed_on
+    if fault := _fault(answers, rows, found, expected):
         raise _refusal(part, fault)
+    if part.is_borrowed and part.calibrators:
+        name = part.results()[-1].name
+        if (move := _calibrated_error(part, found[name], expected[name])) > _BORROWED_TOLERANCE:
+            raise _refusal(part, f": a calibrated probability may be off by {move:.0e}", _STEEP)
     return handed_on
 
 

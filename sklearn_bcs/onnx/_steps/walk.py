@@ -1,7 +1,7 @@
 """The walk through a model, which converts each step that it meets."""
 
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeVar
 
@@ -46,6 +46,8 @@ class Part(NamedTuple):
         The tensors of each output, side by side, by its public name or as "transform".
     is_borrowed : bool
         Whether skl2onnx converted it.
+    calibrators : sequence of IsotonicRegression
+        Those that read the last columns of its last output.
     """
 
     name: str
@@ -53,6 +55,7 @@ class Part(NamedTuple):
     inputs: list[Tensor]
     outputs: dict[str, list[Tensor]]
     is_borrowed: bool = False
+    calibrators: Sequence[Any] = ()
 
     def results(self) -> list[Tensor]:
         """The tensors of all the outputs."""
@@ -153,6 +156,11 @@ class Walk:
         answer = self.call(model, method, inputs)
         value = self.g.matrix([answer])
         return value if answer.width else self.g.Unsqueeze(value, [1])
+
+    def note_calibrators(self, model: Any, calibrators: Sequence[Any]) -> None:
+        """Tell the check what reads the scores of the model that was converted last."""
+        if self.parts[-1].step is chain(model)[-1][1]:
+            self.parts[-1] = self.parts[-1]._replace(calibrators=calibrators)
 
     def probability_type(self, model: Any, inputs: list[Tensor]) -> np.dtype[Any]:
         """The type of a model's probabilities in Python. A linear model keeps to float32."""

@@ -113,6 +113,7 @@ def _calibrate(walk: Walk, calibrated: Any, inputs: list[Tensor]) -> str:
     if calibrated.method == "temperature":
         return g.Softmax(g.Mul(scores, float(calibrators[0].beta_)), axis=1)
     if calibrated.method == "isotonic":
+        walk.note_calibrators(member, calibrators)
         scores = g.cast(g.cast(scores, calibrators[0].X_thresholds_.dtype), DOUBLE)
         knots = [_widened(calibrator.X_thresholds_.astype(DOUBLE)) for calibrator in calibrators]
         heights = [np.repeat(calibrator.y_thresholds_, 2) for calibrator in calibrators]

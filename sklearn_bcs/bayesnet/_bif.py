@@ -1,12 +1,23 @@
-"""The Bayesian Interchange Format."""
+"""A user's network in the Bayesian Interchange Format."""
 
 import re
 import unicodedata
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import product
+from math import prod
 
-from .._core import Array, free_name
+import numpy as np
 
+from .._core import Array, check_limit, free_name
+from ._fitted import Fitted
+from ._inspection import edges_of, model_of, variable_names
+from .network._coding import Batch
+from .network._learning import Population
+from .network._terms import Models
+from .per_user._networks import PerUser, conditional_table
+
+MAX_BIF_CELLS = 2_000_000
 _RESERVED = {
     "network",
     "variable",
@@ -42,8 +53,12 @@ def identifiers(texts: Sequence[str]) -> list[str]:
 
 
 def bin_names(edges: Array) -> list[str]:
-    """Names such as upto_2p5 and over_2p5."""
-    numbers = [f"{edge:.6g}".replace("-", "m").replace(".", "p").replace("+", "") for edge in edges]
+    """Names such as upto_2p5 and over_2p5, with the digits that tell the edges apart."""
+    digits = 6
+    while len({f"{edge:.{digits}g}" for edge in edges}) < len(set(edges)):
+        digits += 1
+    texts = (f"{edge:.{digits}g}" for edge in edges)
+    numbers = [text.replace("-", "m").replace(".", "p").replace("+", "") for text in texts]
     return [f"upto_{number}" for number in numbers] + [f"over_{numbers[-1]}" if numbers else "any"]
 
 
@@ -71,3 +86,79 @@ def write_bif(
             lines.append(f"  {start} {', '.join(map(repr, row))};")
         lines.append("}")
     return "\n".join(lines) + "\n"
+
+
+def _softmax_table(population: Population, own: Models, family: list[int]) -> Array:
+    """A target's local model, tabulated by predicting every case of its parents."""
+    network = population.network
+    coding = population.coding
+    n_states = coding.n_states
+    parents = family[:-1]
+    n = prod(n_states[parents].tolist())
+    states = np.tile(n_states > 0, (n, 1)).astype(np.int32)
+    states[:, parents] = np.indices(n_states[parents].tolist()).reshape(-1, n).T + 1
+    cases = coding.context(np.zeros((n, len(coding.binning.n_states))), np.zeros(n, np.int32))
+    cases = replace(cases, states=states)
+    block = network.targets.index(family[-1])
+    joint = network.predict(own, cases).reshape(n, *network.blocks[: block + 1], -1).sum(axis=-1)
+    earlier = tuple(states[:, network.targets[:block]].T - 1)
+    table = joint[(np.arange(n), *earlier)]
+    return np.asarray(table / table.sum(axis=1, keepdims=True))
+
+
+def _table(fitted: Fitted, own: Models, rows: Batch, family: list[int]) -> Array:
+    """p(child | parents) in the one model of `own`, whose rows are given. The child is last."""
+    population = fitted.population
+    targets = population.network.targets
+    prior = 1.0
+    if isinstance(population.learner, PerUser):
+        prior = population.learner.prior
+    elif family[-1] in targets:
+        return _softmax_table(population, own, family)
+    elif set(family) & set(targets):
+        raise ValueError(
+            'With a required edge from a target to a column, BIF needs method="per_user".'
+        )
+    table = conditional_table(rows, family, population.coding.n_states, prior)
+    return table[(slice(1, None),) * len(family)]
+
+
+def _state_names(fitted: Fitted) -> list[list[str]]:
+    binning = fitted.population.coding.binning
+    names = []
+    for v, j in enumerate(fitted.layout.sources):
+        has_missing = int(binning.missing_states[v] > 0)
+        n_values = binning.n_states[v] - has_missing
+        if binning.numeric[v]:
+            names.append(bin_names(binning.edges[v, : n_values - 1]))
+        else:
+            keys = fitted.schema.vocabularies[j].keys()[:n_values] if n_values else []
+            names.append([*map(str, keys), *["missing"] * has_missing])
+    return names + [list(map(str, classes.tolist())) for classes in fitted.targets.classes]
+
+
+def bif_of(fitted: Fitted, user: int) -> str:
+    """A user's own network, as BIF text."""
+    population = fitted.population
+    alternatives = population.coding.alternatives
+    if fitted.history is not None or alternatives.variables.size or alternatives.available.size:
+        raise ValueError(
+            "BIF has no form for history, a large catalogue, alternatives or availability."
+        )
+    n_states = population.coding.n_states
+    edges = edges_of(fitted, user)
+    rows = fitted.log.kept.rows_of(np.array([user])) if user else fitted.log.kept.all_rows()
+    batch = population.coding.batch(rows, rows.users)
+    own = fitted.models.take(np.array([model_of(fitted, user)]))
+    own = replace(own, neighbours=np.zeros((1, 1), np.int32), weights=np.ones((1, 1), np.float32))
+    varies = n_states > 1  # pyAgrum refuses a variable of one state
+    families = {}
+    for child in np.flatnonzero(varies).tolist():
+        parents = np.flatnonzero(edges[child] & varies).tolist()
+        family = [*parents, child]
+        n_cells = np.prod(n_states[family], dtype=float)
+        advice = 'Use fewer bins, or method="per_user".'
+        check_limit("cells in a BIF table", n_cells, MAX_BIF_CELLS, advice)
+        table = _table(fitted, own, batch, family)
+        families[child] = parents, table
+    return write_bif(variable_names(fitted), _state_names(fitted), families)

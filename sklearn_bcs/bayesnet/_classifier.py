@@ -1,7 +1,7 @@
 """The CollaborativeBNClassifier estimator."""
 
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
@@ -9,34 +9,38 @@ import numpy as np
 from sklearn.base import ClassifierMixin, MultiOutputMixin
 from sklearn.utils import Tags
 
-from .._core import Array, Estimator, first_best, fit_method
+from .._core import Array, Estimator, fit_method
 from .._core.sklearn_private import HasMethods, Interval, StrOptions
-from .._tables import Table, read_features, read_weights
-from ._fitted import Fitted, side_by_side
+from .._tables import Table, read_features
+from ._answers import Answers
+from ._bif import bif_of
+from ._fitted import Fitted
 from ._inspection import (
-    bif_of,
+    ResultTable,
+    coefficients_of,
     edges_of,
     fellow_choosers,
     has_only_tied_times,
     neighbours_of,
     variable_names,
 )
-from ._migration import migrate
-from ._predictor import gathered, joint_chunks, marginals, top_k
+from ._migration import from_format_1, from_format_2
+from ._predictor import Predictor
 from ._reading import AUTO_BINS, read_batch, read_first_batch, read_known_labels, read_settings
 from ._training import fit_all, update
-from ._users import forget_users, known_prior, known_users, neighbour_prior
+from ._users import forget_users, known_prior, known_users
+from ._view import HistoryView
 
 MAX_BINS = 1024
 
 
-class CollaborativeBNClassifier(MultiOutputMixin, ClassifierMixin, Estimator):
+class CollaborativeBNClassifier(Answers, MultiOutputMixin, ClassifierMixin, Estimator):
     """Predict a user's next choice from context, history and similar users.
 
     X is a raw table, with the user's id as one of its columns. Text, categoricals and booleans
-    are categories, numbers are binned, and datetimes give the hour and the weekday. Missing
-    values, unseen values and unknown users are allowed. y has one or several targets. A fitted
-    model keeps each user's latest rows, for history and for :meth:`partial_fit`.
+    are categories, numbers and times are binned, and times also give the hour and the weekday.
+    Missing values, unseen values and unknown users are allowed. y has one or several targets. A
+    fitted model keeps some of each user's rows, and sums that stand for the others.
 
     Parameters
     ----------
@@ -48,8 +52,9 @@ class CollaborativeBNClassifier(MultiOutputMixin, ClassifierMixin, Estimator):
         come in any order.
     alternatives : dict, default=None
         `{attribute: {class: column}}`, such as `{"price": {"bus": "fare", "car": "fuel"}}`. An
-        attribute has one weight for all classes, with each user's deviation. A class that is left
-        out has 0, and a missing value counts as its column's mean.
+        attribute has one weight for all classes, with each user's deviation, and acts through its
+        own class alone. A class that is left out has 0, and a missing value counts as its
+        column's mean.
     available : dict, default=None
         `{class: column}`. Where the column is false or 0, the class has probability 0, and its
         attributes count as missing.
@@ -190,8 +195,8 @@ class CollaborativeBNClassifier(MultiOutputMixin, ClassifierMixin, Estimator):
         y : array-like of shape (n_samples,) or (n_samples, n_outputs)
             The choices.
         sample_weight : array-like of shape (n_samples,), default=None
-            How many times each row counts. Small weights leave more to the priors, and large
-            ones make the model as sure as so many rows would. Scale survey weights to a mean of 1.
+            How many times each row counts. Their scale does not matter, unless they are whole
+            numbers and the columns have so few values that they may be counts of equal rows.
 
         Returns
         -------
@@ -222,12 +227,12 @@ class CollaborativeBNClassifier(MultiOutputMixin, ClassifierMixin, Estimator):
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Learn from more rows, which may bring new users, categories and classes.
 
-        The rows join their users' history, and those users' own weights are fitted again. The
-        population stays fixed until it is fitted again from the kept rows: when 2% of all rows
-        have a new category, or when the rows have grown by a fifth (with history, by half;
-        "per_user", doubled; where users do not differ, by 2%). A new class needs no such fit if
-        there is one target, with a `time_column` or over 64 classes. A change of `collaborate`
-        brings one on.
+        The rows count at once: in their users' history and own weights, and in what the catalogue
+        knows of each class. The population's network is fitted again from the kept rows: when 2%
+        of all rows have a new category, or when the rows have grown by a fifth (with history, by
+        half; "per_user", doubled; where users do not differ, by 2%). A new class needs no such
+        fit if there is one target, with a `time_column` or over 64 classes. A change of
+        `collaborate` brings one on.
 
         Parameters
         ----------
@@ -254,7 +259,7 @@ class CollaborativeBNClassifier(MultiOutputMixin, ClassifierMixin, Estimator):
     def forget(self, users: Any) -> Self:
         """Remove some users: their ids, their rows and their own weights, also as neighbours.
 
-        The population's weights, categories and classes, which all users shaped together, stay.
+        Categories that only they had go too. The population's weights and its classes stay.
 
         Parameters
         ----------
@@ -297,131 +302,47 @@ class CollaborativeBNClassifier(MultiOutputMixin, ClassifierMixin, Estimator):
     def _table(self, X: Any) -> Table:
         return read_features(self, X, reset=False, takes_sparse=True)
 
-    def _best(self, table: Table) -> Array:
-        """Each target's likeliest class, as (rows, targets)."""
-        shape = self._fitted.targets.shape
-        chunks: Iterator[Array] = (
-            np.array([first_best(each) for each in marginals(joint, shape)]).T
-            for joint in joint_chunks(self._fitted, table)
-        )
-        return gathered(chunks, table.n_rows)
+    def _labels(self, y: Any, table: Table) -> Array:
+        return read_known_labels(self, self._fitted, y, table)
 
-    def _joint_labels(self, joint: Array) -> Array:
-        targets = self._fitted.targets
-        return targets.classes[0][joint] if self.n_outputs_ == 1 else targets.labels(joint)
+    def _predictor(self) -> Predictor:
+        return Predictor(self._fitted)
 
-    def predict_proba(self, X: Any) -> Any:
-        """Compute each target's class probabilities.
+    def with_history(self, X: Any, y: Any) -> HistoryView:
+        """Make a view of the model that also sees some earlier choices, and learns nothing.
 
         Parameters
         ----------
         X : table of shape (n_samples, n_features)
-            Context columns and the user's id.
-
-        Returns
-        -------
-        ndarray of shape (n_samples, n_classes), or a list with several targets
-            In the order of `classes_`.
-        """
-        joint = self.predict_joint_proba(X)
-        return joint if self.n_outputs_ == 1 else marginals(joint, self._fitted.targets.shape)
-
-    def predict(self, X: Any) -> Array:
-        """Find each target's likeliest class.
-
-        Parameters
-        ----------
-        X : table of shape (n_samples, n_features)
-            Context columns and the user's id.
-
-        Returns
-        -------
-        ndarray of shape (n_samples,), or (n_samples, n_outputs) with several targets
-            Labels.
-        """
-        best = self._best(self._table(X))
-        labels = [classes[best[:, k]] for k, classes in enumerate(self._fitted.targets.classes)]
-        return labels[0] if self.n_outputs_ == 1 else side_by_side(labels)
-
-    def predict_top_k(self, X: Any, k: int) -> tuple[Array, Array]:
-        """Find the k likeliest classes, without a matrix of all rows by all classes.
-
-        Parameters
-        ----------
-        X : table of shape (n_samples, n_features)
-            Context columns and the user's id.
-        k : int
-            How many. If there are fewer classes, all are given.
-
-        Returns
-        -------
-        labels : ndarray of shape (n_samples, k)
-            The best first. With several targets they are combinations, on one more axis.
-        probabilities : ndarray of shape (n_samples, k)
-            Their probabilities.
-        """
-        table = self._table(X)
-        if not isinstance(k, Integral) or isinstance(k, bool) or k < 1:
-            raise ValueError(f"k must be an integer of 1 or more, not {k!r}.")
-        k = min(k, self._fitted.targets.n_joint)
-        found = [top_k(joint, k) for joint in joint_chunks(self._fitted, table)]
-        classes, probabilities = map(np.concatenate, zip(*found, strict=True))
-        return self._joint_labels(classes), probabilities
-
-    def predict_joint_proba(self, X: Any) -> Array:
-        """Compute the probability of each combination of classes.
-
-        Parameters
-        ----------
-        X : table of shape (n_samples, n_features)
-            Context columns and the user's id.
-
-        Returns
-        -------
-        ndarray of shape (n_samples, n_joint_classes)
-            In the order of `joint_classes_`.
-        """
-        table = self._table(X)
-        return gathered(joint_chunks(self._fitted, table), table.n_rows)
-
-    def predict_joint(self, X: Any) -> Array:
-        """Find the likeliest combination of classes, as the paper does.
-
-        Parameters
-        ----------
-        X : table of shape (n_samples, n_features)
-            Context columns and the user's id.
-
-        Returns
-        -------
-        ndarray
-            Labels, shaped as those of :meth:`predict`.
-        """
-        table = self._table(X)
-        chunks = map(first_best, joint_chunks(self._fitted, table))
-        return self._joint_labels(gathered(chunks, table.n_rows))
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Compute the share of rows for which :meth:`predict` has every target right.
-
-        Parameters
-        ----------
-        X : table of shape (n_samples, n_features)
-            Context columns and the user's id.
+            The earlier rows, of any users. Ids need not be known, and the rows that have none are
+            those of one anonymous visitor. A row that the model has learned, with the same user,
+            time and choice, counts once.
         y : array-like of shape (n_samples,) or (n_samples, n_outputs)
-            The true choices.
-        sample_weight : array-like of shape (n_samples,), default=None
-            The rows' weights.
+            The choices. A label that the model does not know is skipped.
 
         Returns
         -------
-        float
-            The accuracy.
+        HistoryView
+            It has `classes_`, `score` and all the `predict` methods, and follows the model's
+            later updates.
         """
-        table = self._table(X)
-        best = np.ravel_multi_index(tuple(self._best(table).T), self._fitted.targets.shape)
-        is_right = best == read_known_labels(self, self._fitted, y, table)
-        return float(np.average(is_right, weights=read_weights(sample_weight, table)))
+        return HistoryView(self, self._table(X), y)
+
+    def coefficients(self) -> ResultTable:
+        """List the weights of the attributes in `alternatives`.
+
+        Returns
+        -------
+        table
+            With `to_frame()`, and a row for each `attribute`. `weight` is the mean over users of
+            what one unit adds to a class's log odds, `standard_error` the error of that mean, and
+            `spread` the standard deviation of the users' own weights.
+        """
+        self._check_fitted()
+        attributes = list(self._fitted_parameters["alternatives"] or {})
+        if not attributes:
+            raise ValueError("coefficients needs a model that was fitted with alternatives.")
+        return coefficients_of(self._fitted, attributes)
 
     def _user(self, user: Any) -> int:
         """A user's number. None is the population, where there is one, or the only user."""
@@ -452,9 +373,10 @@ class CollaborativeBNClassifier(MultiOutputMixin, ClassifierMixin, Estimator):
         if self._fitted.layout.user < 0 or user is None:
             raise ValueError("similar_users needs a model with a user_column, and one of users_.")
         fitted = self._fitted
-        if fitted.population.history is None or (prior := neighbour_prior(self, fitted)) is None:
+        if fitted.history is None or not fitted.collaborate:
             users, weights = neighbours_of(fitted, code)
         else:
+            prior = read_settings(self, fitted).prior_of(np.arange(fitted.log.n_users + 1))
             users, weights = fellow_choosers(fitted, code, prior)
         ids = self.users_
         similar = np.empty(len(users), dtype=[("user", ids.dtype), ("weight", float)])
@@ -474,8 +396,8 @@ class CollaborativeBNClassifier(MultiOutputMixin, ClassifierMixin, Estimator):
         Returns
         -------
         list of (str, str)
-            Pairs of cause and effect, among the columns and the targets. A datetime column
-            `when` appears as `when_hour` and `when_weekday`.
+            Pairs of cause and effect, among the columns and the targets. A column of times
+            `when` may also appear as `when_hour` and `when_weekday`.
         """
         code = self._user(user)
         names = variable_names(self._fitted)
@@ -502,7 +424,10 @@ class CollaborativeBNClassifier(MultiOutputMixin, ClassifierMixin, Estimator):
         return bif_of(self._fitted, code)
 
     def _from_format_1(self, state: dict[str, Any]) -> dict[str, Any]:
-        return migrate(state)
+        return from_format_1(state)
+
+    def _from_format_2(self, state: dict[str, Any]) -> dict[str, Any]:
+        return from_format_2(state)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -1,16 +1,25 @@
-"""Read a user's network and neighbours out of the fitted form."""
+"""Read a user's network, their neighbours and the attributes' weights out of the fitted form."""
 
-from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from sklearn.utils import Bunch
 
-from .._core import Array, check_limit
-from ._bif import bin_names, write_bif
+from .._core import Array
 from ._fitted import Fitted
-from .history._catalogue import N_RECENT
+from .hierarchical._hierarchy import Hierarchy
 
-MAX_BIF_CELLS = 2_000_000
 _MOST_LISTED = 15  # of the users who chose what a user chose
+
+
+class ResultTable(Bunch):
+    """Named arrays of one length, read as `table.name` or `table["name"]`."""
+
+    def to_frame(self) -> Any:
+        """The table as a pandas DataFrame."""
+        import pandas as pd
+
+        return pd.DataFrame(dict(self))
 
 
 def variable_names(fitted: Fitted) -> list[str]:
@@ -18,7 +27,7 @@ def variable_names(fitted: Fitted) -> list[str]:
     return fitted.layout.names(fitted.schema, fitted.targets.names) + fitted.targets.names
 
 
-def _model(fitted: Fitted, user: int) -> int:
+def model_of(fitted: Fitted, user: int) -> int:
     return int(fitted.models_of(np.array([user]))[0])
 
 
@@ -26,7 +35,7 @@ def edges_of(fitted: Fitted, user: int) -> Array:
     """A user's edges, as a mask [effect, cause]. An attribute is a parent of the target."""
     coding = fitted.population.coding
     n = len(coding.n_states)
-    bits = fitted.population.learner.graph_of(fitted.models, _model(fitted, user))
+    bits = fitted.population.learner.graph_of(fitted.models, model_of(fitted, user))
     edges = np.unpackbits(bits, count=n * n).reshape(n, n).astype(bool)
     edges[-1, coding.alternatives.variables[coding.alternatives.scales > 0]] = True
     return edges
@@ -34,7 +43,7 @@ def edges_of(fitted: Fitted, user: int) -> Array:
 
 def neighbours_of(fitted: Fitted, user: int) -> tuple[Array, Array]:
     """The users who make up a user's predictions, and their weights, heaviest first."""
-    model = _model(fitted, user)
+    model = model_of(fitted, user)
     weights = fitted.models.weights[model].astype(np.float64)
     users = fitted.models.neighbours[model] - fitted.n_nameless
     users = np.where(users > 0, users, user)  # the population's model, or one without a name
@@ -45,11 +54,12 @@ def neighbours_of(fitted: Fitted, user: int) -> tuple[Array, Array]:
 
 
 def fellow_choosers(fitted: Fitted, user: int, prior: Array) -> tuple[Array, Array]:
-    """The users who chose what a user chose lately, weighted as the catalogue's cues weigh them."""
-    rows = fitted.records.rows_of(np.arange(1, fitted.records.n_users + 1))
-    weights = np.zeros(fitted.records.n_users + 1)
+    """The users who chose what a user chose lately, weighted by their part in each such class."""
+    assert fitted.history is not None
+    rows = fitted.log.kept.rows_of(np.arange(1, fitted.log.n_users + 1))
+    weights = np.zeros(fitted.log.n_users + 1)
     weights[user] = np.finfo(float).tiny  # a user without rows still has themselves
-    for label in rows.labels[rows.users == user][-N_RECENT:]:
+    for label in rows.labels[rows.users == user][-fitted.history.n_recent :]:
         choosers = np.unique(rows.users[rows.labels == label])
         weights[choosers] += prior[choosers] / (prior[choosers].sum() or 1)
     order = np.lexsort((np.arange(len(weights)) != user, -weights))[: _MOST_LISTED + 1]
@@ -57,52 +67,25 @@ def fellow_choosers(fitted: Fitted, user: int, prior: Array) -> tuple[Array, Arr
     return users, weights[users] / weights[users].sum()
 
 
-def _state_names(fitted: Fitted) -> list[list[str]]:
-    binning = fitted.population.coding.binning
-    names = []
-    for v, j in enumerate(fitted.layout.sources):
-        has_missing = int(binning.missing_states[v] > 0)
-        n_values = binning.n_states[v] - has_missing
-        if binning.numeric[v]:
-            names.append(bin_names(binning.edges[v, : n_values - 1]))
-        else:
-            keys = fitted.schema.vocabularies[j].keys()[:n_values] if n_values else []
-            names.append([*map(str, keys), *["missing"] * has_missing])
-    return names + [list(map(str, classes.tolist())) for classes in fitted.targets.classes]
-
-
-def bif_of(fitted: Fitted, user: int) -> str:
-    """A user's own network, as BIF text."""
-    population = fitted.population
-    alternatives = population.coding.alternatives
-    if population.history is not None or alternatives.variables.size or alternatives.available.size:
-        raise ValueError(
-            "BIF has no form for history, a large catalogue, alternatives or availability."
-        )
-    n_states = population.coding.n_states
-    edges = edges_of(fitted, user)
-    rows = fitted.records.rows_of(np.array([user])) if user else fitted.records.all_rows()
-    batch = population.coding.batch(rows, rows.users)
-    own = fitted.models.take(np.array([_model(fitted, user)]))
-    own = replace(own, neighbours=np.zeros((1, 1), np.int32), weights=np.ones((1, 1), np.float32))
-    varies = n_states > 1  # pyAgrum refuses a variable of one state
-    families = {}
-    for child in np.flatnonzero(varies).tolist():
-        parents = np.flatnonzero(edges[child] & varies).tolist()
-        family = [*parents, child]
-        n_cells = np.prod(n_states[family], dtype=float)
-        advice = 'Use fewer bins, or method="per_user".'
-        check_limit("cells in a BIF table", n_cells, MAX_BIF_CELLS, advice)
-        table = population.learner.table_of(population.network, own, batch, family, n_states)
-        families[child] = parents, table
-    return write_bif(variable_names(fitted), _state_names(fitted), families)
+def coefficients_of(fitted: Fitted, attributes: list[Any]) -> ResultTable:
+    """The Gaussian of the users' slopes, in the units of the attributes' columns."""
+    learner = fitted.population.learner
+    assert isinstance(learner, Hierarchy)
+    prior = learner.slope_prior
+    scales = fitted.population.coding.alternatives.scales.max(axis=1)
+    return ResultTable(
+        attribute=np.array(attributes, dtype=object),
+        weight=prior.mean * scales,
+        standard_error=np.where(scales > 0, prior.errors * scales, np.nan),
+        spread=np.sqrt(prior.covariance.diagonal()) * scales * prior.varies,
+    )
 
 
 def has_only_tied_times(fitted: Fitted) -> bool:
     """Whether some users have several rows, and none of those is later than another."""
     if fitted.layout.time < 0:
         return False
-    rows = fitted.records.all_rows()
+    rows = fitted.log.kept.all_rows()
     is_same_user = (np.diff(rows.users) == 0) & (rows.users[1:] > 0)
     times = rows.values[:, fitted.layout.time_variable]
     is_later = times[1:] > times[:-1]

@@ -1,22 +1,35 @@
-"""Today's fitted form, from what release 0.1.0 saved. That format held tuples, by position."""
+"""Today's fitted form, from what earlier releases saved.
+
+Format 1, of release 0.1.0, held tuples by position. Format 2, of 0.2.0, held named fields.
+"""
 
 from collections import namedtuple
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from .._core import Array, Constraints, Header
+from .._core.saving import unpack
 from .._tables import CODES, TEXT, Binning, Schema, Vocabulary
-from ._fitted import Age, Coding, Fitted, Population, Targets, count_users
-from .hierarchical._alternatives import Alternatives, SlopePrior
+from ._fitted import Age, Fitted
+from ._training import rows_to_keep
 from .hierarchical._hierarchy import Hierarchy, Prior
 from .hierarchical._local import Term, Variables
+from .hierarchical._slopes import SlopePrior
 from .hierarchical._tabulation import choose_views
+from .history._catalogue import CUE_PRIOR, Catalogue, Cues
+from .history._history import History
+from .history._ranker import Ranker
+from .history._recall import Channels
+from .network._alternatives import Alternatives
+from .network._coding import Coding, Targets
 from .network._collaboration import Blend, Pool, Posterior
 from .network._imputation import Imputer
 from .network._inference import Network, Views
-from .network._learning import rows_kept
-from .network._rows import Records, Rows
+from .network._learning import Population
+from .network._records import Log
+from .network._rows import Rows
 from .network._terms import Lookups, Models
 from .network._variables import Layout
 from .per_user._networks import PerUser
@@ -90,7 +103,7 @@ def _rows(old: _Records, layout: Layout, targets: Targets) -> Rows:
     return Rows(values, labels, np.ones(len(labels)), old.users).by_user(-1)
 
 
-def migrate(state: dict[str, Any]) -> dict[str, Any]:
+def from_format_1(state: dict[str, Any]) -> dict[str, Any]:
     """Today's attributes of a fitted estimator. It keeps all its rows until it next learns."""
     state = dict(state)
     flat = state.pop("_flat")
@@ -102,7 +115,7 @@ def migrate(state: dict[str, Any]) -> dict[str, Any]:
     schema = _schema(old_schema)
     layout = Layout(list(range(len(schema.header))), old_schema.user, time=-1, clocks=[])
     targets = Targets(state["target_names_"], state.pop("_classes"))
-    n_users = count_users(schema, layout)
+    n_users = len(model.personal) - 1
     n_classes = np.array(lending.n_classes)
     outcomes = np.arange(targets.n_joint).reshape(n_classes).transpose(np.argsort(lending.targets))
     binning = Binning(bins.n_states, bins.numeric, bins.edges, np.zeros_like(bins.n_states))
@@ -115,8 +128,6 @@ def migrate(state: dict[str, Any]) -> dict[str, Any]:
         learner=learner,
         collaboration=collaboration if state["collaborate"] else None,
         imputer=Imputer.none(),
-        history=None,
-        most_rows=rows_kept(layout, n_users),
     )
     models = Models.from_fields(
         lookups=_lookups(model.table, model.personal),
@@ -124,6 +135,7 @@ def migrate(state: dict[str, Any]) -> dict[str, Any]:
         neighbours=model.lenders,
         weights=model.weights,
         graphs=graphs,
+        sums=np.zeros((len(model.personal), 0), np.float32),
     )
     n_since = records.size - records.n_sorted
     state["_fitted"] = Fitted(
@@ -131,11 +143,73 @@ def migrate(state: dict[str, Any]) -> dict[str, Any]:
         layout=layout,
         targets=targets,
         population=population,
+        history=None,
         models=models,
         n_nameless=0,
-        records=Records.of(_rows(records, layout, targets), n_users),
+        log=Log.of(_rows(records, layout, targets), n_users),
+        most_rows=rows_to_keep(state["method"], False, n_users * (layout.user >= 0)),
+        unit_weight=1.0,
         age=Age(float(records.n_sorted), float(n_since), float(state.pop("_n_novel"))),
         seed=state.pop("_seed"),
         collaborate=bool(state["collaborate"]),
     )
     return state
+
+
+def _catalogue(old: dict[str, Any]) -> Catalogue:
+    """Format 2 had shares: for no cue, for each last choice, each recent one, and each state."""
+    n_classes = len(old["popularity"])
+    n_variables = len(old["cue_variables"])
+    n_recent = 8
+    kinds = np.eye(2 + n_variables)[[0, *range(2, 2 + n_variables), *[1] * n_recent]]
+    cues = Cues(
+        1, 1, old["cue_variables"], old["cue_sizes"], n_recent, kinds, 0.0, np.zeros((2, 0))
+    )
+    of_states = np.arange(1 + 2 * n_classes, len(old["shares"]))
+    of_items = 1 + np.arange(2 * n_classes).reshape(2, -1).T.ravel()
+    rows = np.concatenate([np.zeros(cues.first_item - len(of_states), int), of_states, of_items])
+    return replace(
+        Catalogue.blank(cues, n_classes, 0),
+        counts=old["popularity"],
+        total=1.0,
+        suggested=old["suggested"][rows],
+        tallies=old["shares"][rows] * np.float32(CUE_PRIOR),
+    )
+
+
+def _history(old: dict[str, Any]) -> History:
+    """A history whose ranker gives today's further features no weight."""
+    channels: Channels = unpack(old["channels"] | {"older_weight": 0.0})
+    catalogue = _catalogue(old["catalogue"])
+    ranker: Ranker = unpack(old["ranker"])
+    n_of_pairs = 2 * len(channels) + catalogue.cues.kinds.shape[1]
+    of_pairs, of_totals, popularity, lift = np.split(ranker.weights, [n_of_pairs, -2, -1])
+    further = np.zeros((1 + catalogue.cues.n_direct, len(ranker.biases)))
+    ranker = replace(ranker, weights=np.vstack([lift, popularity, of_pairs, of_totals, further]))
+    return History(channels, catalogue, np.zeros((0, 0)), 1.0, 0.0, old["expected"], ranker)
+
+
+def from_format_2(state: dict[str, Any]) -> dict[str, Any]:
+    """Today's attributes of a fitted estimator. One with history is fitted anew when it learns."""
+    fitted = dict(state["_fitted"])
+    population = dict(fitted["population"])
+    old_history = population.pop("history")
+    del population["most_rows"]
+    if prior := population["learner"].get("slope_prior"):
+        errors = {"errors": np.full(len(prior["mean"]), np.nan)}
+        population["learner"] = population["learner"] | {"slope_prior": prior | errors}
+    records = unpack(fitted.pop("records"))
+    layout = unpack(fitted["layout"])
+    n_users = records.n_users * (layout.user >= 0)
+    method = "hierarchical" if prior else "per_user"
+    sums = np.zeros((len(fitted["models"]["slopes"]), 0), np.float32)
+    fitted |= {
+        "population": population,
+        "history": old_history and _history(old_history),
+        "models": fitted["models"] | {"sums": sums},
+        "log": Log.of(records.all_rows(), records.n_users),
+        "most_rows": rows_to_keep(method, layout.time >= 0, n_users),
+        "unit_weight": 1.0,
+        "age": fitted["age"] | {"is_due": old_history is not None},
+    }
+    return dict(unpack(state | {"_fitted": fitted}))

@@ -1,18 +1,21 @@
 """A fit in pieces that can run apart: the population, some users each, and a merge."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone
 
+from .._core import Array
 from .._tables import read_features
 from ._fitted import Age, Fitted
 from ._reading import read_batch, read_settings
-from ._training import with_users_fitted
+from ._training import recounted
 from ._users import keep_users, with_fitted
-from .network._rows import Records, Rows
+from .network._learning import find_neighbours, with_own_models
+from .network._records import Log, keep
+from .network._rows import Rows
 from .network._terms import Models
 
 
@@ -25,16 +28,14 @@ class Part:
     ids : list
     models : Models
         One for each id. A neighbour is a model of the population, or -1 for the user's own.
-    rows : Rows
-        Those that the users keep.
-    weight : float
-        Of all their rows.
+    kept, totals : Rows
+        As in a `Log`.
     """
 
     ids: list[Any]
     models: Models
-    rows: Rows
-    weight: float
+    kept: Rows
+    totals: Rows
 
 
 def fit_population(
@@ -56,8 +57,9 @@ def fit_population(
     ids = fitted.ids
     users = {code: ids[code - 1] for code in np.setdiff1d(neighbours, 0).tolist()}
     fitted = keep_users(fitted, users, np.zeros(0, int))
-    no_rows = fitted.records.rows_of(np.zeros(0, int))
-    model._fitted = replace(fitted, records=Records.of(no_rows, len(users)))
+    log = fitted.log.take(np.zeros(0, int)).with_users(len(users))
+    models = replace(fitted.models, sums=fitted.models.sums[:, :0].copy())
+    model._fitted = replace(fitted, models=models, log=log)
     model._record_parameters()
     return model
 
@@ -78,23 +80,35 @@ def fit_users(population: Any, X: Any, y: Any, sample_weight: Any = None) -> Par
         raise ValueError(
             "These rows have a class, or values in a column, that the population's sample lacked."
         )
-    rows = training.rows.canonical(layout.time_variable)
+    time = layout.time_variable
+    kept, dropped = keep(training.rows.canonical(time), fitted.most_rows, time, fitted.seed)
     ids = training.schema.vocabularies[layout.user].keys()
-    codes = np.unique(rows.users[rows.users > 0])
+    codes = np.unique(kept.users[kept.users > 0])
+    log = Log.of(kept, len(ids)).with_totals(dropped, time).take(np.append(0, codes))
     prior_of = read_settings(population, training).prior_of
-    n_shared = fitted.models.n_models
-    # The population's own users stay as the sample had them, and so are the same in every part.
-    others = rows.take(np.flatnonzero(rows.users >= n_shared))
-    models = fitted.models.compact().extended(len(ids) + 1)
-    models = with_users_fitted(replace(fitted, models=models), others, prior_of, None).models
-    own = models.take(codes)
-    numbers = np.where(rows.users > 0, np.searchsorted(codes, rows.users) + 1, 0)
+    models = _fit_models(fitted, len(ids), kept, dropped, prior_of).take(codes)
+    neighbours = np.where(models.neighbours < fitted.models.n_models, models.neighbours, -1)
     return Part(
         ids=[ids[code - 1] for code in codes.tolist()],
-        models=replace(own, neighbours=np.where(own.neighbours < n_shared, own.neighbours, -1)),
-        rows=replace(rows, users=numbers.astype(np.int32)).latest(fitted.population.most_rows),
-        weight=float(rows.weights.sum()),
+        models=replace(models, neighbours=neighbours),
+        kept=log.kept.all_rows(),
+        totals=log.totals.all_rows(),
     )
+
+
+def _fit_models(
+    fitted: Fitted, n_users: int, kept: Rows, dropped: Rows, prior_of: Callable[[Array], Array]
+) -> Models:
+    """The models of the rows' users, beside those of the population."""
+    population = fitted.population
+    batch = population.coding.batch(kept, kept.users).named()
+    both = batch.with_dropped(population.coding.batch(dropped, dropped.users))
+    own = with_own_models(population, fitted.models.compact().extended(n_users + 1), both, None)
+    # As neighbours, the population's users are as the sample had them: the same in every part.
+    sampled = np.arange(fitted.models.n_models)
+    pool = own.compact().with_models(sampled, fitted.models.compact())
+    found = find_neighbours(population, pool, batch, prior_of, None).take(batch.members)
+    return own.with_neighbours(batch.members, found.neighbours, found.weights)
 
 
 def merge(population: Any, parts: Iterable[Part]) -> Any:
@@ -106,33 +120,36 @@ def merge(population: Any, parts: Iterable[Part]) -> Any:
     if len(set(ids)) < len(ids):
         raise ValueError("A user has rows in two parts: divide the rows by user.")
     vocabulary = fitted.schema.vocabularies[user].extended(ids)
-    n_shared = fitted.models.n_models
     sources = np.arange(len(vocabulary) + 1)  # each model's place among all that are joined
     pieces = [fitted.models.compact()]
-    rows = [fitted.records.all_rows()]
-    n_joined = n_shared
+    kept = []
+    totals = []
+    n_joined = fitted.models.n_models
     for part in parts:
         codes = np.array([0, *map(vocabulary.code, part.ids)], np.int32)
         sources[codes[1:]] = n_joined + np.arange(len(part.ids))
         n_joined += len(part.ids)
         neighbours = np.where(part.models.neighbours < 0, codes[1:, None], part.models.neighbours)
         pieces.append(replace(part.models, neighbours=neighbours))
-        rows.append(replace(part.rows, users=codes[part.rows.users]))
-    kept = Rows.concatenate(rows).by_user(-1)
+        kept.append(replace(part.kept, users=codes[part.kept.users]))
+        totals.append(replace(part.totals, users=codes[part.totals.users]))
+    log = _joined_log(fitted, Rows.concatenate(kept), Rows.concatenate(totals), len(vocabulary))
     merged = replace(
         fitted,
         schema=fitted.schema.with_vocabulary(user, vocabulary),
         models=Models.concatenate(pieces).take(sources),
-        records=Records.of(_with_nobody_in_order(kept, fitted), len(vocabulary)),
-        age=Age(sum(part.weight for part in parts)),
+        log=log,
+        age=Age(log.weight),
     )
-    return with_fitted(population, merged)
+    return with_fitted(population, recounted(merged, read_settings(population, merged)))
 
 
-def _with_nobody_in_order(rows: Rows, fitted: Fitted) -> Rows:
-    """The rows, where those without a user, which come from any part, are merged and limited."""
-    n_nobody = int(np.searchsorted(rows.users, 1))
-    if not n_nobody:
-        return rows
-    nobody = rows.take(np.arange(n_nobody)).canonical(fitted.layout.time_variable)
-    return Rows.concatenate([nobody.latest(0), rows.take(np.arange(n_nobody, len(rows)))])
+def _joined_log(fitted: Fitted, kept: Rows, totals: Rows, n_users: int) -> Log:
+    """The log, where the rows without a user, which come from any part, are merged and limited."""
+    time = fitted.layout.time_variable
+    log = Log.of(kept.by_user(), n_users, totals.by_user())
+    nobody = np.zeros(1, int)
+    if not log.kept.counts(nobody).any():
+        return log
+    rows, dropped = keep(log.kept.rows_of(nobody).canonical(time), 0, time, fitted.seed)
+    return Log(log.kept.replaced(nobody, rows), log.totals).with_totals(dropped, time)

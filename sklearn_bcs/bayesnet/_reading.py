@@ -7,6 +7,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from .._core import Array, Constraints, Header, check_limit, draw_seed, free_name
 from .._core import resolve_constraints as resolve
@@ -19,8 +20,9 @@ from .._tables import (
     read_targets,
     read_weights,
 )
-from ._fitted import Fitted, Targets
-from .hierarchical._alternatives import Declared
+from ._fitted import Fitted
+from .network._alternatives import Declared
+from .network._coding import Targets
 from .network._learning import Settings, Training
 from .network._rows import Rows
 from .network._variables import Layout, screen_columns
@@ -57,15 +59,56 @@ def _read_fitted_targets(estimator: Any, fitted: Fitted, y: Any, table: Table) -
     return columns
 
 
+def _find_labels(labels: list[Any], classes: Array) -> Array:
+    """Each label's position among the sorted classes, or -1."""
+    is_text = isinstance(classes[0], str)
+    codes = np.full(len(labels), -1)
+    comparable = [
+        k for k, label in enumerate(labels) if isinstance(label, str if is_text else Real)
+    ]
+    given = np.array([labels[k] for k in comparable], object if classes.dtype == object else None)
+    if len(given):
+        places = np.minimum(np.searchsorted(classes, given), len(classes) - 1)
+        codes[comparable] = np.where(classes[places] == given, places, -1)
+    return codes
+
+
+def read_candidates(fitted: Fitted, candidates: Any, n_rows: int) -> sparse.csr_array:
+    """A mask of the classes, with one row for all rows or one for each."""
+    if len(fitted.targets.shape) > 1:
+        raise ValueError("candidates needs a y with one target.")
+    if isinstance(candidates, str) or not hasattr(candidates, "__iter__"):
+        raise ValueError(f"candidates must be a list of labels, not {candidates!r}.")
+    lists = _as_list(candidates)
+    if not lists or isinstance(lists[0], str) or not hasattr(lists[0], "__iter__"):
+        lists = [lists]
+    elif len(lists) != n_rows:
+        raise ValueError(f"candidates has {len(lists)} lists of labels, and X has {n_rows} rows.")
+    lists = list(map(_as_list, lists))
+    codes = _find_labels([label for each in lists for label in each], fitted.targets.classes[0])
+    is_known = codes >= 0
+    if len(codes) and not is_known.any():
+        raise ValueError("None of the candidates is one of classes_.")
+    rows = np.repeat(np.arange(len(lists)), list(map(len, lists)))
+    entries = is_known[is_known], (rows[is_known], codes[is_known])
+    return sparse.csr_array(entries, shape=(len(lists), fitted.targets.n_joint))
+
+
+def _as_list(values: Any) -> list[Any]:
+    """The members of any sequence, as Python's own values."""
+    if hasattr(values, "to_numpy"):
+        values = np.asarray(values)
+    return list(values.tolist() if isinstance(values, np.ndarray) else values)
+
+
 def read_known_labels(estimator: Any, fitted: Fitted, y: Any, table: Table) -> Array:
     """Each row's joint class, or -1 if it has a label that was never seen."""
     joint = np.zeros(table.n_rows, np.int64)
     is_known = np.ones(table.n_rows, bool)
     columns = _read_fitted_targets(estimator, fitted, y, table)
     for column, classes in zip(columns, fitted.targets.classes, strict=True):
-        index = {label: k for k, label in enumerate(classes.tolist())}
         distinct, positions = factorize(column)
-        codes = np.array([index.get(label, -1) for label in distinct])[positions]
+        codes = _find_labels(distinct, classes)[positions]
         joint = joint * len(classes) + codes
         is_known &= codes >= 0
     return np.where(is_known, joint, -1)
@@ -186,7 +229,7 @@ def _read_rows(
     values, users = layout.split(encoded)
     if weights is None:
         return schema, Rows(values, labels, np.ones(len(labels)), users)
-    return schema, Rows(values, labels, weights, users).take(np.flatnonzero(weights))
+    return schema, Rows(values, labels, weights, users).weighted(weights)
 
 
 def check_available(unavailable: Array) -> None:
@@ -238,6 +281,8 @@ def read_batch(
     old = fitted.targets
     targets, labels = _encode_targets(estimator, columns, old.names, old.classes, classes)
     schema, rows = _read_rows(fitted.schema, fitted.layout, table, labels, weights)
+    if fitted.unit_weight != 1:
+        rows = rows.weighted(rows.weights / fitted.unit_weight)
     training = Training(schema, fitted.layout, targets, rows, fitted.seed)
     if estimator.available:
         _check_choices(training, Declared.of(schema.header, None, estimator.available))
@@ -259,6 +304,8 @@ def read_prior(estimator: Any, schema: Schema, layout: Layout) -> Callable[[Arra
                 f"user_prior needs a user_column, and weights of 0 or more, not {weight!r}."
             )
         listed[user_code(schema, layout, user)] = float(weight)
+    if not listed:
+        return lambda users: np.ones(len(users))
     return lambda users: np.array([listed.get(user, 1.0) for user in users.tolist()])
 
 
@@ -284,11 +331,16 @@ def _constraints(estimator: Any, training: Training) -> Constraints:
     known.allowed[:, stateless] = False
     known.required[stateless] = False
     known.required[:, stateless] = False
+    # An attribute acts through its own class's slope alone. As context it would also stand for
+    # the shop or the week, and a higher price could sell more.
+    declared = Declared.of(header, estimator.alternatives, None)
+    attributes = [places[j] for j in declared.columns]
+    known.allowed[:, attributes] = known.required[:, attributes]
     return known
 
 
-def read_settings(estimator: Any, training: Training) -> Settings:
-    """The estimator's parameters, for this batch."""
+def read_settings(estimator: Any, training: Training | Fitted) -> Settings:
+    """The estimator's parameters, for the columns and the users of a batch or of a model."""
     header = training.schema.header
     return Settings(
         method=estimator.method,

@@ -1,57 +1,175 @@
-"""A full fit; and an update, which fits only a batch's users while the population holds."""
+"""The outline of a full fit; and an update, which leaves the population's network as it is."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
-from .._core import Array
-from ._fitted import Age, Fitted, Targets, count_users
-from .hierarchical._fit import fit_hierarchical
-from .network._learning import Settings, Training, find_neighbours, fit_models
-from .network._rows import Records, Rows
+from .._core import Array, Constraints
+from ._fitted import Age, Fitted
+from .hierarchical._fit import fit_population, fit_users, has_history, predict_held_out
+from .hierarchical._hierarchy import Hierarchy, Structure
+from .hierarchical._sums import Earlier
+from .history._fit import Sequences, choose_folds, fit_history
+from .history._history import History
+from .network._coding import Targets
+from .network._learning import Population, Settings, Training, find_neighbours, with_own_models
+from .network._records import MOST_ROWS_OF_NOBODY, Log, keep
+from .network._rows import Rows, unit_weight
+from .network._terms import Models
 from .per_user._fit import fit_per_user
 
+# A user keeps about this many rows, and more where the users are so few that the population needs
+# them. Without times the users share a budget, of which each gets at least a few.
+_ROWS_A_USER = 2048
+_FEWEST_KEPT_ROWS = 65_536
+_SAMPLE_ROWS = 200_000
+_FEWEST_ROWS_A_USER = 16
 # Shares of the last full fit's rows, after which there is another. See also a learner's `growth`.
-_GROWTH_WITH_HISTORY = 0.5  # each new row counts at once, so the population can wait
-_GROWTH_WITHOUT_USERS = 0.02  # nothing but a full fit learns from a new row
+_GROWTH_WITH_HISTORY = 0.5  # each new row counts at once, so the network and the ranker can wait
 _NEWS_SHARE = 0.02  # of all rows, with a category that the network lacks
 
 
-_METHODS = {"hierarchical": fit_hierarchical, "per_user": fit_per_user}
+def rows_to_keep(method: str, is_timed: bool, n_users: int) -> int:
+    """How many rows of each user the log keeps. 0 users stands for no user column."""
+    if method == "per_user":
+        return np.iinfo(np.int32).max
+    if not n_users:
+        return MOST_ROWS_OF_NOBODY
+    most = max(_ROWS_A_USER, _FEWEST_KEPT_ROWS // n_users)
+    return most if is_timed else min(max(_SAMPLE_ROWS // n_users, _FEWEST_ROWS_A_USER), most)
 
 
-def fit_all(training: Training, settings: Settings, n_expected: int = 0) -> Fitted:
-    """Fit the population and its users, with room for `n_expected` users if that is more."""
-    schema = training.schema
-    if not training.rows.users.any():
-        name = schema.header.shown(training.layout.user)
+def _fit_history(
+    training: Training,
+    totals: Rows,
+    population: Population,
+    structure: Structure,
+    known: Constraints,
+    settings: Settings,
+) -> History:
+    """How earlier choices count, beside a network that has not seen the rows which it predicts."""
+    rng = np.random.default_rng(training.seed)
+    coding = population.coding
+    time = training.layout.time_variable
+    rows = training.rows.in_sequence(time)
+    batch = coding.batch(rows, rows.users)
+    held_out = []
+    for fold in choose_folds(rows.users, rng):
+        counted, predicted = map(batch.take, fold)
+        held_out.append((fold, predict_held_out(population, structure, counted, predicted, rng)))
+    priors = settings.prior_of(np.arange(training.n_users + 1))
+    sequences = Sequences(rows, batch.states, totals, time, priors)
+    n_context = len(training.layout.sources)
+    allowed = np.asarray(known.allowed[n_context:, :n_context].all(axis=0))
+    collaborates = settings.collaborate and training.layout.user >= 0
+    return fit_history(sequences, coding, held_out, allowed, collaborates, rng)
+
+
+def _fit_hierarchical(
+    training: Training,
+    kept: Rows,
+    dropped: Rows,
+    log: Log,
+    settings: Settings,
+    n_expected: int,
+    earlier: Earlier | None,
+) -> tuple[Population, Models, History | None]:
+    """The population's network, then each user's own part of it, then history."""
+    known = settings.constraints(training)
+    of_kept = replace(training, rows=kept)
+    learned = of_kept if has_history(training) else training
+    population, structure = fit_population(learned, settings, known, n_expected, earlier)
+    population, models = fit_users(population, of_kept, dropped, settings, earlier)
+    if not has_history(training):
+        return population, models, None
+    totals = log.totals.all_rows()
+    return population, models, _fit_history(of_kept, totals, population, structure, known, settings)
+
+
+def _earlier(before: Fitted | None, training: Training) -> Earlier | None:
+    """The sums of the model that a full fit replaces, if it has any."""
+    if before is None or not before.models.sums.size:
+        return None
+    population = before.population
+    assert isinstance(population.learner, Hierarchy)
+    sums = np.zeros((training.n_users + 1, before.models.sums.shape[1]), np.float32)
+    users = np.arange(before.log.n_users + 1)
+    sums[users] = before.models.sums[before.models_of(users)]
+    places = list(map(np.searchsorted, training.targets.classes, before.targets.classes))
+    return Earlier(population.coding, population.learner, sums, places)
+
+
+def fit_all(
+    training: Training, settings: Settings, n_expected: int = 0, before: Fitted | None = None
+) -> Fitted:
+    """Fit the population and its users, with room for `n_expected` users if that is more.
+
+    A fit that follows a model `before` it has that model's rows, totals and sums as well.
+    """
+    layout = training.layout.with_clocks(training.schema)
+    time = layout.time_variable
+    n_users = training.n_users
+    n_expected = max(n_users, n_expected)
+    rows, dropped, totals = _with_old_rows(training, before)
+    rows, dropped = (replace(r, values=layout.with_calendar(r.values)) for r in (rows, dropped))
+    if not rows.users.any():
+        name = training.schema.header.shown(layout.user)
         raise ValueError(f"Column {name!r} holds no user id, only missing values.")
-    layout = training.layout.with_clocks(schema)
-    rows = replace(training.rows, values=layout.with_calendar(training.rows.values))
-    rows = rows.canonical(layout.time_variable)
-    n_users = count_users(schema, layout)
+    merged = rows.canonical(time)
+    old_unit = unit = before.unit_weight if before else 1.0
+    if not len(dropped) and not (totals and len(totals)):  # or the unit is in the sums already
+        given = replace(merged, weights=merged.weights * old_unit)
+        unit = unit_weight(rows.weights * old_unit, given)
+    rows = replace(merged, weights=merged.weights * (old_unit / unit))
+    most_rows = rows_to_keep(settings.method, time >= 0, n_expected * (layout.user >= 0))
+    kept, more = keep(rows, most_rows, time, training.seed)
+    dropped = Rows.concatenate([dropped, more]) if len(dropped) else more
+    log = Log.of(kept, n_users, totals).with_totals(dropped, time)
     training = replace(training, layout=layout, rows=rows)
-    population, models = _METHODS[settings.method](training, settings, max(n_users, n_expected))
-    without_rows = np.flatnonzero(np.bincount(rows.users, minlength=n_users + 1)[1:] == 0) + 1
+    history = None
+    if settings.method == "per_user":
+        population, models = fit_per_user(training, settings, n_expected)
+    else:
+        population, models, history = _fit_hierarchical(
+            training, kept, dropped, log, settings, n_expected, _earlier(before, training)
+        )
+    without_rows = np.flatnonzero(log.kept.counts(np.arange(1, n_users + 1)) == 0) + 1
     if len(without_rows):  # they are as good as unknown
         models = models.with_models(without_rows, models.take(0 * without_rows))
     return Fitted(
-        schema=schema,
+        schema=training.schema,
         layout=layout,
         targets=training.targets,
         population=population,
+        history=history,
         models=models,
         n_nameless=0,
-        records=Records.of(rows.latest(population.most_rows), n_users),
-        age=Age(float(rows.weights.sum())),
+        log=log,
+        most_rows=most_rows,
+        unit_weight=unit,
+        age=Age(log.weight),
         seed=training.seed,
         collaborate=settings.collaborate,
     )
 
 
-def _older(fitted: Fitted, training: Training) -> Age:
-    rows = training.rows
+def _with_old_rows(training: Training, before: Fitted | None) -> tuple[Rows, Rows, Rows | None]:
+    """The rows of a full fit, the new ones that their users' samples pass over, and the totals."""
+    if before is None:
+        return training.rows, training.rows.where(False), None
+    log = before.log.with_labels(before.targets.places_in(training.targets))
+    time = before.layout.time_variable
+    rows = training.rows.by_user(time)
+    admitted, dropped = log.with_users(training.n_users).admit(rows, time, _seed(before))
+    return Rows.concatenate([log.kept.all_rows(), admitted]), dropped, log.totals.all_rows()
+
+
+def _seed(fitted: Fitted) -> int:
+    """One that changes with each batch, so that equal rows are not always sampled alike."""
+    return fitted.seed + int(np.float32(fitted.age.since).view(np.int32))
+
+
+def _older(fitted: Fitted, rows: Rows) -> Age:
     binning = fitted.population.coding.binning
     layout = fitted.layout
     # A column that had only missing values has no states, so that any value in it is news.
@@ -59,85 +177,89 @@ def _older(fitted: Fitted, training: Training) -> Age:
     is_news = (rows.values > known) | ((known == 0) & ~np.isnan(rows.values))
     is_coded = ~binning.numeric
     is_coded[: len(layout.columns)] &= layout.is_context
-    with_news = rows.weights @ (is_news @ is_coded)
+    with_news = float(rows.weights @ (is_news @ is_coded))
     age = fitted.age
-    return Age(age.fitted, age.since + float(rows.weights.sum()), age.with_news + float(with_news))
+    since = age.since + float(rows.weights.sum())
+    return Age(age.fitted, since, age.with_news + with_news, age.is_due)
 
 
 def _is_out_of_date(fitted: Fitted, age: Age) -> bool:
-    population = fitted.population
-    if population.history is not None:
-        growth = _GROWTH_WITH_HISTORY
-    elif population.learner.users_differ:
-        growth = population.learner.growth
-    else:
-        growth = _GROWTH_WITHOUT_USERS
+    growth = fitted.population.learner.growth if fitted.history is None else _GROWTH_WITH_HISTORY
     has_grown = age.since >= growth * age.fitted
-    return has_grown or age.with_news > _NEWS_SHARE * (age.fitted + age.since)
-
-
-def _places(old: Targets, new: Targets) -> Array:
-    """Where the old joint classes are among the new."""
-    places = np.zeros(1, np.int64)
-    for before, after in zip(old.classes, new.classes, strict=True):
-        places = (len(after) * places[:, None] + np.searchsorted(after, before)).ravel()
-    return places.astype(np.int32)
+    return age.is_due or has_grown or age.with_news > _NEWS_SHARE * (age.fitted + age.since)
 
 
 def _with_classes(fitted: Fitted, targets: Targets) -> Fitted:
     """With more classes in a catalogue. The network does not know them, and history will."""
     population = fitted.population
-    assert population.history is not None
-    places = _places(fitted.targets, targets)
+    assert fitted.history is not None
+    places = fitted.targets.places_in(targets)
     outcomes = np.full(targets.n_joint, population.network.n_outcomes)
     outcomes[places] = population.coding.outcomes
-    catalogue = population.history.catalogue.with_classes(places, targets.n_joint)
-    population = replace(
-        population,
-        coding=replace(population.coding, outcomes=outcomes),
-        history=replace(population.history, catalogue=catalogue),
+    catalogue = fitted.history.catalogue.with_classes(places, targets.n_joint)
+    return replace(
+        fitted,
+        targets=targets,
+        population=replace(population, coding=replace(population.coding, outcomes=outcomes)),
+        history=replace(fitted.history, catalogue=catalogue),
+        log=fitted.log.with_labels(places),
     )
-    records = replace(fitted.records, labels=places.take(fitted.records.labels))
-    return replace(fitted, targets=targets, population=population, records=records)
 
 
 def update(fitted: Fitted, training: Training, settings: Settings) -> Fitted:
     """The model after a batch, which may have more users, categories and classes."""
-    age = _older(fitted, training)
+    age = _older(fitted, training.rows)
     has_new_class = training.targets.shape != fitted.targets.shape
-    has_catalogue = fitted.population.history is not None and len(fitted.targets.shape) == 1
+    has_catalogue = fitted.history is not None and len(fitted.targets.shape) == 1
     has_changed = settings.collaborate != fitted.collaborate
     if has_changed or _is_out_of_date(fitted, age) or (has_new_class and not has_catalogue):
-        kept = fitted.records.all_rows()
-        kept = replace(kept, labels=_places(fitted.targets, training.targets)[kept.labels])
-        return fit_all(replace(training, rows=Rows.concatenate([kept, training.rows])), settings)
+        return fit_all(training, settings, before=fitted)
     if has_new_class:
         fitted = _with_classes(fitted, training.targets)
-    n_users = count_users(training.schema, fitted.layout)
     time = fitted.layout.time_variable
     rows = training.rows.by_user(time)
-    records = fitted.records.with_users(n_users)
-    if len(rows):
-        records = records.with_rows(rows, time, fitted.population.most_rows)
-    models = fitted.models.extended(1 + fitted.n_nameless + n_users)
-    fitted = replace(fitted, schema=training.schema, models=models, records=records, age=age)
+    log = fitted.log.with_users(training.n_users)
+    log, dropped = log.with_rows(rows, fitted.most_rows, time, _seed(fitted))
+    models = fitted.models.extended(1 + fitted.n_nameless + training.n_users)
+    history = fitted.history
+    if history is not None:
+        states = fitted.population.coding.binning.states(rows.values)
+        history = history.with_rows(log, rows, states, time, settings.prior_of(rows.users))
+    fitted = replace(
+        fitted, schema=training.schema, history=history, models=models, log=log, age=age
+    )
     if not fitted.population.learner.users_differ:
         return fitted
-    rows = records.rows_of(np.unique(rows.users[rows.users > 0]))
-    return with_users_fitted(fitted, rows, settings.prior_of, settings.n_jobs)
+    kept = log.kept.rows_of(np.unique(rows.users[rows.users > 0]))
+    return with_users_fitted(fitted, kept, dropped, settings)
 
 
-def with_users_fitted(
-    fitted: Fitted, rows: Rows, prior_of: Callable[[Array], Array], n_jobs: int | None
-) -> Fitted:
-    """With some users' models and neighbours fitted from all their rows, in order of user."""
+def with_users_fitted(fitted: Fitted, kept: Rows, dropped: Rows, settings: Settings) -> Fitted:
+    """With some users' models and neighbours fitted to all their kept rows, and to their sums.
+
+    The sums take the `dropped` rows in.
+    """
     population = fitted.population
-    batch = population.coding.batch(rows, fitted.models_of(rows.users)).named()
-    if not len(batch) or not population.learner.users_differ:
-        return fitted
-    own = fit_models(population.learner, population.network, batch, n_jobs)
-    models = fitted.models.with_models(batch.members, own)
-    models = find_neighbours(
-        population, models, batch, lambda members: prior_of(members - fitted.n_nameless), n_jobs
+    batch = population.coding.batch(kept, fitted.models_of(kept.users)).named()
+    both = batch
+    if len(dropped):
+        both = batch.with_dropped(population.coding.batch(dropped, fitted.models_of(dropped.users)))
+    models = with_own_models(population, fitted.models, both, settings.n_jobs)
+
+    def prior_of(members: Array) -> Array:
+        return settings.prior_of(members - fitted.n_nameless)
+
+    return replace(
+        fitted, models=find_neighbours(population, models, batch, prior_of, settings.n_jobs)
     )
-    return replace(fitted, models=models)
+
+
+def recounted(fitted: Fitted, settings: Settings) -> Fitted:
+    """With the catalogue counted again from the log."""
+    if fitted.history is None:
+        return fitted
+    rows = fitted.log.kept.all_rows().in_sequence(fitted.layout.time_variable)
+    states = fitted.population.coding.binning.states(rows.values)
+    priors = settings.prior_of(np.arange(fitted.log.n_users + 1))
+    history = fitted.history.counted(rows, states, fitted.log.totals.all_rows(), priors)
+    return replace(fitted, history=history)

@@ -1,20 +1,20 @@
 """A model with fewer users: without some, or with only some."""
 
 from dataclasses import replace
+from itertools import count
 from typing import Any
 
 import numpy as np
 
 from .._core import Array
-from .._tables import Vocabulary, key_of
+from .._tables import TEXT, Schema, Vocabulary, key_of
 from ._fitted import Fitted
-from ._reading import read_prior, user_code
-from .history._catalogue import Census
+from ._reading import read_settings, user_code
+from ._training import fit_all, recounted
 from .network._collaboration import Pool, heaviest
-from .network._rows import Records, Rows
+from .network._learning import Training
+from .network._rows import Rows
 from .network._terms import Models
-
-_MOST_BOOLEAN_USERS = 2  # with more, True and False cannot be the ids
 
 
 def list_ids(fitted: Fitted, ids: Any) -> list[Any]:
@@ -30,7 +30,7 @@ def list_ids(fitted: Fitted, ids: Any) -> list[Any]:
         return [ids]
     listed = ids.to_pylist() if hasattr(ids, "to_pylist") else list(ids)
     has_booleans = any(isinstance(user, bool | np.bool_) for user in listed)
-    if has_booleans and fitted.records.n_users > _MOST_BOOLEAN_USERS:
+    if has_booleans and fitted.log.n_users > 2:  # then True and False cannot be the ids
         raise ValueError("users must be ids, not a mask. Select the ids with it first.")
     return listed
 
@@ -68,8 +68,13 @@ def _take_models(models: Models, kept: Array) -> Models:
     return replace(taken, neighbours=neighbours, weights=weights)
 
 
-def keep_users(fitted: Fitted, users: dict[int, Any], nameless: Array) -> Fitted:
-    """With only some users, given as `known_users` does, and some other models without a name."""
+def keep_users(
+    fitted: Fitted, users: dict[int, Any], nameless: Array, with_nobody: bool = False
+) -> Fitted:
+    """With only some users, given as `known_users` does, and some other models without a name.
+
+    The rows that have no user stay only `with_nobody`.
+    """
     codes = np.array(list(users), np.int32)
     kept = np.concatenate([[0], nameless, fitted.models_of(codes)]).astype(np.int64)
     population = fitted.population
@@ -78,42 +83,65 @@ def keep_users(fitted: Fitted, users: dict[int, Any], nameless: Array) -> Fitted
         places, is_kept = _renumbered(collaboration.pool.models, kept)
         pool = Pool(places[is_kept], collaboration.pool.prior[is_kept])
         collaboration = replace(collaboration, pool=pool) if is_kept.any() else None
-    rows = fitted.records.rows_of(codes)
-    rows = replace(rows, users=np.searchsorted(codes, rows.users).astype(np.int32) + 1)
     return replace(
         fitted,
         schema=fitted.schema.with_vocabulary(fitted.layout.user, Vocabulary.of(users.values())),
         population=replace(population, collaboration=collaboration),
         models=_take_models(fitted.models, kept),
         n_nameless=len(nameless),
-        records=Records.of(rows, len(codes)),
+        log=fitted.log.take(np.append(0, codes) if with_nobody else codes),
     )
 
 
-def neighbour_prior(estimator: Any, fitted: Fitted) -> Array | None:
-    """Each user's prior weight as a neighbour, or None without collaboration."""
-    prior_of = read_prior(estimator, fitted.schema, fitted.layout)
-    return prior_of(np.arange(fitted.records.n_users + 1)) if fitted.collaborate else None
+def _learned_categories(fitted: Fitted) -> list[tuple[int, int]]:
+    """The variable and the column of each context whose categories came from the rows."""
+    schema = fitted.schema
+    learned = schema.vocabularies.keys() - {fitted.layout.user, *schema.closed}
+    return [(v, j) for v, j in enumerate(fitted.layout.columns) if j in learned]
+
+
+def _is_in(rows: Rows, variable: int, n_categories: int) -> Array:
+    """Whether some row has each of a variable's categories."""
+    codes = np.fmax(rows.values[:, variable], 0).astype(int)
+    return np.bincount(codes, minlength=n_categories + 1)[1:] > 0
+
+
+def _without_categories(schema: Schema, column: int, is_gone: Array) -> Schema:
+    """The schema with blanks for some categories. The others keep their codes."""
+    keys = schema.vocabularies[column].keys()
+    taken = set(keys)
+    blanks = (f"(removed {k})" if schema.kinds[column] == TEXT else -k - 0.5 for k in count(1))
+    free = (blank for blank in blanks if blank not in taken)
+    for k in np.flatnonzero(is_gone).tolist():
+        keys[k] = next(free)
+    return schema.with_vocabulary(column, Vocabulary.of(keys))
 
 
 def forget_users(fitted: Fitted, ids: Any, estimator: Any) -> Fitted:
-    """Without some users. An unknown id is forgotten already."""
-    gone = {user_code(fitted.schema, fitted.layout, user) for user in list_ids(fitted, ids)}
-    if gone <= {0}:
+    """Without some users, and the categories that were theirs alone. An unknown id is skipped."""
+    gone = {user_code(fitted.schema, fitted.layout, user) for user in list_ids(fitted, ids)} - {0}
+    if not gone:
         return fitted
     users = {code: user for code, user in enumerate(fitted.ids, start=1) if code not in gone}
-    smaller = keep_users(fitted, users, np.arange(1, fitted.n_nameless + 1))
-    rows = Rows.concatenate([fitted.records.rows_of(np.zeros(1, int)), smaller.records.all_rows()])
-    population = smaller.population
-    if (history := population.history) is not None:
-        # A rare class's cues can spell out one user's choices, so they are counted anew.
-        old = history.catalogue
-        is_ordered = fitted.layout.time >= 0
-        prior = neighbour_prior(estimator, smaller)
-        census = Census(old.n_classes, old.cue_variables, old.cue_sizes, is_ordered, prior)
-        catalogue = census.count(rows, population.coding.binning.states(rows.values))
-        population = replace(population, history=replace(history, catalogue=catalogue))
-    return replace(smaller, population=population, records=Records.of(rows, len(users)))
+    smaller = keep_users(fitted, users, np.arange(1, fitted.n_nameless + 1), with_nobody=True)
+    schema = smaller.schema
+    theirs = fitted.log.take(np.array(sorted(gone)))
+    their_rows = theirs.kept.all_rows()
+    other_rows = smaller.log.kept.all_rows()
+    for v, j in _learned_categories(fitted):
+        n_categories = schema.n_categories(j)
+        # A category that no kept row has may be from one of their rows that was not kept.
+        may_be_theirs = _is_in(their_rows, v, n_categories) | (theirs.totals.n_used > 0)
+        is_gone = may_be_theirs & ~_is_in(other_rows, v, n_categories)
+        schema = _without_categories(schema, j, is_gone)
+    smaller = replace(smaller, schema=schema)
+    settings = read_settings(estimator, smaller)
+    if fitted.age.is_due and other_rows.users.any():
+        nothing = other_rows.where(False)
+        training = Training(schema, fitted.layout, fitted.targets, nothing, fitted.seed)
+        return fit_all(training, settings, before=smaller)
+    # A rare class's cues can spell out one user's choices, so they are counted anew.
+    return recounted(smaller, settings)
 
 
 def with_fitted(estimator: Any, fitted: Fitted) -> Any:
@@ -123,11 +151,12 @@ def with_fitted(estimator: Any, fitted: Fitted) -> Any:
     return result
 
 
-def only_users(estimator: Any, ids: Any) -> Any:
+def only_users(estimator: Any, ids: Any, all_cues: bool = False) -> Any:
     """A fitted estimator that predicts the same for some users, and knows no others.
 
     The weights of their neighbours, and of those who stand for an unknown user, stay without ids.
-    The time it takes does not depend on how many users there are.
+    A category stays if it is in these users' rows, or in those of several users. Unless it
+    keeps `all_cues`, the catalogue has only those of the classes that these users chose.
     """
     estimator._check_fitted()
     fitted = estimator._fitted
@@ -135,10 +164,15 @@ def only_users(estimator: Any, ids: Any) -> Any:
     own = np.append(0, fitted.models_of(np.array(list(users), np.int32)))
     neighbours = fitted.models.neighbours[own][fitted.models.weights[own] > 0]
     extract = keep_users(fitted, users, np.setdiff1d(neighbours, own))
-    if (history := extract.population.history) is not None:
-        catalogue = history.catalogue.only_cues_of(extract.records.labels)
-        population = replace(extract.population, history=replace(history, catalogue=catalogue))
-        extract = replace(extract, population=population)
+    rows = extract.log.kept.all_rows()
+    schema = extract.schema
+    for v, j in _learned_categories(fitted):
+        is_known = fitted.shared_categories[v] | _is_in(rows, v, schema.n_categories(j))
+        schema = _without_categories(schema, j, ~is_known)
+    history = fitted.history
+    if history is not None and not all_cues:
+        history = replace(history, catalogue=history.catalogue.only_cues_of(rows.labels))
+    extract = replace(extract, schema=schema, history=history)
     result = with_fitted(estimator, extract)
     result.user_prior = known_prior(estimator.user_prior, fitted, extract)
     result._record_parameters()

@@ -21,7 +21,7 @@ def test_each_users_own_slope_comes_close_to_the_truth(time_column):
     fitted.fit(table[~late], y[~late])
     best = np.log(truth[y[:, None] == np.array(MODES)])[late].mean()
     assert neg_joint_log_loss(fitted, table[late], y[late]) > best - 0.09
-    assert neg_joint_log_loss(fitted, table[late].assign(user=-1), y[late]) < best - 0.15
+    assert neg_joint_log_loss(fitted, table[late].assign(user=None), y[late]) < best - 0.15
 
 
 def test_one_user_and_two_classes_give_logistic_regression_on_the_difference():

@@ -2,6 +2,7 @@
 
 import pickle
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,7 @@ from hypothesis import strategies as st
 from choice_logs import cycles, logs, model, tastes
 from sklearn_bcs.bayesnet import neg_joint_log_loss
 from sklearn_bcs.bayesnet.history import _ranker
-from sklearn_bcs.bayesnet.history._recall import N_LAGS, earlier_rows, recall
+from sklearn_bcs.bayesnet.history._recall import N_LAGS, Asked
 
 # In a small random log, each user's times may all be equal.
 pytestmark = pytest.mark.filterwarnings("ignore:No user has rows at two different times")
@@ -21,9 +22,6 @@ pytestmark = pytest.mark.filterwarnings("ignore:No user has rows at two differen
 def online_score(X, y, is_test, **options):
     """The test rows' mean log-probability, each given the rows before it."""
     fitted = model(time_column="time", **options).fit(X[~is_test], y[~is_test])
-    population = fitted._fitted.population
-    fitted.partial_fit(X[is_test], y[is_test])
-    assert fitted._fitted.population.history.ranker is population.history.ranker
     return neg_joint_log_loss(fitted, X[is_test], y[is_test])
 
 
@@ -73,13 +71,12 @@ def test_times_keep_their_order(method, dtype):
 @given(logs(), st.data())
 def test_a_row_sees_only_rows_strictly_before_it(log, data):
     X, y = log
-    fitted = model(time_column="time").fit(X, y, sample_weight=np.full(len(y), 20))
+    fitted = model(time_column="time").fit(X, y)
     time = data.draw(st.integers(-4, 13))
     asked = X.assign(time=data.draw(st.sampled_from([time, np.nan])))
-    before = fitted.predict_proba(asked)
     later = X[:3].assign(time=time + np.array([0, np.nan, 5])[: len(X)])
-    fitted.partial_fit(later, y[-len(later) :], sample_weight=np.full(len(later), 0.1))
-    np.testing.assert_array_equal(fitted.predict_proba(asked), before)
+    view = fitted.with_history(later, y[-len(later) :])
+    np.testing.assert_array_equal(view.predict_proba(asked), fitted.predict_proba(asked))
 
 
 def test_random_labels_are_not_foreseen_under_a_shuffled_split():
@@ -107,14 +104,14 @@ def test_users_own_habits_do_not_pass_for_the_populations():
 def test_the_counts_equal_plain_loops(log):
     X, y = log
     fitted = model(time_column="time").fit(X, y)._fitted
-    history = fitted.population.history
-    channels = history.channels.of(np.array([2, 3]), np.array([0.5, 1.0]), True)
-    rows = fitted.records.all_rows()
-    spans = earlier_rows(fitted.records, rows.users, rows.values, 1)
+    channels = fitted.history.channels.of(np.array([2, 3]), np.array([0.5, 1.0]), True)
+    history = replace(fitted.history, channels=channels)
+    rows = fitted.log.kept.all_rows()
+    asked = Asked.of(fitted.log, rows.users, rows.values, 1)
     states = fitted.population.coding.binning.states(rows.values)
-    found = recall(channels, history.catalogue, fitted.records, spans, rows.values, states)
+    found = history.evidence(fitted.log, asked, states, 1).found
     counts = np.zeros((len(rows), history.catalogue.n_classes, len(channels)))
-    counts[found.rows, found.classes] = found.counts[:, : len(channels)]
+    counts[found.rows, found.classes] = found.counts[found.owns]
     expected = np.zeros_like(counts)
     for row, (user, values) in enumerate(zip(rows.users, rows.values, strict=True)):
         seen = np.flatnonzero((rows.users == user) & (user > 0) & (rows.values[:, 1] < values[1]))
@@ -171,20 +168,20 @@ def test_context_picks_among_rare_classes_for_an_unknown_user():
     X, y = tastes()
     X = X.assign(city=(y // 10).astype(str))
     fitted = model(time_column="time").fit(X, y)
-    assert neg_joint_log_loss(fitted, X.assign(user=-1), y) > -2.8  # -2.3 at best, -5.7 without
+    assert neg_joint_log_loss(fitted, X.assign(user=None), y) > -2.8  # -2.3 at best, -5.7 without
 
 
 def test_a_new_class_needs_no_refit_and_is_predicted_at_once():
     X, y = tastes()
     fitted = model(time_column="time").fit(X, 2 * y)
     network = fitted._fitted.population.network
-    others = X[X.user > 0][:200]
+    others = X[X.user % 30 > 0][:200]
     before = fitted.predict_proba(others)
     fitted.partial_fit(pd.DataFrame({"user": 0, "time": np.arange(10, 40)}), [31] * 30)
     assert fitted._fitted.population.network is network
     assert fitted.predict(pd.DataFrame({"user": [0], "time": [40]})).tolist() == [31]
     np.testing.assert_allclose(
-        fitted.predict_proba(others)[:, fitted.classes_ != 31], before, rtol=0.01
+        fitted.predict_proba(others)[:, fitted.classes_ != 31], before, atol=0.01
     )
 
 

@@ -40,10 +40,11 @@ def interrupted(call, after):
 class Machine(RuleBasedStateMachine):
     """A model that meets everything, and a twin that sees only what succeeded."""
 
-    @initialize(log=logs(), options=kinds, weight=st.sampled_from([1, 50]))
+    @initialize(log=logs(), options=kinds, weight=st.sampled_from([1, 500]))
     def start(self, log, options, weight):
-        # Under heavy first rows, later batches are updates in place and not full fits.
-        self.model, self.twin = (model(**options).fit(*log, sample_weight=weight) for _ in "mt")
+        # After a heavy first row, later batches are updates in place and not full fits.
+        weights = np.append(weight, np.ones(len(log[1]) - 1))
+        self.model, self.twin = (model(**options).fit(*log, sample_weight=weights) for _ in "mt")
         self.probe = log[0]
 
     @rule(log=logs(6))

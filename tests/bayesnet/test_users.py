@@ -12,7 +12,8 @@ from choice_logs import PRICES, cycles, kinds, logs, model, trips
 from sklearn_bcs.bayesnet import neg_joint_log_loss
 from sklearn_bcs.bayesnet._parts import fit_population, fit_users, merge
 from sklearn_bcs.bayesnet._users import only_users
-from sklearn_bcs.bayesnet.network._rows import Records, Rows
+from sklearn_bcs.bayesnet.network._records import Log, Records
+from sklearn_bcs.bayesnet.network._rows import Rows
 from support import printer_frames
 
 # In a small random log, each user's times may all be equal.
@@ -48,7 +49,7 @@ def test_a_forgotten_user_is_unknown_and_nobodys_neighbour(case):
     saved = pickle.dumps(fitted)
     assert not any(user.encode() in saved for user in gone)
     assert len(fitted.users_) == 40
-    assert fitted._fitted.records.all_rows().weights.sum() == rest.sum()
+    assert fitted._fitted.log.weight == rest.sum()
     assert fitted._fitted.models.n_models == 41
     np.testing.assert_array_equal(
         fitted.predict_proba(X[~rest]), fitted.predict_proba(X[~rest].assign(user="stranger"))
@@ -61,8 +62,8 @@ def test_forget_leaves_no_trace_in_the_cues():
     X, y = cycles(10, 20)
     y[X.user == 0] += 100
     fitted = model(time_column="time").fit(X, y).forget([0])
-    catalogue = fitted._fitted.population.history.catalogue
-    assert (fitted.classes_[catalogue.suggested[catalogue.shares > 0]] < 100).all()
+    catalogue = fitted._fitted.history.catalogue
+    assert (fitted.classes_[catalogue.suggested[catalogue.tallies > 0]] < 100).all()
 
 
 def test_a_table_or_a_mask_is_not_taken_for_ids():
@@ -91,7 +92,7 @@ def test_an_extract_predicts_the_same_and_names_nobody_else(case):
     rows = pd.concat([X[X.user.isin(chosen)], X[:5].assign(user="stranger")])
     np.testing.assert_allclose(extract.predict_proba(rows), fitted.predict_proba(rows), atol=1e-12)
     assert pickle.dumps(extract).count(b"person-") == 2
-    assert extract._fitted.records.all_rows().weights.sum() == X.user.isin(chosen).sum()
+    assert extract._fitted.log.weight == X.user.isin(chosen).sum()
     assert len(extract.partial_fit(X[:2], y[:2]).users_) == 3
     assert len(fitted.users_) == 50
     with pytest.raises(ValueError, match="Unknown user 'nobody'"):
@@ -112,7 +113,7 @@ def test_a_fit_in_parts_is_the_whole_fit_however_users_are_divided(case):
     numbers = np.where(numbers < 0, X.index // 50, numbers)
     whole = model(**options).fit(X, y)
     population = pickle.loads(pickle.dumps(fit_population(model(**options), X, y)))
-    assert not len(population._fitted.records.labels)
+    assert not len(population._fitted.log.kept.labels)
     for groups in (numbers % 3, numbers // 25):
         merged = _in_parts(population, X, y, groups)
         np.testing.assert_allclose(merged.predict_proba(X), whole.predict_proba(X), atol=1e-5)
@@ -144,26 +145,43 @@ def test_parts_refuse_a_divided_user_and_an_unsampled_class():
         fit_population(model(user_column=None), X, y)
 
 
-def test_a_model_keeps_only_each_users_latest_rows():
-    X, y = cycles(8, 5000)
-    fitted = model(time_column="time").fit(X, y)
-    fitted.partial_fit(X[:10].assign(time=5000 + np.arange(10)), y[:10])
-    times = fitted._fitted.records.rows_of(np.array([1])).values[:, 1]
-    np.testing.assert_array_equal(times, np.arange(5010 - 2048, 5010))
+batches = st.lists(
+    st.lists(st.tuples(st.integers(1, 4), st.integers(0, 9), st.integers(1, 3)), min_size=1),
+    max_size=12,
+)
 
 
-@given(st.lists(st.lists(st.tuples(st.integers(1, 4), st.integers(0, 9)), min_size=1), max_size=12))
+def _rows(batch, label):
+    users, times, weights = np.array(batch, np.int32).reshape(-1, 3).T
+    return Rows(times[:, None] * 1.0, np.full(len(batch), label, np.int32), weights * 1.0, users)
+
+
+@given(batches)
 def test_records_equal_sorted_lists(batches):
-    records = Records.of(Rows(np.zeros((0, 1)), np.zeros(0, int), np.zeros(0), np.zeros(0, int)), 4)
+    records = Records.of(_rows([], 0), 4)
     expected = {user: [] for user in range(1, 5)}
     for number, batch in enumerate(batches):
-        users, times = np.array(batch).T
-        rows = Rows(times[:, None] * 1.0, np.full(len(batch), number), np.ones(len(batch)), users)
-        records = records.with_rows(rows.by_user(0), 0, 5)
+        records = records.with_rows(_rows(batch, number).by_user(0), 0)
         for user, kept in expected.items():
-            kept[:] = sorted(kept + [(time, number) for u, time in batch if u == user])[-5:]
+            kept[:] = sorted(kept + [(time, number) for u, time, _ in batch if u == user])
             found = records.rows_of(np.array([user]))
             assert list(zip(found.values[:, 0], found.labels, strict=True)) == kept
+
+
+@given(batches, st.sampled_from([-1, 0]))
+def test_a_log_loses_no_choice(batches, time):
+    log = Log.of(_rows([], 0), 4)
+    expected = np.zeros((5, 3))
+    for number, batch in enumerate(batches):
+        rows = _rows(batch, number % 3).by_user(time)
+        np.add.at(expected, (rows.users, rows.labels), rows.weights)
+        log, _ = log.with_rows(rows, 3, time, number)
+    found = np.zeros((5, 3))
+    for rows in (log.kept.all_rows(), log.totals.all_rows()):
+        np.add.at(found, (rows.users, rows.labels), rows.weights)
+    np.testing.assert_allclose(found, expected)
+    assert log.totals.counts(np.arange(5)).max() <= 3
+    assert time < 0 or log.kept.counts(np.arange(5)).max() <= 6
 
 
 @given(logs(), kinds, st.data())

@@ -1,20 +1,21 @@
 """The hierarchical method: one structure, and each user's local models near the population's."""
 
-from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from math import prod
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
 from ..._core import Array, Constraints, run_tasks, saved_as, sort_within
 from ..network._coding import Batch
 from ..network._inference import Network
+from ..network._learning import Progress
 from ..network._terms import Lookups, Models
-from ..per_user._networks import conditional_table
-from ._alternatives import SlopePrior
 from ._local import INTERCEPT, Regression, Term, Variables
 from ._search import Scope, Search
+from ._slopes import SlopePrior
+from ._softmax import natural_parameters, only
 from ._tabulation import choose_views, tabulate
 
 _SEARCH_ROWS = 60_000  # terms and prior variances are chosen on a sample of the users
@@ -22,11 +23,10 @@ _SEARCH_ROWS_A_USER = 1000  # at least; more where the users are few
 _FIT_CELLS = 10_000_000  # rows × classes that the shared weights are then fitted on
 _SHARED_CELLS = 30_000_000  # of the table
 _PERSONAL_CELLS = 150_000_000
-_ALL_ROWS_SWEEPS = 5
-_REFIT_SWEEPS = 4
+_SHARED_SWEEPS = 5
 _USER_SWEEPS = 7
 
-Progress = Callable[[Iterable[Any]], Iterable[Any]]
+SLOPES = "slopes"
 
 
 @saved_as("bn_prior")
@@ -58,7 +58,10 @@ class Hierarchy:
     slope_prior: SlopePrior
     graph: Array
 
-    growth: ClassVar[float] = 0.2  # of the rows, before the population is fitted again
+    @property
+    def growth(self) -> float:
+        """The share by which the rows grow before the population is fitted again."""
+        return 0.2 if self.users_differ else 0.02  # then only a full fit learns from a new row
 
     @property
     def users_differ(self) -> bool:
@@ -70,66 +73,88 @@ class Hierarchy:
         lookups = Lookups.empty(1, network.width)
         return Models.of(np.zeros(1), lookups, slopes=self.slope_prior.mean[None].copy())
 
-    def fit_users(self, network: Network, batch: Batch) -> Models:
+    @cached_property
+    def places(self) -> dict[Any, Array]:
+        """Where a user's natural parameters are among their sums, after the weight of the rows.
+
+        The keys are `SLOPES`, and each personal term with the position of its target. A term's
+        places have the shape (classes, *levels of its parts, 2).
+        """
+        n_attributes = len(self.slope_prior.mean)
+        shapes: dict[Any, tuple[int, ...]] = {SLOPES: (n_attributes, n_attributes + 1)}
+        for block, priors in enumerate(self.priors):
+            for prior in priors:
+                levels = self.variables.shape(prior.term)
+                shapes[block, prior.term] = (len(prior.variances), *levels, 2)
+        starts = np.cumsum([1, *map(prod, shapes.values())])
+        return {
+            key: start + np.arange(prod(shape)).reshape(shape)
+            for start, (key, shape) in zip(starts, shapes.items(), strict=False)
+        }
+
+    @property
+    def n_sums(self) -> int:
+        """How many sums a user has."""
+        return 1 + sum(places.size for places in self.places.values())
+
+    def fit_users(self, network: Network, batch: Batch, sums: Array) -> Models:
         """The users' own terms and slopes, given the population's."""
+        has_sums = sums.any() or batch.is_dropped.any()
+        if has_sums:  # with a first row for nobody, as in a regression
+            sums = np.pad(sums, ((1, 0), (0, self.n_sums - sums.shape[1])))
+            sums[1:, 0] += np.add.reduceat(batch.weights * batch.is_dropped, batch.bounds[:-1])
         shared_logits = network.shared_logits(batch)
         rows = np.arange(len(batch))
         groups = np.zeros(len(batch), int)  # the combination of the earlier targets
         start = 0
         effects = []
-        for block, (target, priors) in enumerate(zip(network.targets, self.priors, strict=True)):
+        for block, target in enumerate(network.targets):
             size = int(network.blocks[block])
             logits = shared_logits[rows, start + groups * size + np.arange(size)[:, None]]
             logits = logits.astype(np.float32, order="C")
             model = Regression(self.variables, batch, target, self.slope_prior, logits)
-            for prior in priors:
-                model.add(prior.term, prior.variances)
-            model.sweep(_USER_SWEEPS)
+            self._fit_block(model, block, sums if has_sums else None)
+            if batch.is_dropped.any():
+                self._add_to_sums(model, block, batch.is_dropped, sums)
             effects.append({term: _named(e.weights, model) for term, e in model.effects.items()})
             groups = groups * size + model.fit.labels
             start += prod(network.blocks[: block + 1].tolist())
-        lookups = tabulate(
-            self.variables, network.views, network.targets, effects, len(batch.members)
-        )
-        return Models.of(batch.members, lookups, slopes=model.slopes.values[1:].copy())
+        n_users = len(batch.members)
+        lookups = tabulate(self.variables, network.views, network.targets, effects, n_users)
+        models = Models.of(batch.members, lookups, slopes=model.slopes.values[1:].copy())
+        return replace(models, sums=sums[1:]) if has_sums else models
+
+    def _fit_block(self, model: Regression, block: int, sums: Array | None) -> None:
+        """Fit the users' own weights for one target."""
+        if sums is not None:
+            model.slopes.earlier = sums[:, self.places[SLOPES]]
+        for prior in self.priors[block]:
+            earlier = None
+            if sums is not None:
+                by_class = sums[:, self.places[block, prior.term]].swapaxes(0, 1)
+                earlier = by_class.reshape(len(by_class), -1, 2)
+            model.add(prior.term, prior.variances, earlier=earlier)
+        model.sweep(_USER_SWEEPS)
+
+    def _add_to_sums(self, model: Regression, block: int, is_dropped: Array, sums: Array) -> None:
+        """Let the sums stand for some rows from now on, by a Laplace approximation."""
+        dropped = only(model.fit, is_dropped)
+        sums[:, self.places[SLOPES]] = model.slopes.sums(dropped)
+        for term, effect in model.effects.items():
+            places = self.places[block, term]
+            by_class = natural_parameters(dropped, effect.design, effect.weights)
+            by_class = by_class.reshape(len(places), len(sums), *places.shape[1:])
+            sums[:, places] += by_class.swapaxes(0, 1)
 
     def graph_of(self, models: Models, model: int) -> Array:
         """A model's edges, as packed bits."""
         return self.graph
-
-    def table_of(
-        self, network: Network, own: Models, rows: Batch, family: list[int], n_states: Array
-    ) -> Array:
-        """p(child | parents) in the one model of `own`, whose rows are given. The child is last."""
-        if family[-1] in network.targets:
-            return _softmax_table(network, own, family, n_states)
-        if len(family) > 1 and set(family) & set(network.targets):
-            raise ValueError(
-                'With a required edge from a target to a column, BIF needs method="per_user".'
-            )
-        return conditional_table(rows, family, n_states, 1.0)[(slice(1, None),) * len(family)]
 
 
 def _named(weights: Array, model: Regression) -> Array:
     """A personal term's weights without those of nobody."""
     by_user = weights.reshape(len(weights), model.n_users, -1)
     return by_user[:, 1:].reshape(len(weights), -1)
-
-
-def _softmax_table(network: Network, own: Models, family: list[int], n_states: Array) -> Array:
-    """A target's local model, tabulated by predicting every case of its parents."""
-    parents = family[:-1]
-    n = prod(n_states[parents].tolist())
-    states = np.tile(n_states > 0, (n, 1)).astype(np.int32)
-    states[:, parents] = np.indices(n_states[parents].tolist()).reshape(-1, n).T + 1
-    cases = Batch(
-        states, np.zeros(n, np.int32), np.ones(n), np.zeros((n, 0, 0)), np.zeros((n, 0), bool)
-    )
-    block = network.targets.index(family[-1])
-    joint = network.predict(own, cases).reshape(n, *network.blocks[: block + 1], -1).sum(axis=-1)
-    earlier = tuple(states[:, network.targets[:block]].T - 1)
-    table = joint[(np.arange(n), *earlier)]
-    return np.asarray(table / table.sum(axis=1, keepdims=True))
 
 
 @dataclass(frozen=True)
@@ -161,7 +186,7 @@ class Structure:
             starts = {INTERCEPT: logits - logits.mean()}
             for prior in local.shared_priors:
                 model.add(prior.term, prior.variances, starts.get(prior.term))
-            model.sweep(_REFIT_SWEEPS)
+            model.sweep(_SHARED_SWEEPS)
             effects.append({term: effect.weights for term, effect in model.effects.items()})
         return replace(
             network, shared=tabulate(self.variables, network.views, network.targets, effects, 1)
@@ -180,7 +205,7 @@ def _fit_target(
         model = Regression(variables, fitted, target, model.slopes.prior)
         for term in sorted(chosen, key=lambda term: term.personal):
             model.add(term, chosen[term].variances, None if term.personal else chosen[term].weights)
-        model.sweep(_ALL_ROWS_SWEEPS)
+        model.sweep(_SHARED_SWEEPS)
     return _LocalModel(
         shared={term: e.weights for term, e in model.effects.items() if not term.personal},
         shared_priors=[Prior(t, e.variances) for t, e in model.effects.items() if not t.personal],
@@ -208,11 +233,12 @@ def fit_hierarchy(
     known: Constraints,
     *,
     n_personal: int,
+    habits: list[list[Term]],
     rng: np.random.Generator,
     n_jobs: int | None,
     progress: Progress,
 ) -> tuple[Hierarchy, Structure]:
-    """The population. `n_personal` users will have terms of their own."""
+    """The population. `n_personal` users will have terms of their own, `habits` among them."""
     n_context = len(variables.n_states) - len(targets)
     blocks = variables.n_states[targets]
     width = len(targets) * int(np.cumprod(blocks).sum())
@@ -228,6 +254,7 @@ def fit_hierarchy(
         shared_rows=_SHARED_CELLS // width,
         personal_rows=_PERSONAL_CELLS // (width * (n_personal + 1)),
         is_personal=n_personal > 1,
+        habits=[],
     )
     tasks = []
     for position, t in enumerate(targets):
@@ -235,7 +262,7 @@ def fit_hierarchy(
         # A required edge from a target to a column is as well a dependence of p(t | x).
         required = [v for v in before if known.required[t, v] or known.required[v, t]]
         allowed = [v for v in before if known.allowed[t, v] and can_be_parent[v]]
-        own_scope = replace(scope, allowed=allowed, required=required)
+        own_scope = replace(scope, allowed=allowed, required=required, habits=habits[position])
         tasks.append((variables, searched, fitted, t, own_scope))
     local_models = list(progress(run_tasks(_fit_target, tasks, n_jobs)))
     edges = known.required.copy()

@@ -14,7 +14,7 @@ from ..._core import Array, saved_as
 from ..._tables import Binning
 from ..network._coding import Batch
 from ..network._inference import UNAVAILABLE_LOGIT
-from ._alternatives import SlopePrior, Slopes
+from ._slopes import SlopePrior, Slopes
 from ._softmax import Design, newton_step, score_term, shift, start_fit
 
 _RESOLUTIONS = (3, 8)  # a numeric variable is also seen in this few levels
@@ -61,6 +61,10 @@ class Variables:
     counts: list[Array]
     levels: list[list[Array]]
     scores: Array
+
+    def shape(self, term: Term) -> list[int]:
+        """How many levels each of a term's parts has."""
+        return [int(self.levels[v][resolution][-1]) + 1 for v, resolution in term.parts]
 
 
 def _levels(counts: Array, numeric: bool) -> list[Array]:
@@ -110,6 +114,7 @@ class Effect:
     design: Design
     weights: Array  # (classes, cells)
     variances: Array  # of each class's weights
+    earlier: Array | None  # the natural parameters of rows that are not in the regression
 
 
 class Regression:
@@ -140,7 +145,7 @@ class Regression:
 
     def shape(self, term: Term) -> list[int]:
         """The levels of each part, after the users if the term is personal."""
-        sizes = [int(self.variables.levels[v][resolution][-1]) + 1 for v, resolution in term.parts]
+        sizes = self.variables.shape(term)
         return [self.n_users, *sizes] if term.personal else sizes
 
     def design(self, term: Term) -> Design:
@@ -164,15 +169,21 @@ class Regression:
         """The evidence for adding a term, in nats, and its best prior variance."""
         return score_term(self.fit, self.design(term))
 
-    def add(self, term: Term, variances: Array | float, weights: Array | None = None) -> None:
+    def add(
+        self,
+        term: Term,
+        variances: Array | float,
+        weights: Array | None = None,
+        earlier: Array | None = None,
+    ) -> None:
         """Add a term, at given weights or after a first step from zero."""
         design = self.design(term)
         n_classes = len(self.fit.logits)
         start = np.zeros((n_classes, design.n_cells), np.float32) if weights is None else weights
-        effect = Effect(design, start, np.full(n_classes, variances))
+        effect = Effect(design, start, np.full(n_classes, variances), earlier)
         self.effects[term] = effect
         if weights is None:
-            newton_step(self.fit, design, start, effect.variances, False)
+            newton_step(self.fit, design, start, effect.variances, False, earlier)
         else:
             shift(self.fit, design, start)
 
@@ -181,7 +192,9 @@ class Regression:
         for _ in range(n_sweeps):
             self.slopes.improve(learn=False)
             for effect in self.effects.values():
-                newton_step(self.fit, effect.design, effect.weights, effect.variances, False)
+                newton_step(
+                    self.fit, effect.design, effect.weights, effect.variances, False, effect.earlier
+                )
 
     def learn(self, n_sweeps: int, keep: frozenset[Term]) -> None:
         """Improve each term's weights and prior in turn. Drop idle terms, except `keep`."""

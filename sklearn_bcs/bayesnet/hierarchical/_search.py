@@ -13,7 +13,6 @@ _MIN_EVIDENCE = (0.0, 0.0, 1.0, 2.0)
 _ROUNDS = 4
 _SWEEPS_A_ROUND = 4
 _LAST_SWEEPS = 16
-_SLOPE_STEPS = 10  # before any term enters, or terms would stand in for the users' slopes
 _PAIRED = 16  # variables, the strongest, that are tried together
 _MAX_TERMS = 48  # shared ones beyond those of one variable, and personal ones
 _CELLS_A_ROW = 8  # a term with more cells than this for each row has too few rows in each
@@ -34,6 +33,8 @@ class Scope:
         Table rows for the shared terms, and for one user's own.
     is_personal : bool
         Whether users may have terms of their own.
+    habits : list of Term
+        Personal terms that must stay, since users have sums for them.
     """
 
     allowed: list[int]
@@ -42,6 +43,7 @@ class Scope:
     shared_rows: int
     personal_rows: int
     is_personal: bool
+    habits: list[Term]
 
 
 def _main_terms(variables: Variables, variable: int) -> Iterator[Term]:
@@ -87,12 +89,15 @@ class Search:
         for term in sorted(keep):
             model.add(term, 1.0 if term.parts else MAX_VARIANCE)
         model.sweep(3)
-        for _ in range(_SLOPE_STEPS):
+        for _ in range(_LAST_SWEEPS):  # or terms would stand in for the users' slopes
             model.slopes.improve(learn=True)
         # Slopes and the users' own intercepts go first: fine bins could imitate both, but worse.
         simplest = [next(_main_terms(self._variables, v)) for v in self._scope.allowed]
         evidence = self._admit(simplest)
         model.learn(_SWEEPS_A_ROUND // 2, keep)
+        for term in self._scope.habits:
+            model.add(term, model.score(term)[1])
+        keep |= frozenset(self._scope.habits)
         self._admit(self._personal_terms([]))
         model.learn(_SWEEPS_A_ROUND, keep)
         self._admit(simplest)

@@ -16,7 +16,7 @@ MAX_VARIANCE = 25.0  # of a weight: five logits either way is as good as certain
 _MIN_VARIANCE = 1e-6
 _F = np.float32
 _BLOCK = 1024  # rows at a time, so that they stay in the processor's cache
-_MAX_STEP = 1.5  # logits; Newton's method overshoots where a probability is near 0 or 1
+MAX_STEP = 1.5  # logits; Newton's method overshoots where a probability is near 0 or 1
 _POOLING = 2.0  # how many weights' worth a term's common variance counts for in each class's
 _TRIED_VARIANCES = 4.0 ** np.arange(-5, 2)
 _GRADIENT = 0
@@ -41,6 +41,15 @@ class Design(NamedTuple):
     cells: Array  # uint32
     values: Array  # what the cell's weight is multiplied by; empty for 1
     n_cells: int
+
+
+def only(fit: Fit, is_counted: Array) -> Fit:
+    """The state, where only some rows have any weight."""
+    return fit._replace(
+        weights=fit.weights * is_counted,
+        residuals=fit.residuals * is_counted,
+        curvatures=fit.curvatures * is_counted,
+    )
 
 
 @kernel(reorder=True, allocates=False)
@@ -97,6 +106,13 @@ def _sums(fit: Fit, design: Design) -> Array:
     """The gradient and curvature of each class and cell, as (classes, cells, 2)."""
     sums = np.zeros((len(fit.logits), design.n_cells, 2))
     _add_up(fit.residuals, fit.curvatures, design.cells, design.values, sums)
+    return sums
+
+
+def natural_parameters(fit: Fit, design: Design, weights: Array) -> Array:
+    """The rows' likelihood as a Gaussian for each weight: its linear term and its precision."""
+    sums = _sums(fit, design)
+    sums[..., _GRADIENT] += sums[..., _CURVATURE] * weights
     return sums
 
 
@@ -175,12 +191,26 @@ def _add_steps(all_logits: Array, cells: Array, values: Array, steps: Array) -> 
                 logits[r] += step[cells[r]]
 
 
-def newton_step(fit: Fit, design: Design, weights: Array, variances: Array, learn: bool) -> float:
-    """Improve a term's weights, and its variances if `learn`; return its degrees of freedom."""
+def newton_step(
+    fit: Fit,
+    design: Design,
+    weights: Array,
+    variances: Array,
+    learn: bool,
+    earlier: Array | None = None,
+) -> float:
+    """Improve a term's weights, and its variances if `learn`; return its degrees of freedom.
+
+    `earlier` holds the `natural_parameters` of further rows.
+    """
+    sums = _sums(fit, design)
+    if earlier is not None:
+        sums += earlier
+        sums[..., _GRADIENT] -= earlier[..., _CURVATURE] * weights
     steps = np.empty_like(weights)
     squares = np.empty(len(weights))
     freedoms = np.empty(len(weights))
-    freedom = _step(_sums(fit, design), weights, variances, learn, steps, squares, freedoms)
+    freedom = _step(sums, weights, variances, learn, steps, squares, freedoms)
     shift(fit, design, steps)
     return float(freedom)
 
@@ -205,7 +235,7 @@ def _step(
         for cell in range(n_cells):
             posterior = 1 / (sums[k, cell, _CURVATURE] + precision)
             step = (sums[k, cell, _GRADIENT] - precision * weights[k, cell]) * posterior
-            steps[k, cell] = min(max(step, -_MAX_STEP), _MAX_STEP)
+            steps[k, cell] = min(max(step, -MAX_STEP), MAX_STEP)
             weights[k, cell] += steps[k, cell]
             squares[k] += weights[k, cell] * weights[k, cell]
             freedoms[k] += sums[k, cell, _CURVATURE] * posterior * (1 - 1 / n_classes)

@@ -37,7 +37,7 @@ def _typical(weights: Array, shares: Array) -> Array:
 
 def _by_level(variables: Variables, term: Term, weights: Array) -> Array:
     """A term's weights as (users or 1, *levels of each part, classes)."""
-    shape = [variables.levels[v][k][-1] + 1 for v, k in term.parts]
+    shape = variables.shape(term)
     weights = weights.T.reshape(-1, *shape, len(weights)).copy()
     for axis, (v, k) in enumerate(term.parts, start=1):
         counts = np.bincount(variables.levels[v][k], variables.counts[v])

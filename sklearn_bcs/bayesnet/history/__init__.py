@@ -1,1 +1,1 @@
-"""What a user's earlier choices say about the next."""
+"""What a user chose before, and what others chose after it, as evidence for the next choice."""

@@ -1,211 +1,209 @@
 """What all users together say about each class: its popularity, and what leads to it.
 
-A cue is the previous choice, an earlier choice, or the state of a context variable. Each cue keeps
-only its few likeliest classes, so memory grows with the catalogue and not with its square.
+A cue is the last choice, the last few in their order, a context variable's state, or a recent
+choice. Each cue keeps only its likeliest classes, so memory grows with the catalogue and not with
+its square.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
 
-from ..._core import Array, kernel, saved_as
-from ..network._rows import Rows
+from ..._core import Array, saved_as
+from ..network._records import put
 
-N_RECENT = 8  # of a user's latest choices, which are cues to related classes
-N_SUGGESTED = 16  # classes that a cue keeps
-_PRIOR_COUNT = 0.5  # of each class; also all that a class has until the next full fit
-_CUE_PRIOR = 2.0  # rows, or users, of a cue that lead nowhere: a rare cue then counts for less
-_PROFILE = 32  # of a user's classes, the most chosen, that relate classes to each other
-_KEYS_AT_ONCE = 2048
+PRIOR_COUNT = 0.5  # of each class
+CUE_PRIOR = 2.0  # rows of a cue that lead nowhere, so that a rare cue counts for less
+# Cue 0 is none, and cue 1 the start of a history. Sequences of choices are hashed to the next
+# ones, as polynomials in a prime field.
+FIRST_SEQUENCE = 2
+HASH_BASE = 1_000_003
+HASH_PRIME = 2**31 - 1
+
+
+@saved_as("bn_cues")
+@dataclass(frozen=True)
+class Cues:
+    """Which cues a row has, and how their evidence adds up.
+
+    Attributes
+    ----------
+    n_orders : int
+        The last choice is a cue, and the last two, and so on up to this many.
+    n_sequences : int
+        The cues that sequences of two choices or more share.
+    variables, sizes : ndarray
+        The context variables that are cues, and how many states each has with the unknown.
+    n_recent : int
+        How many of the latest choices are cues to the classes that are chosen near them.
+    kinds : ndarray of shape (a row's cues, n_kinds)
+        What each of a row's cues, in the order above, weighs in each kind of evidence.
+    least_support : float
+        The evidence of all kinds that makes a class worth scoring.
+    nearness : ndarray of shape (2, n_lags)
+        What two choices of a user count for, by the rows between them: as a cue to the later
+        one, and to the earlier one.
+    """
+
+    n_orders: int
+    n_sequences: int
+    variables: Array
+    sizes: Array
+    n_recent: int
+    kinds: Array
+    least_support: float
+    nearness: Array
+
+    @property
+    def n_direct(self) -> int:
+        """How many of a row's cues come before those of its recent choices."""
+        return self.n_orders + len(self.variables)
+
+    @cached_property
+    def first_states(self) -> Array:
+        """Each variable's first cue."""
+        return FIRST_SEQUENCE + self.n_sequences + np.cumsum(self.sizes) - self.sizes
+
+    @cached_property
+    def first_item(self) -> int:
+        """From here on each item has two cues: as the last choice, and as a recent one."""
+        return FIRST_SEQUENCE + self.n_sequences + int(self.sizes.sum())
+
+    def near(self, items: Array) -> Array:
+        """The cues of recent choices. -1 is no choice."""
+        return np.where(items < 0, 0, self.first_item + 1 + 2 * items)
+
+    def of(self, items: Array, states: Array) -> Array:
+        """Each row's cues, from its recent choices (the latest first) and its states."""
+        near = self.near(items[:, : self.n_recent])
+        cues = np.empty((len(items), self.n_direct + near.shape[1]), np.int64)
+        key = items[:, 0] + 2
+        if self.n_orders:
+            cues[:, 0] = np.where(items[:, 0] < 0, 1, self.first_item + 2 * items[:, 0])
+        for age in range(1, self.n_orders):
+            key = (key * HASH_BASE + items[:, age] + 2) % HASH_PRIME
+            cues[:, age] = FIRST_SEQUENCE + key % self.n_sequences
+        cues[:, self.n_orders : self.n_direct] = states[:, self.variables] + self.first_states
+        cues[:, self.n_direct :] = near
+        return cues
 
 
 @saved_as("bn_catalogue")
 @dataclass(frozen=True)
 class Catalogue:
-    """The classes, as all users chose them.
+    """The classes, as all users chose them. The arrays by cue have room to spare.
 
     Attributes
     ----------
-    popularity : ndarray of shape (n_classes,)
-    new_popularity : float
-        That of a class which is added later.
-    cue_variables, cue_sizes : ndarray
-        The context variables that are cues, and how many states each has with the unknown.
-    suggested, shares : ndarray of shape (n_cues, N_SUGGESTED)
-        Each cue's classes and their probabilities; a share of 0 is padding. The cues are: none;
-        each class as the previous choice; each class as a recent choice; each variable's states.
+    cues : Cues
+    counts : ndarray of shape (n_classes,)
+    total : float
+        A class's popularity is its count over this.
+    items : ndarray of shape (n_classes + 1,)
+        Each class's number among the cues, which stays when a class is added. The last is -1.
+    suggested, tallies : ndarray of shape (n_cues, n_slots)
+        Each cue's commonest classes, and how often they came. A tally of 0 is padding.
+    totals : ndarray of shape (n_cues,)
+        How often each cue came. A class's share is its tally over this and `CUE_PRIOR`.
+    factors : ndarray of shape (n_classes, n_factors)
+        Classes that the same users choose have a large inner product.
     """
 
-    popularity: Array
-    new_popularity: float
-    cue_variables: Array
-    cue_sizes: Array
+    cues: Cues
+    counts: Array
+    total: float
+    items: Array
     suggested: Array
-    shares: Array
+    tallies: Array
+    totals: Array
+    factors: Array
+
+    @classmethod
+    def blank(cls, cues: Cues, n_classes: int, n_slots: int) -> Self:
+        """The catalogue of no rows."""
+        n_cues = cues.first_item + 2 * n_classes
+        return cls(
+            cues=cues,
+            counts=np.full(n_classes, PRIOR_COUNT),
+            total=n_classes * PRIOR_COUNT,
+            items=np.append(np.arange(n_classes), -1),
+            suggested=np.zeros((n_cues, n_slots), np.int32),
+            tallies=np.zeros((n_cues, n_slots), np.float32),
+            totals=np.zeros(n_cues),
+            factors=np.zeros((n_classes, 0), np.float32),
+        )
+
+    def to_fields(self) -> dict[str, Any]:
+        """The fields, without padding."""
+        is_used = self.tallies[: self.n_cues] > 0
+        return {field.name: getattr(self, field.name) for field in fields(self)} | {
+            "suggested": self.suggested[: self.n_cues][is_used],
+            "tallies": self.tallies[: self.n_cues][is_used],
+            "totals": self.totals[: self.n_cues].copy(),
+            "lengths": is_used.sum(axis=1, dtype=np.uint8),
+            "n_slots": self.tallies.shape[1],
+        }
+
+    @classmethod
+    def from_fields(cls, lengths: Array, n_slots: int, **given: Any) -> Self:
+        """The inverse of `to_fields`."""
+        is_used = np.arange(n_slots) < lengths[:, None]
+        for name in ("suggested", "tallies"):
+            table = np.zeros(is_used.shape, given[name].dtype)
+            table[is_used] = given[name]
+            given[name] = table
+        return cls(**given)
 
     @property
     def n_classes(self) -> int:
         """How many classes there are."""
-        return len(self.popularity)
+        return len(self.counts)
 
     @property
-    def n_kinds(self) -> int:
-        """How many kinds of cue there are."""
-        return 2 + len(self.cue_variables)
+    def n_cues(self) -> int:
+        """How many cues there are."""
+        return self.cues.first_item + 2 * self.n_classes
+
+    @cached_property
+    def popularity(self) -> Array:
+        """Each class's share of all rows."""
+        return self.counts / self.total
 
     @cached_property
     def typical_popularity(self) -> float:
         """The geometric mean of the popularity of a row's class."""
         return float(np.exp(np.average(np.log(self.popularity), weights=self.popularity)))
 
-    @cached_property
-    def kinds(self) -> Array:
-        """The kind of each of a row's cues."""
-        return np.array([0, *[1] * N_RECENT, *range(2, self.n_kinds)])
-
-    @cached_property
-    def offsets(self) -> Array:
-        """Where the table's rows begin for each of a row's cues."""
-        sizes = np.array([self.n_classes, self.n_classes, *self.cue_sizes])
-        return np.asarray(1 + np.cumsum(sizes) - sizes)[self.kinds]
-
-    def cues(self, recent: Array, states: Array) -> Array:
-        """Each row's cues, from its recent choices (the latest first, -1 for none) and states."""
-        keys = np.concatenate([recent[:, :1], recent, states.take(self.cue_variables, 1)], axis=1)
-        return np.ascontiguousarray((keys + self.offsets) * (keys >= 0))
-
     def with_classes(self, places: Array, n_classes: int) -> Self:
         """With more classes. `places` are the positions of the present ones among them."""
-        popularity = np.full(n_classes, self.new_popularity)
-        popularity[places] = self.popularity
-        others = 2 * n_classes + np.arange(self.cue_sizes.sum())
-        rows = 1 + np.concatenate([[-1], places, n_classes + places, others])
-        suggested = np.zeros((1 + 2 * n_classes + len(others), N_SUGGESTED), np.int32)
-        shares = np.zeros(suggested.shape, np.float32)
-        suggested[rows] = places.astype(np.int32).take(self.suggested)
-        shares[rows] = self.shares
-        return replace(self, popularity=popularity, suggested=suggested, shares=shares)
+        counts = np.full(n_classes, PRIOR_COUNT)
+        counts[places] = self.counts
+        factors = np.zeros((n_classes, self.factors.shape[1]), np.float32)
+        factors[places] = self.factors
+        items = np.full(n_classes + 1, -1)
+        items[places] = self.items[:-1]
+        items[np.flatnonzero(items[:-1] < 0)] = np.arange(self.n_classes, n_classes)
+        n_cues = self.cues.first_item + 2 * n_classes
+        none = slice(0, 0)
+        return replace(
+            self,
+            counts=counts,
+            total=self.total + (n_classes - self.n_classes) * PRIOR_COUNT,
+            items=items,
+            suggested=put(places.take(self.suggested), none, self.suggested[none], n_cues),
+            tallies=put(self.tallies, none, self.tallies[none], n_cues),
+            totals=put(self.totals, none, self.totals[none], n_cues),
+            factors=factors,
+        )
 
     def only_cues_of(self, labels: Array) -> Self:
-        """Without what follows from any class but these."""
-        cued = np.unique(labels)
-        others = np.arange(1 + 2 * self.n_classes, len(self.shares))
-        rows = np.concatenate([1 + cued, 1 + self.n_classes + cued, others])
-        suggested = np.zeros(self.suggested.shape, np.int32)
-        shares = np.zeros(self.shares.shape, np.float32)
-        suggested[rows] = self.suggested[rows]
-        shares[rows] = self.shares[rows]
-        return replace(self, suggested=suggested, shares=shares)
-
-
-@kernel(allocates=False)
-def _keep_largest(bounds: Array, columns: Array, values: Array, kept: Array, best: Array) -> None:
-    """Put each sparse row's largest values in `best`, in order, and their columns in `kept`."""
-    for row in range(len(best)):
-        for entry in range(bounds[row], bounds[row + 1]):
-            value = values[entry]
-            place = best.shape[1]
-            while place and value > best[row, place - 1]:
-                place -= 1
-                if place + 1 < best.shape[1]:
-                    best[row, place + 1] = best[row, place]
-                    kept[row, place + 1] = kept[row, place]
-            if place < best.shape[1]:
-                best[row, place] = value
-                kept[row, place] = columns[entry]
-
-
-def _largest(matrix: sparse.csr_array, n_kept: int) -> tuple[Array, Array]:
-    """The columns and values of each row's largest entries."""
-    kept = np.zeros((matrix.shape[0], n_kept), np.int32)
-    best = np.zeros(kept.shape, np.float32)
-    bounds = matrix.indptr.astype(np.int64)
-    _keep_largest(bounds, matrix.indices.astype(np.int32), matrix.data.astype("f"), kept, best)
-    return kept, best
-
-
-def _tally(keys: Array, labels: Array, weights: Array, shape: tuple[int, int]) -> sparse.csr_array:
-    return sparse.csr_array((weights, (keys, labels)), shape=shape)
-
-
-def _likeliest(
-    keys: Array, labels: Array, weights: Array, shape: tuple[int, int]
-) -> tuple[Array, Array]:
-    """Each key's likeliest labels, and their shares."""
-    classes, counts = _largest(_tally(keys, labels, weights, shape), N_SUGGESTED)
-    return classes, counts / (np.bincount(keys, weights, shape[0]) + _CUE_PRIOR)[:, None]
-
-
-def _related(rows: Rows, n_classes: int, prior: Array) -> tuple[Array, Array]:
-    """For each class, what else the users who chose it choose.
-
-    This is the paper's mean over users, Σ_u w(u) p_u(t), given one row of evidence: w is the
-    prior, over the users who chose the class.
-    """
-    n_users = len(prior)
-    weights = rows.weights * (rows.users > 0)
-    classes, counts = _largest(
-        _tally(rows.users, rows.labels, weights, (n_users, n_classes)), _PROFILE
-    )
-    users, slots = np.nonzero(counts)
-    shares = counts[users, slots] / (counts.sum(axis=1)[users] + _CUE_PRIOR)
-    classes = classes[users, slots]
-    profiles = _tally(users, classes, shares, (n_users, n_classes))
-    choosers = _tally(classes, users, prior[users], (n_classes, n_users))
-    parts = []
-    for start in range(0, n_classes, _KEYS_AT_ONCE):
-        together = choosers[start : start + _KEYS_AT_ONCE] @ profiles
-        keys = start + np.repeat(np.arange(together.shape[0]), np.diff(together.indptr))
-        together.data[together.indices == keys] = 0
-        parts.append(_largest(together, N_SUGGESTED))
-    related, sums = map(np.concatenate, zip(*parts, strict=True))
-    return related, sums / (choosers.sum(axis=1) + _CUE_PRIOR)[:, None]
-
-
-@dataclass(frozen=True)
-class Census:
-    """How a catalogue is counted.
-
-    Attributes
-    ----------
-    n_classes : int
-    cue_variables, cue_sizes : ndarray
-        As in `Catalogue`.
-    is_ordered : bool
-        Whether each user's rows are in order of time.
-    prior : ndarray of shape (n_users + 1,), or None
-        Each user's weight as a neighbour; None without collaboration.
-    """
-
-    n_classes: int
-    cue_variables: Array
-    cue_sizes: Array
-    is_ordered: bool
-    prior: Array | None
-
-    def count(self, rows: Rows, states: Array) -> Catalogue:
-        """The catalogue of some rows, which are in order of user."""
-        n = self.n_classes
-        counts = np.bincount(rows.labels, rows.weights, n) + _PRIOR_COUNT
-        follows = (rows.users[1:] == rows.users[:-1]) & (rows.users[1:] > 0) & self.is_ordered
-        later = np.flatnonzero(follows) + 1
-        nothing = np.zeros((n, N_SUGGESTED))
-        tables = [
-            (nothing[:1], nothing[:1]),
-            _likeliest(rows.labels[later - 1], rows.labels[later], rows.weights[later], (n, n)),
-            (nothing, nothing) if self.prior is None else _related(rows, n, self.prior),
-        ]
-        for v, size in zip(self.cue_variables, self.cue_sizes, strict=True):
-            tables.append(_likeliest(states[:, v], rows.labels, rows.weights, (size, n)))
-        suggested, shares = map(np.concatenate, zip(*tables, strict=True))
-        return Catalogue(
-            popularity=counts / counts.sum(),
-            new_popularity=float(_PRIOR_COUNT / counts.sum()),
-            cue_variables=self.cue_variables,
-            cue_sizes=self.cue_sizes,
-            suggested=suggested.astype(np.int32),
-            shares=shares.astype(np.float32),
-        )
+        """Without what follows from any single class but these."""
+        near = self.cues.near(self.items[np.unique(labels)])
+        cues = np.concatenate([np.arange(self.cues.first_item), near - 1, near])
+        tables = {name: getattr(self, name) for name in ("suggested", "tallies", "totals")}
+        blanks = {name: np.zeros(table.shape, table.dtype) for name, table in tables.items()}
+        for name, blank in blanks.items():
+            blank[cues] = tables[name][cues]
+        return replace(self, **blanks)  # type: ignore[arg-type]

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from ..._core import Array, ranges, saved_as
+from ..._core import Array, kernel, ranges, saved_as
 
 _HIDDEN = 32
 _BATCH_ROWS = 128
@@ -18,7 +18,6 @@ _MOMENTUM = 0.9
 _SCALE_MEMORY = 0.99
 _LEAST_SPREAD = 0.05  # a feature that varies less is not blown up to a unit spread
 MOST_SCORE = 30.0  # keeps the exponential finite, far from any training row
-_NO_FLOOR = 1e30
 
 
 @saved_as("bn_ranker")
@@ -29,7 +28,7 @@ class Ranker:
     Attributes
     ----------
     weights : ndarray of shape (n_features, n_hidden + 1)
-        The last column is the linear part.
+        For a pair's features, then its row's. The last column is the linear part.
     biases, outputs, floors : ndarray of shape (n_hidden + 1,)
         The floor is 0 for a rectified unit, and out of reach for the linear part.
     """
@@ -44,10 +43,25 @@ class Ranker:
         """One that scores everything 0."""
         return cls(np.zeros((n_features, 1)), np.zeros(1), np.zeros(1), np.zeros(1))
 
-    def factors(self, features: Array) -> Array:
-        """What each candidate's probability is multiplied by."""
-        scores = np.maximum(features @ self.weights + self.biases, self.floors) @ self.outputs
+    def factors(self, of_pairs: Array, of_rows: Array, rows: Array) -> Array:
+        """What each pair's probability is multiplied by, from its features and its row's."""
+        hidden = of_pairs @ self.weights[: of_pairs.shape[1]]
+        by_row = of_rows @ self.weights[of_pairs.shape[1] :] + self.biases
+        scores = np.empty(len(rows))
+        _output_layer(hidden, by_row, rows, self.floors, self.outputs, scores)
         return np.asarray(np.exp(np.clip(scores, -MOST_SCORE, MOST_SCORE)))
+
+
+@kernel(reorder=True, allocates=False)
+def _output_layer(
+    hidden: Array, by_row: Array, rows: Array, floors: Array, outputs: Array, scores: Array
+) -> None:
+    for pair in range(len(rows)):
+        row = np.uint64(rows[pair])
+        score = 0.0
+        for unit in range(len(outputs)):
+            score += max(hidden[pair, unit] + by_row[row, unit], floors[unit]) * outputs[unit]
+        scores[pair] = score
 
 
 @dataclass(frozen=True)
@@ -119,8 +133,11 @@ def _gradient(choices: Choices, parameters: Array, floors: Array) -> Array:
     return gradient
 
 
-def fit_ranker(choices: Choices, rng: np.random.Generator) -> Ranker:
-    """Maximise the posterior of a softmax over each row's candidates, by Adam."""
+def fit_ranker(choices: Choices, linear: list[int], rng: np.random.Generator) -> Ranker:
+    """Maximise the posterior of a softmax over each row's candidates, by Adam.
+
+    The `linear` features stay out of the hidden layer, so that each acts in one direction.
+    """
     n_rows = len(choices.sizes)
     n_features = choices.features.shape[1]
     if not n_rows:
@@ -139,14 +156,16 @@ def fit_ranker(choices: Choices, rng: np.random.Generator) -> Ranker:
     parameters = rng.normal(0, n_features**-0.5, (n_features + 2, _HIDDEN + 1)).astype(np.float32)
     # The scores start at 0: the linear part has no weights yet, and the units no outputs.
     parameters[:, -1] = 0
+    parameters[linear] = 0
     parameters[-1] = np.arange(_HIDDEN + 1) == _HIDDEN
-    floors = np.append(np.zeros(_HIDDEN), -_NO_FLOOR).astype(np.float32)
+    floors = np.append(np.zeros(_HIDDEN), np.finfo(np.float32).min).astype(np.float32)
     momentum = np.zeros_like(parameters)
     scale = np.zeros_like(parameters)
     n_steps = max(_EPOCHS * len(batches), _FEWEST_STEPS)
     for step in range(n_steps):
         gradient = _gradient(batches[step % len(batches)], parameters, floors)
         gradient += precision * parameters
+        gradient[linear, :-1] = 0
         gradient[-1, -1] = 0  # the linear part's output stays 1
         momentum += (1 - _MOMENTUM) * (gradient - momentum)
         scale += (1 - _SCALE_MEMORY) * (gradient * gradient - scale)

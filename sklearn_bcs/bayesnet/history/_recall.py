@@ -10,10 +10,10 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from ..._core import Array, kernel, saved_as
-from ..network._rows import Records
-from ._catalogue import N_RECENT, N_SUGGESTED, Catalogue
+from ..network._records import Log, Records
+from ._catalogue import CUE_PRIOR, Catalogue
 
-WINDOW = 1024  # of a user's latest rows, which a row sees
+WINDOW = 1024  # of a user's latest rows, whose order and situations a row sees
 N_LAGS = 3  # previous choices that a pattern compares; they are its lowest bits
 # In rows. The ranker learns how much each counts, and so the shape of the decay.
 _HALF_LIVES = (2.0, 10.0, 60.0)
@@ -32,12 +32,15 @@ class Channels:
     by_age : ndarray of shape (WINDOW, n_channels)
     by_pattern : ndarray of shape (2 ** (N_LAGS + n_situations), n_channels)
         A row's weight in a channel is the product of the two.
+    older_weight : float
+        What a row from before the window weighs in the first channel. It is in no other.
     """
 
     situations: Array
     radii: Array
     by_age: Array
     by_pattern: Array
+    older_weight: float
 
     @classmethod
     def of(cls, situations: Array, radii: Array, is_ordered: bool) -> Self:
@@ -61,7 +64,7 @@ class Channels:
             if agreements:
                 channels += [(any_age, alike * last), (long, alike)]
         by_age, by_pattern = (np.column_stack(side) for side in zip(*channels, strict=True))
-        return cls(situations, radii, by_age.astype(np.float32), by_pattern.astype(np.float32))
+        return cls(situations, radii, by_age.astype(np.float32), by_pattern.astype(np.float32), 1.0)
 
     def __len__(self) -> int:
         return int(self.by_age.shape[1])
@@ -92,14 +95,50 @@ def earlier_rows(records: Records, users: Array, values: Array, time: int) -> Sp
     return Spans(starts, found)
 
 
+def recent_choices(labels: Array, spans: Spans, n_recent: int) -> Array:
+    """Each row's latest choices, the last first. -1 is none."""
+    places = spans.stops[:, None] - np.arange(1, n_recent + 1)
+    if not len(labels):
+        return np.full(places.shape, -1, np.int32)
+    return np.where(places < spans.starts[:, None], -1, labels.take(places, mode="clip"))
+
+
+class Asked(NamedTuple):
+    """Rows to predict, each with its place in a log.
+
+    Attributes
+    ----------
+    values : ndarray of shape (n_rows, n_variables)
+    times : ndarray of shape (n_rows,)
+        Infinite if the model has none.
+    users : ndarray of shape (n_rows,)
+    spans : Spans
+    """
+
+    values: Array
+    times: Array
+    users: Array
+    spans: Spans
+
+    @classmethod
+    def of(cls, log: Log, users: Array, values: Array, time: int) -> Self:
+        """Rows that see all of their users' earlier ones."""
+        times = values[:, time].copy() if time >= 0 else np.full(len(users), np.inf)
+        return cls(values, times, users, earlier_rows(log.kept, users, values, time))
+
+
 class Candidates(NamedTuple):
     """Pairs of a row and a class that its history or its cues name, in order of row.
 
     Attributes
     ----------
     rows, classes : ndarray of shape (n_pairs,)
-    counts : ndarray of shape (n_pairs, n_channels + n_kinds)
-        The class's count in each channel, then its share under each kind of cue.
+    counts : ndarray of shape (n_own_pairs + 1, n_channels)
+        The counts in each channel of the classes that the user chose. The first row is zeros.
+    owns : ndarray of shape (n_pairs,)
+        Each pair's row of `counts`.
+    shares : ndarray of shape (n_pairs, n_kinds)
+        The class's share under each kind of cue.
     totals : ndarray of shape (n_rows, n_channels + 1)
         Each channel's count over all classes, then how many classes the user has chosen.
     """
@@ -107,10 +146,19 @@ class Candidates(NamedTuple):
     rows: Array
     classes: Array
     counts: Array
+    owns: Array
+    shares: Array
     totals: Array
+
+    def take(self, pairs: Array | slice) -> "Candidates":
+        """Some of the pairs."""
+        fields = ("rows", "classes", "owns", "shares")
+        return self._replace(**{name: getattr(self, name)[pairs] for name in fields})
 
 
 class _Past(NamedTuple):
+    """The arrays of a log and of the channels, for the kernels."""
+
     values: Array
     labels: Array
     weights: Array
@@ -118,107 +166,172 @@ class _Past(NamedTuple):
     radii: Array
     by_age: Array
     by_pattern: Array
+    older_weight: float
+    totals_starts: Array
+    totals_stops: Array
+    totals_times: Array
+    totals_labels: Array
+    totals_weights: Array
+
+
+class _Suggestions(NamedTuple):
+    """The rows' cues and the catalogue's arrays, for the kernels."""
+
+    cues: Array
+    kinds: Array
+    strengths: Array
+    least_support: float
+    classes: Array
+    tallies: Array
+    totals: Array
 
 
 def recall(
-    channels: Channels,
-    catalogue: Catalogue,
-    records: Records,
-    spans: Spans,
-    values: Array,
-    states: Array,
+    channels: Channels, catalogue: Catalogue, log: Log, asked: Asked, cues: Array
 ) -> Candidates:
     """The candidates of some rows, with their counts."""
-    places = spans.stops[:, None] - np.arange(1, N_RECENT + 1)
-    is_there = places >= spans.starts[:, None]
-    recent = np.full(places.shape, -1)
-    recent[is_there] = records.labels[places[is_there]]
-    cues = catalogue.cues(recent, states)
-    most = np.minimum(spans.stops - spans.starts, WINDOW) + N_SUGGESTED * cues.shape[1]
-    room = int(np.minimum(most, catalogue.n_classes).sum())
+    kinds = catalogue.cues.kinds
+    n_classes = catalogue.n_classes
+    n_earlier = asked.spans.stops - asked.spans.starts + log.totals.counts(asked.users)
+    n_own = int(np.minimum(n_earlier, n_classes).sum())
+    room = n_own + len(cues) * min(catalogue.tallies.shape[1] * cues.shape[1], n_classes)
     found = Candidates(
         rows=np.empty(room, np.int64),
         classes=np.empty(room, np.int64),
-        counts=np.empty((room, len(channels) + catalogue.n_kinds)),
-        totals=np.zeros((len(values), len(channels) + 1)),
+        counts=np.zeros((n_own + 1, len(channels))),
+        owns=np.empty(room, np.int64),
+        shares=np.empty((room, kinds.shape[1])),
+        totals=np.zeros((len(cues), len(channels) + 1)),
     )
     past = _Past(
-        values=records.values,
-        labels=records.labels,
-        weights=records.weights,
+        values=log.kept.values,
+        labels=log.kept.labels,
+        weights=log.kept.weights,
         situations=channels.situations,
         radii=channels.radii,
         by_age=channels.by_age,
         by_pattern=channels.by_pattern,
+        older_weight=channels.older_weight,
+        totals_starts=log.totals.starts,
+        totals_stops=log.totals.stops,
+        totals_times=log.totals.values,
+        totals_labels=log.totals.labels,
+        totals_weights=log.totals.weights,
     )
-    suggestions = _Suggestions(cues, catalogue.kinds, catalogue.suggested, catalogue.shares)
-    n = _recall(past, suggestions, spans, values, np.full(catalogue.n_classes, -1), found)
-    return Candidates(found.rows[:n], found.classes[:n], found.counts[:n], found.totals)
+    suggestions = _Suggestions(
+        cues=cues,
+        kinds=kinds,
+        strengths=kinds.sum(axis=1),
+        least_support=catalogue.cues.least_support,
+        classes=catalogue.suggested,
+        tallies=catalogue.tallies,
+        totals=catalogue.totals,
+    )
+    pairs = np.full(n_classes, -1)
+    n_pairs = _recall(past, suggestions, asked, pairs, np.zeros(n_classes), found)
+    return found.take(slice(n_pairs))
 
 
-class _Suggestions(NamedTuple):
-    cues: Array
-    kinds: Array
-    classes: Array
-    shares: Array
-
-
-@kernel(allocates=False)
-def _open_pair(found: Candidates, pair: int, row: int, label: int) -> None:
+@kernel(inline=True, allocates=False)
+def _open_pair(found: Candidates, pairs: Array, pair: int, row: int, label: int, own: int) -> None:
+    pairs[label] = pair
     found.rows[pair] = row
     found.classes[pair] = label
-    for c in range(found.counts.shape[1]):
-        found.counts[pair, c] = 0.0
+    found.owns[pair] = own
+    for kind in range(found.shares.shape[1]):
+        found.shares[pair, kind] = 0.0
+
+
+@kernel(reorder=True, allocates=False)
+def _count_own(
+    past: _Past, asked: Asked, row: int, first: int, n_own: int, pairs: Array, found: Candidates
+) -> int:
+    """Open and count the pairs of the classes that a row's user chose. Return where they end."""
+    n = first
+    start = asked.spans.starts[row]
+    stop = asked.spans.stops[row]
+    for age in range(stop - start if past.older_weight else min(stop - start, WINDOW)):
+        r = stop - 1 - age
+        label = np.int64(past.labels[r])
+        if pairs[label] < first:
+            _open_pair(found, pairs, n, row, label, n_own + n - first + 1)
+            n += 1
+        counts = found.counts[found.owns[pairs[label]]]
+        weight = past.weights[r]
+        if age >= WINDOW:
+            counts[0] += weight * past.older_weight
+            continue
+        pattern = 0
+        for lag in range(min(N_LAGS, r - start)):
+            pattern += (past.labels[r - 1 - lag] == past.labels[stop - 1 - lag]) << lag
+        for s in range(len(past.situations)):
+            v = past.situations[s]
+            agrees = abs(past.values[r, v] - asked.values[row, v]) <= past.radii[s]
+            pattern += agrees << N_LAGS + s
+        by_age = past.by_age[age]
+        by_pattern = past.by_pattern[pattern]
+        for c in range(len(counts)):
+            counts[c] += weight * by_age[c] * by_pattern[c]
+    user = asked.users[row]
+    for r in range(past.totals_starts[user], past.totals_stops[user] * (user > 0)):
+        if past.totals_times[r, 0] < asked.times[row]:
+            label = np.int64(past.totals_labels[r])
+            if pairs[label] < first:
+                _open_pair(found, pairs, n, row, label, n_own + n - first + 1)
+                n += 1
+            found.counts[found.owns[pairs[label]], 0] += past.totals_weights[r]
+    return n
+
+
+@kernel(reorder=True, allocates=False)
+def _add_shares(
+    given: _Suggestions,
+    row: int,
+    first: int,
+    n: int,
+    pairs: Array,
+    support: Array,
+    found: Candidates,
+) -> int:
+    """Open pairs for the classes that a row's cues support, and give all pairs their shares."""
+    cues = given.cues[row]
+    n_slots = given.tallies.shape[1]
+    for k in range(len(cues)):
+        scale = given.strengths[k] / (given.totals[cues[k]] + CUE_PRIOR)
+        for slot in range(n_slots * (cues[k] > 0)):
+            support[given.classes[cues[k], slot]] += scale * given.tallies[cues[k], slot]
+    for k in range(len(cues)):
+        scale = 1 / (given.totals[cues[k]] + CUE_PRIOR)
+        for slot in range(n_slots):
+            share = scale * given.tallies[cues[k], slot]
+            if share == 0:
+                break
+            label = np.int64(given.classes[cues[k], slot])
+            if pairs[label] < first and support[label] > given.least_support:
+                _open_pair(found, pairs, n, row, label, 0)
+                n += 1
+            support[label] = 0
+            if pairs[label] >= first:
+                for kind in range(given.kinds.shape[1]):
+                    found.shares[pairs[label], kind] += share * given.kinds[k, kind]
+    return n
 
 
 @kernel(reorder=True, allocates=False)
 def _recall(
-    past: _Past,
-    suggestions: _Suggestions,
-    spans: Spans,
-    values: Array,
-    pairs: Array,
-    found: Candidates,
+    past: _Past, given: _Suggestions, asked: Asked, pairs: Array, support: Array, found: Candidates
 ) -> int:
     """Fill `found` in, and return how many pairs it has. `pairs` holds each class's latest."""
     n_channels = past.by_age.shape[1]
     n = np.int64(0)
-    for row in range(len(values)):
-        first_pair = n
-        start = spans.starts[row]
-        stop = spans.stops[row]
-        for age in range(min(stop - start, WINDOW)):
-            r = stop - 1 - age
-            pattern = 0
-            for lag in range(min(N_LAGS, r - start)):
-                pattern += (past.labels[r - 1 - lag] == past.labels[stop - 1 - lag]) << lag
-            for s in range(len(past.situations)):
-                v = past.situations[s]
-                pattern += (abs(past.values[r, v] - values[row, v]) <= past.radii[s]) << N_LAGS + s
-            label = np.int64(past.labels[r])
-            if pairs[label] < first_pair:
-                _open_pair(found, n, row, label)
-                pairs[label] = n
-                n += 1
-            counts = found.counts[pairs[label]]
-            by_age = past.by_age[age]
-            by_pattern = past.by_pattern[pattern]
-            weight = past.weights[r]
+    n_own = np.int64(0)
+    for row in range(len(asked.users)):
+        first = n
+        n = _count_own(past, asked, row, first, n_own, pairs, found)
+        for own in range(n_own + 1, n_own + 1 + n - first):
             for c in range(n_channels):
-                counts[c] += weight * by_age[c] * by_pattern[c]
-        for pair in range(first_pair, n):
-            for c in range(n_channels):
-                found.totals[row, c] += found.counts[pair, c]
-        found.totals[row, n_channels] = n - first_pair
-        for k in range(len(suggestions.kinds)):
-            cue = suggestions.cues[row, k]
-            for slot in range(N_SUGGESTED):
-                share = suggestions.shares[cue, slot]
-                if share > 0:
-                    label = np.int64(suggestions.classes[cue, slot])
-                    if pairs[label] < first_pair:
-                        _open_pair(found, n, row, label)
-                        pairs[label] = n
-                        n += 1
-                    found.counts[pairs[label], n_channels + suggestions.kinds[k]] += share
+                found.totals[row, c] += found.counts[own, c]
+        found.totals[row, n_channels] = n - first
+        n_own += n - first
+        n = _add_shares(given, row, first, n, pairs, support, found)
     return int(n)

@@ -130,7 +130,7 @@ class Blend:
     ) -> tuple[Array, Array]:
         """The neighbours and weights of a batch's users."""
         users = batch.members
-        shares = self.share(batch.totals)
+        shares = self.share(batch.totals + models.sums[users, :1].sum(axis=1))
         weights = np.zeros((len(users), 1 + len(self.pool.models)))
         borrows = shares >= _LEAST_WEIGHT
         if borrows.any():

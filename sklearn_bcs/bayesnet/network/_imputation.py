@@ -14,7 +14,6 @@ from scipy.special import ndtri
 
 from ..._core import Array, saved_as
 from ..._tables import Binning
-from ..hierarchical._local import Variables
 from ._coding import Batch
 from ._inference import Network
 from ._terms import Models
@@ -109,7 +108,7 @@ def _draws_pay(imputer: Imputer, k: int, network: Network, nobody: Models, batch
 
 
 def fit_imputer(
-    variables: Variables,
+    binning: Binning,
     is_parent: Array,
     network: Network,
     nobody: Models,
@@ -117,19 +116,19 @@ def fit_imputer(
     rng: np.random.Generator,
 ) -> Imputer:
     """The Gaussian of the targets' numeric parents, and of other variables as room allows."""
-    candidates = np.flatnonzero(variables.numeric & (variables.n_states > 1))
+    candidates = np.flatnonzero(binning.numeric & (binning.n_states > 1))
     chosen = candidates[np.argsort(~is_parent[candidates], kind="stable")[:_MOST_VARIABLES]]
     if not is_parent[chosen].any():
         return Imputer.none()
     rows = batch.take(slice(None, None, len(batch) // _MOST_ROWS + 1))
-    scores = variables.scores[chosen, rows.states[:, chosen]]
+    scores = network.scores[chosen, rows.states[:, chosen]]
     scatter = (scores.T * rows.weights) @ scores + _SHRINKAGE_ROWS * np.eye(len(chosen))
     precision = np.linalg.inv(scatter / (rows.weights.sum() + _SHRINKAGE_ROWS))
     noise = rng.standard_normal((N_DRAWS, len(chosen))) @ np.linalg.cholesky(precision).T
     # Each variable's draws become even quantiles, so that a few of them stand for many.
     ranks = noise.argsort(axis=0).argsort(axis=0)
     noise = ndtri((ranks + 0.5) / N_DRAWS) * np.sqrt(precision.diagonal())
-    lines = (variables.scores[v, 1 : variables.n_states[v] + 1] for v in chosen)
+    lines = (network.scores[v, 1 : binning.n_states[v] + 1] for v in chosen)
     bins = Binning.of_edges([(line[1:] + line[:-1]) / 2 for line in lines])
     imputer = Imputer(chosen, is_parent[chosen], precision, noise, bins)
     is_drawn = [

@@ -1,35 +1,74 @@
 """The steps of a fit that both methods share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from math import prod
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
-from ..._core import Array, Constraints, run_tasks
+from ..._core import Array, Constraints, run_tasks, saved_as
 from ..._tables import Schema
-from .._fitted import Coding, Population, Targets
-from ..hierarchical._alternatives import Declared, fit_alternatives
-from ..hierarchical._hierarchy import Hierarchy, Progress
-from ..per_user._networks import PerUser
-from ._coding import Batch
-from ._collaboration import (
-    Pool,
-    population_mixture,
-)
+from ._alternatives import Declared, fit_alternatives
+from ._coding import Batch, Coding, Targets
+from ._collaboration import Blend, Pool, Posterior, population_mixture
+from ._imputation import Imputer
 from ._inference import Network
-from ._rows import MOST_ROWS_OF_NOBODY, Rows
+from ._rows import Rows
 from ._terms import Models, check_table
 from ._variables import Layout, fit_binning
 
 FEWEST_STATES = 24  # classes of a large catalogue that have a state, however few their rows
 _LEAST_CLASS_ROWS = 3.0  # that any further class needs for one
-_ROWS_A_USER = 2048  # that are kept
-_FEWEST_KEPT_ROWS = 16_384  # of all users together: where they are few, each keeps more
 _BATCH_ROWS = 20_000  # of whole users, in one task
 _BATCH_CELLS = 2**24
 TUNING_ROWS = 3000  # that choose how users borrow, and who stands for an unknown user
+_MIXTURE_ROWS_A_USER = 20
+
+Progress = Callable[[Iterable[Any]], Iterable[Any]]
+
+
+class Learner(Protocol):
+    """What a method needs to fit one more user."""
+
+    @property
+    def growth(self) -> float:
+        """The share by which the rows grow before the population is fitted again."""
+
+    @property
+    def users_differ(self) -> bool:
+        """Whether users have any parameters of their own."""
+
+    def nobody(self, network: Network) -> Models:
+        """Model 0."""
+
+    def fit_users(self, network: Network, batch: Batch, sums: Array) -> Models:
+        """The models of a batch's users, from its rows and each user's `Models.sums`."""
+
+    def graph_of(self, models: Models, model: int) -> Array:
+        """A model's edges [effect, cause], as packed bits."""
+
+
+@saved_as("bn_population")
+@dataclass(frozen=True)
+class Population:
+    """The network that a full fit learns from all users together. It stays fixed until the next.
+
+    Attributes
+    ----------
+    coding : Coding
+    network : Network
+    learner : Hierarchy or PerUser
+    collaboration : Blend, Posterior or None
+        Finds a user's neighbours.
+    imputer : Imputer
+    """
+
+    coding: Coding
+    network: Network
+    learner: Learner
+    collaboration: Blend | Posterior | None
+    imputer: Imputer
 
 
 @dataclass(frozen=True)
@@ -68,28 +107,37 @@ class Training:
     rows: Rows
     seed: int
 
+    @property
+    def n_users(self) -> int:
+        """How many users the schema knows."""
+        return self.schema.n_categories(self.layout.user) if self.layout.user >= 0 else 1
+
 
 def _parts(batch: Batch, network: Network) -> list[Batch]:
     """The batch in pieces of whole users, without the rows of nobody."""
     return list(batch.named().split(min(_BATCH_ROWS, _BATCH_CELLS // network.width + 1)))
 
 
-def fit_models(
-    learner: Hierarchy | PerUser,
-    network: Network,
+def with_own_models(
+    population: Population,
+    models: Models,
     batch: Batch,
     n_jobs: int | None,
     progress: Progress = iter,
 ) -> Models:
-    """The own models of the batch's named users, of whom there must be one."""
-    tasks = [(network, part) for part in _parts(batch, network)]
-    n_users = sum(len(part.members) for _, part in tasks)
+    """The models, where those of the batch's users are fitted to its rows and to their sums."""
+    network = population.network
+    parts = _parts(batch, network) if population.learner.users_differ else []
+    if not parts:
+        return models
+    tasks = [(network, part, models.sums[part.members]) for part in parts]
+    members = np.concatenate([part.members for part in parts])
     pieces = []
-    for piece in progress(run_tasks(learner.fit_users, tasks, n_jobs)):
+    for piece in progress(run_tasks(population.learner.fit_users, tasks, n_jobs)):
         pieces.append(piece)
-        share = sum(piece.n_models for piece in pieces) / n_users
+        share = sum(piece.n_models for piece in pieces) / len(members)
         check_table(sum(piece.n_rows for piece in pieces), network.width, share)
-    return pieces[0] if len(pieces) == 1 else Models.concatenate(pieces)
+    return models.with_models(members, Models.concatenate(pieces) if pieces[1:] else pieces[0])
 
 
 def find_neighbours(
@@ -111,14 +159,9 @@ def find_neighbours(
     return models
 
 
-def all_models(nobody: Models, own: Models, members: Array, n_users: int) -> Models:
-    """Nobody's model and each user's. A user who is not among `members` gets a copy of nobody's."""
-    models = Models.concatenate([nobody, own])
-    if len(members) == n_users:
-        return models
-    places = np.zeros(n_users + 1, np.int64)
-    places[members] = np.arange(1, len(members) + 1)
-    return models.take(places)
+def blank_models(population: Population, n_users: int) -> Models:
+    """Nobody's model, and a copy of it for each user."""
+    return population.learner.nobody(population.network).take(np.zeros(n_users + 1, int))
 
 
 def choose_pool(batch: Batch, size: int, settings: Settings, rng: np.random.Generator) -> Pool:
@@ -132,9 +175,15 @@ def choose_pool(batch: Batch, size: int, settings: Settings, rng: np.random.Gene
 
 
 def with_mixture(
-    network: Network, models: Models, candidates: Array, sample: Batch, settings: Settings
+    network: Network,
+    models: Models,
+    candidates: Array,
+    batch: Batch,
+    settings: Settings,
+    rng: np.random.Generator,
 ) -> Models:
     """The models, where nobody's is a mixture of some candidates."""
+    sample = batch.sample(TUNING_ROWS // 2, _MIXTURE_ROWS_A_USER, rng)
     row_weights = sample.weights * settings.prior_of(sample.users)
     if not row_weights.any():
         row_weights = sample.weights
@@ -182,10 +231,3 @@ def fit_coding(training: Training, settings: Settings, targets: list[int], most:
         n_classes=n_classes,
         outcomes=outcomes,
     )
-
-
-def rows_kept(layout: Layout, n_users: int) -> int:
-    """How many rows each user keeps."""
-    if layout.user < 0:
-        return MOST_ROWS_OF_NOBODY
-    return max(_ROWS_A_USER, _FEWEST_KEPT_ROWS // n_users)

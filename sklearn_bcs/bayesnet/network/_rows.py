@@ -1,20 +1,31 @@
-"""Training rows, and the store that keeps each user's latest."""
+"""Rows with their choices, and what their weights count."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
-from ..._core import Array, overwrite, ranges, saved_as
-from ._records import put, run_bounds
+from ..._core import Array, ranges
+from ..._tables import hash_rows, repeats_by_chance
 
-# Rows that are nobody's own are all that the population can be fitted again from.
-MOST_ROWS_OF_NOBODY = 100_000
 _MOST_COPIES = 64  # that a heavy row is split into
 _MOST_EXTRA_ROWS = 2_000_000  # that all copies may add
-_SPARE_ROWS = 4  # the least room after a user's rows, once they have been moved
-_MIXER = np.uint64(0x9E3779B97F4A7C15)  # odd, with evenly spread bits
+# Fewer distinct rows may be a designed experiment, in which each is repeated equally often.
+_FEWEST_SCALED_ROWS = 100
+
+
+def run_bounds(keys: Array) -> Array:
+    """Where each run of equal keys starts, and where the last one ends."""
+    is_bound = np.ones(len(keys) + 1, bool)
+    np.not_equal(keys[1:], keys[:-1], out=is_bound[1:-1])
+    return is_bound.nonzero()[0]
+
+
+def run_ranks(keys: Array) -> tuple[Array, Array]:
+    """Each key's position in its run of equal keys, and the length of that run."""
+    lengths = np.diff(run_bounds(keys))
+    return ranges(0 * lengths, lengths), np.repeat(lengths, lengths)
 
 
 def split_weights(weights: Array) -> tuple[Array, Array]:
@@ -64,12 +75,25 @@ class Rows:
         values = self.values.take(rows, axis=0)
         return Rows(values, self.labels[rows], self.weights[rows], self.users[rows])
 
-    def by_user(self, time: int) -> "Rows":
+    def where(self, is_taken: Array | bool) -> "Rows":
+        """The rows that a mask picks, or all, or none."""
+        return self.take(np.flatnonzero(np.broadcast_to(is_taken, len(self))))
+
+    def weighted(self, weights: Array) -> "Rows":
+        """With other weights, and without the rows that then have none."""
+        rows = replace(self, weights=weights)
+        return rows if weights.all() else rows.where(weights > 0)
+
+    def by_user(self, time: int = -1) -> "Rows":
         """In order of user, then of the variable `time` unless that is -1. Ties stay in order."""
         if len(self) == 1:
             return self
         keys = [self.users] if time < 0 else [self.values[:, time], self.users]
         return self.take(np.lexsort(keys))
+
+    def hashes(self, seed: int = 0) -> Array:
+        """A number from 0 up to 1 for each row, which depends on its values and its choice."""
+        return hash_rows(np.column_stack([hash_rows(self.values), self.labels]), seed)
 
     def canonical(self, time: int) -> "Rows":
         """As `by_user`, with equal rows merged, and ties in an order that looks random.
@@ -77,178 +101,45 @@ class Rows:
         The result does not depend on the order of the rows, nor on whether a row was repeated or
         given a weight.
         """
-        hashes = self._hashes()
+        hashes = self.hashes()
         order = np.argsort(hashes)
         if time >= 0:
             order = order[np.argsort(self.values[order, time], kind="stable")]
-        order = order[_stable_order(self.users[order])]
-        firsts = run_bounds(hashes[order] + self.users[order].astype(np.uint64))[:-1]
+        smallest_type = np.min_scalar_type(self.users.max(initial=0))  # for a radix sort
+        order = order[np.argsort(self.users[order].astype(smallest_type), kind="stable")]
+        keys = hashes[order].view(np.uint64) + self.users[order].astype(np.uint64)
+        firsts = run_bounds(keys)[:-1]
         weights = np.add.reduceat(self.weights[order], firsts)
         return replace(self.take(order[firsts]), weights=weights)
 
-    def _hashes(self) -> Array:
-        hashes = self.labels.astype(np.uint64) * _MIXER
-        for column in self.values.T:
-            # Adding zero makes -0.0 plain; fmin gives every NaN the same bits.
-            hashes ^= np.fmin(column + 0.0, np.inf).view(np.uint64)
-            hashes ^= hashes >> np.uint64(32)
-            hashes *= _MIXER
-        return hashes
+    def in_sequence(self, time: int) -> "Rows":
+        """As they might have come: by time, or else one choice at a time in random order.
 
-    def latest(self, most: int) -> "Rows":
-        """Each user's last `most` rows. The rows must be in order of user."""
-        bounds = run_bounds(self.users)
-        counts = np.minimum(np.diff(bounds), _limits(self.users[bounds[:-1]], most))
-        return self if counts.sum() == len(self) else self.take(ranges(bounds[1:] - counts, counts))
-
-
-def _stable_order(users: Array) -> Array:
-    is_small = users.max(initial=0) < 2**16  # NumPy then uses a radix sort
-    return np.argsort(users.astype(np.uint16) if is_small else users, kind="stable")
+        A user's order depends on that user's rows alone.
+        """
+        if time >= 0 or not len(self):
+            return self
+        copies, weights = split_weights(self.weights)
+        users = self.users[copies]
+        salts = np.bincount(self.users, self.hashes())[users]
+        draws = hash_rows(np.column_stack([salts, run_ranks(users)[0]]))
+        order = np.argsort(users + draws)
+        return replace(self.take(copies[order]), weights=weights[order])
 
 
-def _limits(users: Array, most: int) -> Array:
-    return np.where(users == 0, MOST_ROWS_OF_NOBODY, most)
+def unit_weight(given: Array, merged: Rows) -> float:
+    """The weight of one observation, from the weights as given and the rows as merged.
 
-
-@saved_as("bn_records")
-@dataclass(frozen=True)
-class Records:
-    """Each user's latest rows, side by side and oldest first. The arrays have room to spare.
-
-    Attributes
-    ----------
-    values, labels, weights : ndarray
-        As in `Rows`.
-    starts, stops : ndarray
-        By user: where the rows are.
-    limits : ndarray
-        By user: where the room for more rows ends.
-    n_users : int
-        Without nobody, who is user 0.
-    n_used : int
-        Where the free part of the arrays begins.
+    Weights are counts only if they are whole, and if equal rows can arise by chance. Otherwise a
+    typical row is one observation, however often it was copied.
     """
-
-    values: Array
-    labels: Array
-    weights: Array
-    starts: Array
-    stops: Array
-    limits: Array
-    n_users: int
-    n_used: int
-
-    @classmethod
-    def of(cls, rows: Rows, n_users: int) -> Self:
-        """The records of rows that are in order of user."""
-        counts = np.bincount(rows.users, minlength=n_users + 1)
-        return cls.from_fields(rows.values, rows.labels, rows.weights, counts)
-
-    @classmethod
-    def from_fields(cls, values: Array, labels: Array, weights: Array, counts: Array) -> Self:
-        """The inverse of `to_fields`."""
-        stops = np.cumsum(counts)
-        return cls(
-            values=np.ascontiguousarray(values),
-            labels=labels,
-            weights=weights,
-            starts=stops - counts,
-            stops=stops,
-            limits=stops.copy(),
-            n_users=len(counts) - 1,
-            n_used=len(labels),
-        )
-
-    def to_fields(self) -> dict[str, Any]:
-        """The rows without the room between them, and each user's count."""
-        rows = self.all_rows()
-        counts = np.bincount(rows.users, minlength=self.n_users + 1)
-        return {
-            "values": rows.values,
-            "labels": rows.labels,
-            "weights": rows.weights,
-            "counts": counts,
-        }
-
-    def all_rows(self) -> Rows:
-        """Everybody's rows."""
-        return self.rows_of(np.arange(self.n_users + 1))
-
-    def rows_of(self, users: Array) -> Rows:
-        """Some users' rows, a user at a time."""
-        counts = self.stops[users] - self.starts[users]
-        places = ranges(self.starts[users], counts)
-        owners = np.repeat(users, counts).astype(np.int32)
-        return Rows(self.values[places], self.labels[places], self.weights[places], owners)
-
-    def with_users(self, n_users: int) -> "Records":
-        """With more users, who have no rows."""
-        if n_users == self.n_users:
-            return self
-        new = slice(self.n_users + 1, n_users + 1)
-        zeros = np.zeros(n_users - self.n_users, np.int64)
-        return replace(
-            self,
-            starts=put(self.starts, new, zeros, new.stop),
-            stops=put(self.stops, new, zeros, new.stop),
-            limits=put(self.limits, new, zeros, new.stop),
-            n_users=n_users,
-        )
-
-    def with_rows(self, rows: Rows, time: int, most: int) -> "Records":
-        """With more rows, in the order of `Rows.by_user`. A user keeps the last `most`."""
-        bounds = run_bounds(rows.users)
-        users = rows.users[bounds[:-1]]
-        counts = bounds[1:] - bounds[:-1]
-        records = self._with_room(users, counts)
-        starts = records.starts[users]
-        stops = records.stops[users]
-        records = records._written(ranges(stops, counts), rows)
-        if time >= 0:
-            follows = rows.values[bounds[:-1], time] >= records.values[stops - 1, time]
-            for k in np.flatnonzero(~follows & (stops > starts)):
-                records._sort(slice(starts[k], stops[k] + counts[k]), time)
-        stops += counts
-        starts = np.maximum(starts, stops - _limits(users, most))
-        return replace(
-            records,
-            starts=put(records.starts, users, starts, 0),
-            stops=put(records.stops, users, stops, 0),
-        )
-
-    def _written(self, places: Array, rows: Rows) -> "Records":
-        return replace(
-            self,
-            values=put(self.values, places, rows.values, self.n_used),
-            labels=put(self.labels, places, rows.labels, self.n_used),
-            weights=put(self.weights, places, rows.weights, self.n_used),
-        )
-
-    def _sort(self, places: slice, time: int) -> None:
-        order = np.argsort(self.values[places, time], kind="stable")
-        for array in (self.values, self.labels, self.weights):
-            overwrite(array, places, array[places][order])
-
-    def _with_room(self, users: Array, n_more: Array) -> "Records":
-        """With the users who lack room for more rows moved to the end."""
-        is_full = self.stops[users] + n_more > self.limits[users]
-        if not is_full.any():
-            return self
-        moved = users[is_full]
-        counts = self.stops[moved] - self.starts[moved]
-        room = counts + n_more[is_full] + counts // 2 + _SPARE_ROWS
-        n_used = self.n_used + int(room.sum())
-        if n_used > len(self.labels) and self._is_mostly_unused():
-            return self.of(self.all_rows(), self.n_users)._with_room(users, n_more)
-        starts = self.n_used + np.cumsum(room) - room
-        records = replace(self, n_used=n_used)._written(ranges(starts, counts), self.rows_of(moved))
-        return replace(
-            records,
-            starts=put(self.starts, moved, starts, 0),
-            stops=put(self.stops, moved, starts + counts, 0),
-            limits=put(self.limits, moved, starts + room, 0),
-        )
-
-    def _is_mostly_unused(self) -> bool:
-        return bool(2 * (self.limits - self.starts).sum() < self.n_used)
+    if not np.allclose(given, np.maximum(np.rint(given), 1), atol=0):
+        return float(np.median(given))
+    typical = float(np.rint(np.median(merged.weights)))
+    if typical == 1 or not repeats_by_chance([merged.users, merged.labels, *merged.values.T]):
+        return typical
+    if len(merged) < _FEWEST_SCALED_ROWS:
+        return 1.0
+    lightest = merged.weights.min()
+    multiples = merged.weights / lightest
+    return float(lightest) if np.allclose(multiples, np.rint(multiples)) else 1.0

@@ -15,7 +15,7 @@ from ._records import is_own, padded, put, stacked
 
 MAX_TABLE_CELLS = 400_000_000
 _TERM_FIELDS = ("starts", "lengths", "scaled_by", "variables", "strides")
-_MODEL_FIELDS = ("slopes", "neighbours", "weights", "graphs")
+_MODEL_FIELDS = ("slopes", "neighbours", "weights", "graphs", "sums")
 
 
 def check_table(n_rows: float, width: int, share: float = 1.0) -> None:
@@ -133,6 +133,9 @@ class Models:
         The models whose weighted mean is the prediction, heaviest first. Weight 0 is padding.
     graphs : ndarray of shape (n_models, n_bytes)
         The edges [effect, cause] as packed bits, if each user has their own.
+    sums : ndarray of shape (n_models, n_sums)
+        The weight of the user's rows that are not kept, then what they say of the user's own
+        parameters. It has no columns while all rows are kept.
     n_models, n_rows : int
         How many models, and how many rows of the table, are in use.
     """
@@ -142,6 +145,7 @@ class Models:
     neighbours: Array
     weights: Array
     graphs: Array
+    sums: Array
     n_models: int
     n_rows: int
 
@@ -161,6 +165,7 @@ class Models:
             neighbours=models.astype(np.int32)[:, None].copy(),
             weights=np.ones((n, 1), np.float32),
             graphs=np.zeros((n, 0), np.uint8) if graphs is None else graphs,
+            sums=np.zeros((n, 0), np.float32),
         )
 
     @classmethod

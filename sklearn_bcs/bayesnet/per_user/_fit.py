@@ -1,31 +1,29 @@
 """A full fit of the paper's model."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from .._fitted import Population, count_users
 from ..network._collaboration import Posterior, heaviest
 from ..network._imputation import Imputer
 from ..network._inference import Network, Views
 from ..network._learning import (
-    TUNING_ROWS,
+    Population,
     Settings,
     Training,
-    all_models,
+    blank_models,
     choose_pool,
     find_neighbours,
     fit_coding,
-    fit_models,
-    rows_kept,
     with_mixture,
+    with_own_models,
 )
 from ..network._terms import Lookups, Models, check_table
 from ._networks import PerUser
 
 _EXACT_USERS = 256  # up to here the posterior is over every user; the paper leaves its cost open
 _SLOTS = 32  # neighbours that a user keeps beyond that
-_ROWS_FROM_A_USER = 5
 
 
 def fit_per_user(
@@ -33,7 +31,6 @@ def fit_per_user(
 ) -> tuple[Population, Models]:
     """The population and every user's model, with room for `n_expected` users."""
     rng = np.random.default_rng(training.seed)
-    n_users = count_users(training.schema, training.layout)
     known = settings.constraints(training)
     targets = list(range(len(training.layout.sources), len(known.after)))
     coding = fit_coding(training, settings, targets, training.targets.n_joint)
@@ -54,25 +51,18 @@ def fit_per_user(
     batch = coding.batch(training.rows, training.rows.users).named()
     pool = choose_pool(batch, _EXACT_USERS, settings, rng)
     progress = partial(settings.progress, name="users", total=None)
-    own = fit_models(learner, network, batch, settings.n_jobs, progress)
-    models = all_models(learner.nobody(network), own, batch.members, n_users)
+    population = Population(coding, network, learner, None, Imputer.none())
+    models = blank_models(population, training.n_users)
+    models = with_own_models(population, models, batch, settings.n_jobs, progress)
     if n_expected <= _EXACT_USERS:  # the posterior of a user without rows is the prior
         posterior = Posterior(pool, len(pool.models) + 1)
         prior = heaviest(pool.models[None], pool.prior[None] / pool.prior.sum(), len(pool.models))
         models = models.with_neighbours(np.zeros(1, int), *prior)
     else:
         posterior = Posterior(pool, _SLOTS)
-        sample = batch.sample(TUNING_ROWS, _ROWS_FROM_A_USER, rng)
-        models = with_mixture(network, models, pool.models, sample, settings)
-    population = Population(
-        coding=coding,
-        network=network,
-        learner=learner,
-        collaboration=posterior if settings.collaborate and training.layout.user >= 0 else None,
-        imputer=Imputer.none(),
-        history=None,
-        most_rows=rows_kept(training.layout, n_expected),
-    )
+        models = with_mixture(network, models, pool.models, batch, settings, rng)
+    if settings.collaborate and training.layout.user >= 0:
+        population = replace(population, collaboration=posterior)
     return population, find_neighbours(
         population, models, batch, settings.prior_of, settings.n_jobs
     )

@@ -41,8 +41,11 @@ class PerUser:
         graphs = np.packbits(self.known.required)[None]
         return Models.of(np.zeros(1), Lookups.empty(1, network.width), graphs=graphs)
 
-    def fit_users(self, network: Network, batch: Batch) -> Models:
-        """Each user's structure, and the logarithms of the tables that hold a target."""
+    def fit_users(self, network: Network, batch: Batch, sums: Array) -> Models:
+        """Each user's structure, and the logarithms of the tables that hold a target.
+
+        A structure search needs every row, so all are kept, and there are no sums.
+        """
         sizes = self.n_states.tolist()
         n_context = len(sizes) - len(network.targets)
         draws = draw_moves(len(sizes), self.seed)
@@ -77,13 +80,6 @@ class PerUser:
     def graph_of(self, models: Models, model: int) -> Array:
         """A model's edges, as packed bits."""
         return np.asarray(models.graphs[model])
-
-    def table_of(
-        self, network: Network, own: Models, rows: Batch, family: list[int], n_states: Array
-    ) -> Array:
-        """p(child | parents) for the user with these rows. The child is last."""
-        table = conditional_table(rows, family, n_states, self.prior)
-        return table[(slice(1, None),) * len(family)]
 
 
 def conditional_table(rows: Batch, family: list[int], n_states: Array, prior: float) -> Array:

@@ -27,9 +27,9 @@ def _used_variables(fitted: Fitted) -> list[int]:
     used.update(population.imputer.variables.tolist())
     used.update(alternatives.variables[alternatives.scales > 0].tolist())
     used.update(alternatives.available.tolist())
-    if population.history is not None:
-        used.update(population.history.channels.situations.tolist())
-        used.update(population.history.catalogue.cue_variables.tolist())
+    if fitted.history is not None:
+        used.update(fitted.history.channels.situations.tolist())
+        used.update(fitted.history.catalogue.cues.variables.tolist())
         used.add(fitted.layout.time_variable)
     return sorted(used - {-1}, key=lambda v: (population.coding.binning.numeric[v], v))
 
@@ -75,8 +75,8 @@ def _joint(fitted: Fitted, used: list[int], g: GraphBuilder, values: str) -> str
     chunk = Chunk(values, _states(g, fitted, used, values), used)
     probabilities = NetworkGraph(g, fitted, used).predict(g, chunk)
     coding = fitted.population.coding
-    if fitted.population.history is not None:
-        return with_history(g, fitted, chunk, probabilities)
+    if fitted.history is not None:
+        return with_history(g, fitted, chunk, probabilities, None)
     if coding.targets == sorted(coding.targets):
         return probabilities
     return g.Gather(probabilities, coding.outcomes, axis=1)

@@ -1,121 +1,182 @@
-"""The graph of `bayesnet._recall` and `bayesnet._history`."""
+"""The graph of `bayesnet.history`."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from ..._core import Array, ranges
+from ..._core import Array
 from ...bayesnet._fitted import Fitted
-from ...bayesnet.history._catalogue import N_RECENT, N_SUGGESTED, Catalogue
+from ...bayesnet.history._catalogue import (
+    CUE_PRIOR,
+    FIRST_SEQUENCE,
+    HASH_BASE,
+    HASH_PRIME,
+    Catalogue,
+)
 from ...bayesnet.history._history import COUNT_SCALE, LEAST_LIFT, TOTAL_PRIOR, History
 from ...bayesnet.history._ranker import MOST_SCORE
-from ...bayesnet.history._recall import N_LAGS, WINDOW
+from ...bayesnet.history._recall import N_LAGS, WINDOW, Channels
+from ...bayesnet.network._records import Records
 from .._graph import DOUBLE, INT64, GraphBuilder
 from .bayesnet_network import Chunk
 
-_NO_LABEL = -2  # before a user's first row; it differs from the -1 of a row without such a choice
+
+class Past(NamedTuple):
+    """Earlier rows, in order of user and time. Row 0 stands wherever there is none.
+
+    Attributes
+    ----------
+    labels : str
+        Of shape (rows,), with -1 first.
+    weights : str
+        Of shape (rows,), with 0 first.
+    times, situations : str
+        Of shapes (rows,) and (rows, situations), or "" if the model reads none.
+    starts, stops : str
+        Of shape (the chunk's rows, 1): where the rows of each one's user are.
+    n_bits : int
+        No user has 2 ** n_bits rows.
+    """
+
+    labels: str
+    weights: str
+    times: str
+    situations: str
+    starts: str
+    stops: str
+    n_bits: int
+
+
+def _stored(g: GraphBuilder, records: Records, time: int, situations: Array, users: str) -> Past:
+    """The named users' records, as constants."""
+    rows = records.rows_of(np.arange(1, records.n_users + 1))
+    counts = np.bincount(rows.users, minlength=records.n_users + 1)
+    stops = np.cumsum(counts) + 1
+
+    def padded(array: Array, first: float) -> str:
+        return g.constant(np.insert(array, 0, first, axis=0))
+
+    return Past(
+        labels=padded(rows.labels, -1),
+        weights=padded(rows.weights, 0),
+        times=padded(rows.values[:, time], 0) if time >= 0 else "",
+        situations=padded(rows.values[:, situations], 0) if len(situations) else "",
+        starts=g.Gather(stops - counts, users),
+        stops=g.Gather(stops, users),
+        n_bits=int(counts.max()).bit_length(),
+    )
+
+
+def history_cells(fitted: Fitted) -> int:
+    """About how many numbers one row's history takes."""
+    history = fitted.history
+    if history is None:
+        return 0
+    longest = int(fitted.log.kept.counts(np.arange(fitted.log.n_users + 1))[1:].max(initial=0))
+    n_suggested = history.catalogue.cues.kinds.size * history.catalogue.tallies.shape[1]
+    n_own = min(longest, WINDOW) * len(history.channels) + longest
+    return n_own + n_suggested + fitted.targets.n_joint
+
+
+def _before(g: GraphBuilder, past: Past, times: str) -> Past:
+    """The twin of `earlier_rows`."""
+
+    def is_before(stops: str) -> str:
+        return g.Less(g.Gather(past.times, g.Sub(stops, 1)), times)
+
+    found = past.starts
+    for power in reversed(range(past.n_bits)):
+        trial = g.Min(g.Add(found, 2**power), past.stops)
+        found = g.Where(is_before(trial), trial, found)
+    return past._replace(stops=found)
+
+
+def _places(g: GraphBuilder, past: Past, ages: str | Array) -> str:
+    """Where the rows of some ages are, or 0."""
+    places = g.Sub(g.Sub(past.stops, 1), ages)
+    return g.Where(g.Less(places, past.starts), 0, places)
+
+
+def _labels(g: GraphBuilder, past: Past, places: str) -> str:
+    return g.cast(g.Gather(past.labels, places), INT64)
+
+
+def _longest(g: GraphBuilder, past: Past) -> str:
+    return g.ReduceMax(g.Sub(past.stops, past.starts), keepdims=0)
 
 
 class _Entries(NamedTuple):
     """Things to add up by row and class."""
 
-    classes: str  # (rows, entries)
-    counts: str  # (rows, entries, columns)
+    classes: str  # (rows, entries); -1 is padding, whose amounts are 0
+    amounts: str  # (rows, entries, columns)
 
 
-def history_cells(fitted: Fitted) -> int:
-    """About how many numbers one row's history takes."""
-    history = fitted.population.history
-    if history is None:
-        return 0
-    longest = min(int((fitted.records.stops - fitted.records.starts).max()), WINDOW)
-    n_entries = longest + N_SUGGESTED * len(history.catalogue.kinds)
-    return n_entries * len(history.channels) + fitted.targets.n_joint
+def _window(g: GraphBuilder, past: Past, channels: Channels, chunk: Chunk, recent: str) -> _Entries:
+    """The class of each row in the window, and its weight in each channel."""
+    ages = g.Range(0, g.Clip(_longest(g, past), 1, WINDOW), 1)
+    places = _places(g, past, ages)
+    bits = []
+    for lag in range(N_LAGS):
+        before = _labels(g, past, _places(g, past, g.Add(ages, lag + 1)))
+        is_same = g.Equal(before, g.Slice(recent, [lag], [lag + 1], [1]))
+        bits.append(g.Unsqueeze(g.And(is_same, g.GreaterOrEqual(before, 0)), [2]))
+    if len(channels.situations):
+        now = g.Gather(chunk.values, chunk.places(channels.situations)[None], axis=1)
+        distances = g.Abs(g.Sub(g.Gather(past.situations, places), now))
+        bits.append(g.LessOrEqual(distances, channels.radii))
+    powers = 2 ** np.arange(N_LAGS + len(channels.situations), dtype=np.float32)
+    patterns = g.cast(g.MatMul(g.cast(g.Concat(*bits, axis=2), np.float32), powers), INT64)
+    by_pattern = g.cast(g.Gather(channels.by_pattern, patterns), DOUBLE)
+    by_age = g.cast(g.Gather(channels.by_age, ages), DOUBLE)
+    weights = g.Unsqueeze(g.Gather(past.weights, places), [2])
+    return _Entries(_labels(g, past, places), g.Mul(g.Mul(by_pattern, by_age), weights))
 
 
-class _RecordGraph:
-    """The users' rows. Row 0 is no user's, and stands wherever there is none."""
-
-    def __init__(self, g: GraphBuilder, fitted: Fitted) -> None:
-        self._g = g
-        self._time = fitted.layout.time_variable
-        self._rows = fitted.records.rows_of(np.arange(1, fitted.records.n_users + 1))
-        self._counts = np.bincount(self._rows.users, minlength=fitted.records.n_users + 1)
-        self._labels = g.constant(self._padded(self._rows.labels, -1))
-
-    @staticmethod
-    def _padded(array: Array, first: float) -> Array:
-        return np.concatenate([np.full((1, *array.shape[1:]), first, array.dtype), array])
-
-    def spans(self, chunk: Chunk) -> tuple[str, str]:
-        """The twin of `earlier_rows`, as columns."""
-        g = self._g
-        users = g.Slice(chunk.states, [0], [1], [1])
-        ends = np.cumsum(self._counts) + 1
-        starts = g.Gather(ends - self._counts, users)
-        stops = g.Gather(ends, users)
-        if self._time < 0:
-            return starts, stops
-        found = starts
-        times = g.Gather(chunk.values, chunk.places([self._time]), axis=1)
-        recorded = g.constant(self._padded(self._rows.values[:, self._time], np.nan))
-        for power in reversed(range(max(int(self._counts.max()).bit_length(), 1))):
-            trial = g.Min(g.Add(found, 2**power), stops)
-            found = g.Where(g.Less(g.Gather(recorded, g.Sub(trial, 1)), times), trial, found)
-        return starts, found
-
-    def places(self, starts: str, stops: str, ages: str | Array) -> str:
-        """Where the rows of some ages are, or 0."""
-        g = self._g
-        places = g.Sub(g.Sub(stops, 1), ages)
-        return g.Where(g.Less(places, starts), 0, places)
-
-    def labels(self, places: str) -> str:
-        """The labels at some places, or -1."""
-        return self._g.cast(self._g.Gather(self._labels, places), INT64)
-
-    def entries(
-        self, history: History, chunk: Chunk, starts: str, stops: str, recent: str
-    ) -> _Entries:
-        """Each earlier row's class, and its weight in each channel."""
-        g = self._g
-        channels = history.channels
-        longest = g.ReduceMax(g.Sub(stops, starts), keepdims=0)
-        ages = g.Range(0, g.Clip(longest, 1, WINDOW), 1)
-        places = self.places(starts, stops, ages)
-        ranks = ranges(0 * self._counts, self._counts)
-        lags = np.arange(1, N_LAGS + 1)
-        before = self._rows.labels[np.maximum(np.arange(len(ranks))[:, None] - lags, 0)]
-        before = self._padded(np.where(ranks[:, None] >= lags, before, _NO_LABEL), _NO_LABEL)
-        previous = g.Unsqueeze(g.cast(g.Slice(recent, [0], [N_LAGS], [1]), before.dtype), [1])
-        bits = [g.Equal(g.Gather(before, places), previous)]
-        if len(channels.situations):
-            then = g.Gather(self._padded(self._rows.values[:, channels.situations], np.nan), places)
-            now = g.Gather(chunk.values, chunk.places(channels.situations)[None], axis=1)
-            bits.append(g.LessOrEqual(g.Abs(g.Sub(then, now)), channels.radii))
-        powers = 2 ** np.arange(N_LAGS + len(channels.situations), dtype=np.float32)
-        patterns = g.cast(g.MatMul(g.cast(g.Concat(*bits, axis=2), np.float32), powers), INT64)
-        by_pattern = g.Gather(g.cast(g.constant(channels.by_pattern), DOUBLE), patterns)
-        by_age = g.cast(g.Gather(channels.by_age, ages), DOUBLE)
-        weights = g.Gather(self._padded(self._rows.weights[:, None], 0), places)
-        return _Entries(g.Max(self.labels(places), 0), g.Mul(g.Mul(by_pattern, by_age), weights))
+def _plain(g: GraphBuilder, past: Past, first_age: int, scale: float, times: str) -> _Entries:
+    """The rows from an age on that are before `times`, for the first channel alone."""
+    places = _places(g, past, g.Range(first_age, g.Max(_longest(g, past), first_age + 1), 1))
+    if times:
+        places = g.Where(g.Less(g.Gather(past.times, places), times), places, 0)
+    weights = g.Mul(g.Gather(past.weights, places), scale)
+    return _Entries(_labels(g, past, places), g.Unsqueeze(weights, [2]))
 
 
-def _suggestions(g: GraphBuilder, catalogue: Catalogue, chunk: Chunk, recent: str) -> _Entries:
-    """The classes that each row's cues suggest, and their shares under the cue's kind."""
-    keys = [g.Slice(recent, [0], [1], [1]), recent]
-    if len(catalogue.cue_variables):
-        keys.append(g.Gather(chunk.states, chunk.places(catalogue.cue_variables), axis=1))
-    all_keys = g.Concat(*keys, axis=1)
-    cues = g.Where(g.Less(all_keys, 0), 0, g.Add(all_keys, catalogue.offsets))
-    # Only cues that suggest anything are stored: in one user's file they are few.
-    is_stored = catalogue.shares[:, 0] > 0
+def _cues(g: GraphBuilder, catalogue: Catalogue, chunk: Chunk, recent: str) -> str:
+    """The twin of `Cues.of`."""
+    cues = catalogue.cues
+    items = g.Gather(catalogue.items, recent)
+    last = g.Slice(items, [0], [1], [1])
+    as_last = g.Where(g.Less(last, 0), 1, g.Add(g.Mul(last, 2), cues.first_item))
+    parts = [as_last] * (cues.n_orders > 0)
+    key = g.Add(last, 2)
+    for age in range(1, cues.n_orders):
+        item = g.Slice(items, [age], [age + 1], [1])
+        key = g.Mod(g.Add(g.Mul(key, HASH_BASE), g.Add(item, 2)), HASH_PRIME)
+        parts.append(g.Add(g.Mod(key, cues.n_sequences), FIRST_SEQUENCE))
+    if len(cues.variables):
+        states = g.Gather(chunk.states, chunk.places(cues.variables), axis=1)
+        parts.append(g.Add(states, cues.first_states))
+    near = g.Slice(items, [0], [cues.n_recent], [1])
+    parts.append(g.Where(g.Less(near, 0), 0, g.Add(g.Mul(near, 2), cues.first_item + 1)))
+    return g.Concat(*parts, axis=1)
+
+
+def _suggestions(g: GraphBuilder, catalogue: Catalogue, cues: str) -> tuple[_Entries, str]:
+    """The classes that each row's cues suggest, with their shares by kind; and the cues' totals."""
+    # Only cues that ever came are stored: in one user's file they are few.
+    is_stored = catalogue.tallies[:, 0] > 0
     is_stored[0] = True
     cues = g.Gather(((np.cumsum(is_stored) - 1) * is_stored).astype(np.int32), cues)
-    classes = g.cast(g.Flatten(g.Gather(catalogue.suggested[is_stored], cues)), INT64)
-    shares = g.cast(g.Flatten(g.Gather(catalogue.shares[is_stored], cues)), DOUBLE)
-    kinds = np.eye(catalogue.n_kinds)[np.repeat(catalogue.kinds, N_SUGGESTED)]
-    return _Entries(classes, g.Mul(g.Unsqueeze(shares, [2]), kinds))
+    stored = np.flatnonzero(is_stored)
+    label_type = np.int16 if catalogue.n_classes < 2**15 else np.int32
+    classes = g.Gather(catalogue.suggested[stored].astype(label_type), cues)
+    totals = g.Gather(catalogue.totals[stored], cues)
+    tallies = g.cast(g.Gather(catalogue.tallies[stored], cues), DOUBLE)
+    shares = g.Flatten(g.Div(tallies, g.Unsqueeze(g.Add(totals, CUE_PRIOR), [2])))
+    kinds = np.repeat(catalogue.cues.kinds, catalogue.tallies.shape[1], axis=0)
+    amounts = g.Mul(g.Unsqueeze(shares, [2]), kinds)
+    return _Entries(g.cast(g.Flatten(classes), INT64), amounts), totals
 
 
 def _sum_by(g: GraphBuilder, groups: str, n_groups: str, values: str, width: int) -> str:
@@ -136,91 +197,160 @@ def _first_column(g: GraphBuilder, matrix: str) -> str:
 
 
 class _Candidates(NamedTuple):
-    """The twin of `Candidates`, with the totals given for each pair."""
+    """The twin of `Candidates`."""
 
     pairs: str  # each one's place in the flattened matrix of rows by classes
+    rows: str
+    classes: str
     counts: str
-    shares: str
+    shares: list[str]  # one matrix, or none without cues
     totals: str
 
 
-def _recall(g: GraphBuilder, fitted: Fitted, history: History, chunk: Chunk) -> _Candidates:
-    """The twin of `recall`. Padding makes pairs too, whose counts and shares are all 0."""
-    catalogue = history.catalogue
-    n_classes = catalogue.n_classes
-    records = _RecordGraph(g, fitted)
-    starts, stops = records.spans(chunk)
-    recent = records.labels(records.places(starts, stops, np.arange(N_RECENT)))
-    own = records.entries(history, chunk, starts, stops, recent)
-    suggested = _suggestions(g, catalogue, chunk, recent)
-    n_rows = g.rows(chunk.states)
-    firsts = g.Unsqueeze(g.Range(0, g.Mul(g.Squeeze(n_rows), n_classes), n_classes), [1])
-    keys = g.Add(firsts, g.Concat(own.classes, suggested.classes, axis=1))
-    pairs, _, entry_pairs = g.multi_node("Unique", 3, g.Reshape(keys, [-1]))
-    entry_pairs = g.Reshape(entry_pairs, g.Shape(keys))
-    n_own = g.Shape(own.classes, start=1)
-    own_pairs = g.Slice(entry_pairs, [0], n_own, [1])
-    cue_pairs = g.Slice(entry_pairs, n_own, g.Shape(keys, start=1), [1])
-    counts = _sum_by(g, own_pairs, g.rows(pairs), own.counts, len(history.channels))
-    shares = _sum_by(g, cue_pairs, g.rows(pairs), suggested.counts, catalogue.n_kinds)
-    rows = g.Div(pairs, n_classes)
-    summed = g.Concat(counts, g.Sign(_first_column(g, counts)), axis=1)
-    totals = g.Gather(_sum_by(g, rows, n_rows, summed, len(history.channels) + 1), rows)
-    return _Candidates(pairs, counts, shares, totals)
+def _candidates(
+    g: GraphBuilder,
+    history: History,
+    window: _Entries,
+    older: list[_Entries],
+    suggested: list[_Entries],
+) -> _Candidates:
+    """The twin of `recall`."""
+    n_classes = history.catalogue.n_classes
+    n_channels = len(history.channels)
+    n_rows = g.rows(window.classes)
+    n_cells = g.Mul(n_rows, n_classes)
+    firsts = g.Unsqueeze(g.Range(0, g.Squeeze(n_cells), n_classes), [1])
 
+    def cells(entries: _Entries) -> str:
+        return g.Add(firsts, g.Max(entries.classes, 0))
 
-def _factors(
-    g: GraphBuilder, history: History, found: _Candidates, lifts: str, popularity: str
-) -> str:
-    """The twin of `History.features` and `Ranker.factors`."""
-    features = g.Concat(
-        _log1p(g, g.Mul(found.counts, COUNT_SCALE)),
-        g.Div(found.counts, g.Add(g.Slice(found.totals, [0], [-1], [1]), TOTAL_PRIOR)),
-        _log1p(g, g.Div(found.shares, popularity)),
-        _log1p(g, found.totals),
-        g.Log(popularity),
-        g.Log(g.Add(lifts, LEAST_LIFT)),
-        axis=1,
+    weights = g.Concat(*(g.Slice(e.amounts, [0], [1], [2]) for e in (window, *older)), axis=1)
+    own_cells = g.Concat(*map(cells, (window, *older)), axis=1)
+    chosen = _sum_by(g, own_cells, n_cells, weights, 1)
+    is_candidate = g.Greater(chosen, 0.0)
+    for entries in suggested:
+        strengths = np.ones(history.catalogue.cues.kinds.shape[1])
+        support = _sum_by(g, cells(entries), n_cells, g.MatMul(entries.amounts, strengths), 1)
+        is_supported = g.Greater(support, history.catalogue.cues.least_support)
+        is_candidate = g.Or(is_candidate, is_supported)
+    is_candidate = g.Reshape(is_candidate, [-1])
+    pairs = g.Gather(g.NonZero(is_candidate), 0)
+    n_pairs = g.rows(pairs)
+    # What belongs to no candidate is added up in one more row, and cut off.
+    numbers = g.ScatterElements(
+        g.Expand(n_pairs, n_cells), pairs, g.Range(0, g.Squeeze(n_pairs), 1)
     )
-    ranker = history.ranker
-    hidden = g.Max(g.Add(g.MatMul(features, ranker.weights), ranker.biases), ranker.floors)
-    return g.Exp(g.Clip(g.MatMul(hidden, ranker.outputs[:, None]), -MOST_SCORE, MOST_SCORE))
+
+    def by_pair(entries: _Entries, width: int) -> str:
+        groups = g.Gather(numbers, cells(entries))
+        return g.Slice(_sum_by(g, groups, g.Add(n_pairs, 1), entries.amounts, width), [0], [-1])
+
+    times_chosen = g.Gather(chosen, pairs)
+    further = g.Slice(by_pair(window, n_channels), [1], [n_channels], [1])
+    counts = g.Concat(times_chosen, further, axis=1)
+    rows = g.Div(pairs, n_classes)
+    summed = g.Concat(counts, g.Sign(times_chosen), axis=1)
+    return _Candidates(
+        pairs=pairs,
+        rows=rows,
+        classes=g.Mod(pairs, n_classes),
+        counts=counts,
+        shares=[by_pair(each, history.catalogue.cues.kinds.shape[1]) for each in suggested],
+        totals=_sum_by(g, rows, n_rows, summed, n_channels + 1),
+    )
 
 
-def with_history(g: GraphBuilder, fitted: Fitted, chunk: Chunk, probabilities: str) -> str:
-    """The joint classes' probabilities, from the network's for its outcomes."""
-    history = fitted.population.history
+def _matches(g: GraphBuilder, history: History, recent: str, found: _Candidates) -> list[str]:
+    """Each pair's match with its row's tastes, if the model has any."""
+    if not history.tastes.size:
+        return []
+    factors = g.constant(np.pad(history.catalogue.factors, ((0, 1), (0, 0))))  # the last, for -1
+    chosen = g.Gather(factors, g.Slice(recent, [0], [history.tastes.shape[1]], [1]))
+    tastes = g.MatMul(history.tastes, g.cast(chosen, DOUBLE))
+    own = g.Unsqueeze(g.cast(g.Gather(factors, found.classes), DOUBLE), [1])
+    products = g.Mul(g.Gather(tastes, found.rows), own)
+    return [g.MatMul(products, np.ones(history.catalogue.factors.shape[1]))]
+
+
+def _evidence(
+    g: GraphBuilder, fitted: Fitted, history: History, chunk: Chunk, given: Past | None
+) -> tuple[_Candidates, list[str], str]:
+    """The twin of `History.evidence`: the candidates, their matches and the rows' features."""
+    time = fitted.layout.time_variable
+    catalogue = history.catalogue
+    channels = history.channels
+    users = _first_column(g, chunk.states)
+    past = given or _stored(g, fitted.log.kept, time, channels.situations, users)
+    times = ""
+    pauses = g.filled(0.0, users, 1)
+    if time >= 0:
+        times = g.Gather(chunk.values, chunk.places([time]), axis=1)
+        past = _before(g, past, times)
+        last = g.Gather(past.times, g.Sub(past.stops, 1))
+        pauses = g.Where(g.Less(past.starts, past.stops), g.Sub(times, last), 0.0)
+    recent = _labels(g, past, _places(g, past, np.arange(history.n_recent)))
+    older = []
+    if 2**past.n_bits > WINDOW:
+        older.append(_plain(g, past, WINDOW, channels.older_weight, ""))
+    if fitted.log.totals.n_used:
+        totals = _stored(g, fitted.log.totals, 0, channels.situations[:0], users)
+        older.append(_plain(g, totals, 0, 1.0, times))
+    of_rows = [g.Div(g.Min(pauses, history.longest_pause), history.usual_pause)]
+    suggested = []
+    if catalogue.cues.kinds.size:
+        entries, cue_totals = _suggestions(g, catalogue, _cues(g, catalogue, chunk, recent))
+        suggested.append(entries)
+        of_rows.append(g.Slice(cue_totals, [0], [catalogue.cues.n_direct], [1]))
+    found = _candidates(g, history, _window(g, past, channels, chunk, recent), older, suggested)
+    features = _log1p(g, g.Concat(found.totals, *of_rows, axis=1))
+    return found, _matches(g, history, recent, found), features
+
+
+def with_history(
+    g: GraphBuilder, fitted: Fitted, chunk: Chunk, probabilities: str, given: Past | None
+) -> str:
+    """The twin of `History.predict`, on the `given` rows or else on those that the model keeps."""
+    history = fitted.history
     assert history is not None
     catalogue = history.catalogue
     outcomes = fitted.population.coding.outcomes
-    found = _recall(g, fitted, history, chunk)
-    classes = g.Mod(found.pairs, catalogue.n_classes)
+    found, matches, of_rows = _evidence(g, fitted, history, chunk, given)
 
     def of_pairs(matrix: str) -> str:
         return g.Gather(g.Reshape(matrix, [-1, 1]), found.pairs)
 
     def with_pairs(matrix: str, values: str) -> str:
         """The matrix with these values for the pairs, and each row normalised."""
-        flat = g.ScatterElements(g.Reshape(matrix, [-1, 1]), g.Unsqueeze(found.pairs, [1]), values)
+        flat = g.ScatterElements(g.Reshape(matrix, [-1]), found.pairs, g.Reshape(values, [-1]))
         odds = g.Reshape(flat, [-1, catalogue.n_classes])
         return g.Div(odds, g.sum(odds, 1, keep=True))
 
     lifts = g.Concat(g.Div(probabilities, history.expected), g.filled(1.0, chunk.states, 1), axis=1)
     lifts = g.Div(lifts, g.MatMul(lifts, history.masses(outcomes)[:, None]))
     lifts = g.Gather(lifts, outcomes.astype(np.int32), axis=1)
-    all_popularity = g.constant(catalogue.popularity)
-    odds = g.Mul(lifts, all_popularity)
-    is_new = outcomes == len(history.expected)
-    is_new_pair = g.Gather(is_new[:, None], classes)
-    popularity = g.Unsqueeze(g.Gather(all_popularity, classes), [1])
-    popularity = g.Where(is_new_pair, catalogue.typical_popularity, popularity)
     own_lifts = of_pairs(lifts)
-    scored = g.Mul(g.Mul(own_lifts, popularity), _factors(g, history, found, own_lifts, popularity))
-    times_chosen = _first_column(g, found.counts)
-    is_candidate = g.Greater(g.Add(times_chosen, g.sum(found.shares, 1, keep=True)), 0.0)
-    joint = with_pairs(odds, g.Where(is_candidate, scored, of_pairs(odds)))
+    popularity = g.Gather(history.popularity(outcomes)[:, None], found.classes)
+    totals = g.Gather(found.totals, found.rows)
+    features = g.Concat(
+        g.Log(g.Add(own_lifts, LEAST_LIFT)),
+        g.Log(popularity),
+        _log1p(g, g.Mul(found.counts, COUNT_SCALE)),
+        g.Div(found.counts, g.Add(g.Slice(totals, [0], [-1], [1]), TOTAL_PRIOR)),
+        *(_log1p(g, g.Div(shares, popularity)) for shares in found.shares),
+        *matches,
+        g.Gather(of_rows, found.rows),
+        axis=1,
+    )
+    ranker = history.ranker
+    hidden = g.Max(g.Add(g.MatMul(features, ranker.weights), ranker.biases), ranker.floors)
+    factors = g.Exp(g.Clip(g.MatMul(hidden, ranker.outputs[:, None]), -MOST_SCORE, MOST_SCORE))
+    scored = g.Mul(g.Mul(own_lifts, popularity), factors)
+    joint = with_pairs(g.Mul(lifts, catalogue.popularity), scored)
+    is_new = outcomes == len(history.expected)
     if not is_new.any():
         return joint
-    # The twin of `History.with_new_habits`.
-    habits = g.Div(g.Sub(times_chosen, 1.0), g.Add(_first_column(g, found.totals), 1.0))
-    return with_pairs(joint, g.Max(of_pairs(joint), g.Where(is_new_pair, habits, 0.0)))
+    # The twin of `_with_new_habits`.
+    repeats = g.Sub(_first_column(g, found.counts), 1.0)
+    habits = g.Div(repeats, g.Add(_first_column(g, totals), 1.0))
+    habits = g.Where(g.Gather(is_new[:, None], found.classes), habits, 0.0)
+    return with_pairs(joint, g.Max(of_pairs(joint), habits))

@@ -1,4 +1,4 @@
-"""The graph of `bayesnet._inference` and `bayesnet._imputation`."""
+"""The graph of `bayesnet.network`: inference and imputation."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -124,7 +124,7 @@ class NetworkGraph:
             is_used = models.weights > 0
             counts = is_used.sum(axis=1)
             # The graph has users' numbers, and the nameless models come before the users'.
-            of_user = fitted.models_of(np.arange(fitted.records.n_users + 1))
+            of_user = fitted.models_of(np.arange(fitted.log.n_users + 1))
             self._most_neighbours = int(counts[of_user].max())
             self._counts = g.constant(counts[of_user])
             self._firsts = g.constant((np.cumsum(counts) - counts)[of_user])

@@ -1,0 +1,161 @@
+"""Count rows into a catalogue: all of them in a fit, or a few more in an update."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils.extmath import randomized_svd
+
+from ..._core import Array, kernel
+from ..network._records import put
+from ..network._rows import Rows, run_ranks
+from ._catalogue import Catalogue
+from ._recall import Spans, recent_choices
+
+_ROWS_AT_ONCE = 50_000
+_MOST_FACTORS = 32
+_FACTOR_PRIOR = 5.0  # users added to a class's own, so that a rare class's factors stay small
+
+
+@kernel
+def _merge(
+    cues: Array, classes: Array, weights: Array, suggested: Array, tallies: Array, n_classes: int
+) -> tuple[Array, Array, Array, Array]:
+    """Add weighted pairs of a cue and a class to the cues' tallies, and keep the largest.
+
+    Return the cues that came, with their new classes and tallies, and the weight that each got.
+    """
+    latest = np.zeros(len(tallies), np.int32)  # each cue's pairs are a linked list, from 1
+    previous = np.empty(len(cues), np.int32)
+    touched = np.empty(len(cues), np.int64)
+    n_touched = 0
+    for pair in range(len(cues)):
+        cue = cues[pair]
+        if cue and weights[pair] > 0:
+            touched[n_touched] = cue
+            n_touched += latest[cue] == 0
+            previous[pair] = latest[cue]
+            latest[cue] = pair + 1
+    n_slots = tallies.shape[1]
+    kept = np.zeros((n_touched, n_slots), np.int32)
+    best = np.zeros((n_touched, n_slots), np.float32)
+    added = np.zeros(n_touched)
+    sums = np.zeros(n_classes)
+    found = np.empty(n_classes + 1, np.int32)
+    for k in range(n_touched):
+        cue = touched[k]
+        n_found = 0
+        while n_found < n_slots and tallies[cue, n_found] > 0:
+            found[n_found] = suggested[cue, n_found]
+            sums[found[n_found]] = tallies[cue, n_found]
+            n_found += 1
+        pair = latest[cue] - 1
+        while pair >= 0:
+            found[n_found] = classes[pair]
+            n_found += sums[classes[pair]] == 0
+            sums[classes[pair]] += weights[pair]
+            added[k] += weights[pair]
+            pair = previous[pair] - 1
+        for entry in range(n_found):  # an insertion sort, of which the tail is cut off
+            label = found[entry]
+            place = min(entry, n_slots)
+            while place and sums[label] > best[k, place - 1]:
+                if place < n_slots:
+                    best[k, place] = best[k, place - 1]
+                    kept[k, place] = kept[k, place - 1]
+                place -= 1
+            if place < n_slots:
+                best[k, place] = sums[label]
+                kept[k, place] = label
+            sums[label] = 0
+    return touched[:n_touched], kept, best, added
+
+
+def with_counts(catalogue: Catalogue, rows: Rows) -> Catalogue:
+    """With the popularity of some more rows."""
+    counts = catalogue.counts + np.bincount(rows.labels, rows.weights, catalogue.n_classes)
+    return replace(catalogue, counts=counts, total=catalogue.total + float(rows.weights.sum()))
+
+
+def with_cues(
+    catalogue: Catalogue, rows: Rows, states: Array, recent: Array, priors: Array
+) -> Catalogue:
+    """With the cues of some more rows, in place. `priors` weigh the rows' users as neighbours."""
+    labels = rows.labels[:, None]
+    nearness = catalogue.cues.nearness
+    n_direct = catalogue.cues.n_direct
+    n_forward = n_direct + nearness.shape[1]
+    shape = len(rows), n_forward + nearness.shape[1]
+    cues = np.empty(shape, np.int64)
+    cues[:, :n_forward] = catalogue.cues.of(catalogue.items[recent], states)[:, :n_forward]
+    cues[:, n_forward:] = catalogue.cues.near(catalogue.items[labels])
+    near = recent[:, : nearness.shape[1]]
+    classes = np.empty(shape, np.int32)
+    classes[:, :n_forward] = labels
+    classes[:, n_forward:] = near
+    is_pair = (near >= 0) & (near != labels)
+    paired = is_pair * (rows.weights * priors)[:, None]
+    weights = np.empty(shape)
+    weights[:, :n_direct] = rows.weights[:, None]
+    weights[:, n_direct:n_forward] = paired * nearness[0]
+    weights[:, n_forward:] = paired * nearness[1]
+    touched, suggested, tallies, added = _merge(
+        cues.ravel(),
+        classes.ravel(),
+        weights.ravel(),
+        catalogue.suggested,
+        catalogue.tallies,
+        catalogue.n_classes,
+    )
+    return replace(
+        catalogue,
+        suggested=put(catalogue.suggested, touched, suggested, 0),
+        tallies=put(catalogue.tallies, touched, tallies, 0),
+        totals=put(catalogue.totals, touched, catalogue.totals[touched] + added, 0),
+    )
+
+
+def count_factors(n_users: int, n_classes: int) -> int:
+    """How many factors a matrix of users by classes can support."""
+    return min(_MOST_FACTORS, n_users // 8, n_classes // 8)
+
+
+def _factors(choices: Rows, priors: Array, n_classes: int, n_factors: int) -> Array:
+    """A correspondence analysis of who chose what: the classes' coordinates on its first axes."""
+    factors = np.zeros((n_classes, n_factors), np.float32)
+    choices = choices.where(choices.users > 0)
+    if not n_factors or not len(choices):
+        return factors
+    shape = len(priors), n_classes
+    chosen = sparse.csr_array((choices.weights, (choices.users, choices.labels)), shape=shape)
+    lengths = np.diff(chosen.indptr)
+    chosen.data = np.log1p(chosen.data) * np.repeat(priors, lengths)
+    class_scales = (chosen.sum(axis=0) + _FACTOR_PRIOR) ** -0.5
+    user_scales = np.maximum(chosen.sum(axis=1), np.finfo(float).tiny) ** -0.5
+    chosen.data *= np.repeat(user_scales, lengths) * class_scales[chosen.indices]
+    matrix = chosen.astype(np.float32)
+    axes = randomized_svd(matrix, n_factors, n_iter=2, transpose=False, random_state=0)[2]
+    lengths = np.linalg.norm(axes, axis=0)
+    factors[:, : len(axes)] = (axes / np.maximum(lengths, 1e-6)).T
+    return factors
+
+
+def count(like: Catalogue, rows: Rows, states: Array, totals: Rows, priors: Array) -> Catalogue:
+    """A catalogue with the cues and the sizes of `like`, from rows `in_sequence` and totals.
+
+    `priors` has each user's weight as a neighbour.
+    """
+    catalogue = Catalogue.blank(like.cues, like.n_classes, like.tallies.shape[1])
+    places = np.arange(len(rows))
+    starts = np.where(rows.users > 0, places - run_ranks(rows.users)[0], places)
+    n_recent = max(like.cues.nearness.shape[1], like.cues.n_orders, 1)
+    for first in range(0, len(rows), _ROWS_AT_ONCE):
+        some = places[first : first + _ROWS_AT_ONCE]
+        recent = recent_choices(rows.labels, Spans(starts[some], some), n_recent)
+        part = rows.take(some)
+        catalogue = with_cues(catalogue, part, states[some], recent, priors[part.users])
+    choices = Rows.concatenate(
+        [replace(each, values=each.values[:, :0]) for each in (rows, totals)]
+    )
+    factors = _factors(choices, priors, like.n_classes, like.factors.shape[1])
+    return replace(with_counts(catalogue, choices), factors=factors)

@@ -1,0 +1,119 @@
+"""Choose what to count: the situations that make a user repeat a choice, and the cues."""
+
+import numpy as np
+from scipy.linalg import block_diag
+from scipy.special import xlogy
+
+from ..._core import Array
+from ..._tables import Binning
+from ..network._rows import Rows, run_ranks
+from ._catalogue import Cues
+from ._recall import WINDOW, Channels
+
+_MOST_SITUATIONS = 6  # each doubles the table of patterns
+_LEAST_EVIDENCE = 8.0  # nats, for a situation or a cue
+_RADIUS_QUANTILES = (0.03, 0.2)  # of the distances between two rows of one user
+_COMPARED_PAIRS = 30_000
+_MOST_CUES = 2
+_MOST_ORDERS = 4
+_MOST_SEQUENCED_CLASSES = 256  # among more, a sequence of choices hardly ever comes twice
+_N_RECENT = 48
+_N_NEAR = 10  # rows within which two choices are near
+_FADING = (0.7, 0.95)  # what is left of a choice with each later one: a session, and a taste
+_LEAST_SUPPORT = 0.002
+
+
+def _association(agrees: Array, is_same: Array) -> float:
+    """The evidence, in nats, that pairs of rows which agree have the same choice more often."""
+    table = np.bincount(2 * agrees + is_same, minlength=4).reshape(2, 2)
+    independent = np.outer(table.sum(axis=1), table.sum(axis=0)) / max(len(agrees), 1)
+    if table[1, 1] <= independent[1, 1]:
+        return 0.0
+    return float(xlogy(table, table / independent).sum())
+
+
+def _radii(distances: Array) -> list[float]:
+    """Radii for a numeric variable, each midway between two observed distances."""
+    ordered = np.sort(distances[~np.isnan(distances)])
+    radii = set()
+    for quantile in _RADIUS_QUANTILES if len(ordered) else ():
+        radius = ordered[int(quantile * len(ordered))]
+        beyond = np.searchsorted(ordered, radius * (1 + 1e-6), side="right")
+        if beyond < len(ordered):
+            radii.add(float(radius / 2 + ordered[beyond] / 2))
+    return sorted(radii)
+
+
+def choose_situations(
+    rows: Rows, binning: Binning, allowed: Array, time: int, rng: np.random.Generator
+) -> Channels:
+    """Channels for the variables in which agreement makes a user choose the same again."""
+    n_earlier = run_ranks(rows.users)[0] * (rows.users > 0)
+    later = np.flatnonzero(n_earlier)
+    later = rng.choice(later, min(_COMPARED_PAIRS, 4 * len(later)))
+    earlier = later - 1 - rng.integers(np.minimum(n_earlier[later], WINDOW))
+    is_same = rows.labels[later] == rows.labels[earlier]
+    found = []
+    for v in np.flatnonzero(allowed).tolist():
+        distances = np.abs(rows.values[later, v] - rows.values[earlier, v])
+        radii = _radii(distances) if binning.numeric[v] or v == time else [0.5]
+        found += [(_association(distances <= radius, is_same), v, radius) for radius in radii]
+    best = sorted(each for each in found if each[0] > _LEAST_EVIDENCE)[-_MOST_SITUATIONS:]
+    variables = np.array([v for _, v, _ in best], np.int64)
+    return Channels.of(variables, np.array([radius for *_, radius in best]), time >= 0)
+
+
+def _cue_variables(rows: Rows, states: Array, allowed: Array, rng: np.random.Generator) -> Array:
+    """The variables in whose states different users most often choose the same."""
+    some = rng.permutation(len(rows))[:_COMPARED_PAIRS]
+    has_one_user = rows.users[0] == rows.users[-1]
+
+    def repeats(order: Array) -> Array:
+        differs = has_one_user | (rows.users[order[1:]] != rows.users[order[:-1]])
+        return np.asarray(rows.labels[order[1:]] == rows.labels[order[:-1]])[differs]
+
+    by_chance = repeats(some)
+    evidence = np.zeros(len(allowed))
+    for v in np.flatnonzero(allowed):
+        in_state = repeats(some[np.argsort(states[some, v], kind="stable")])
+        agrees = np.arange(len(in_state) + len(by_chance)) < len(in_state)
+        evidence[v] = _association(agrees, np.concatenate([in_state, by_chance]))
+    best = np.argsort(-evidence, kind="stable")[:_MOST_CUES]
+    return np.asarray(best[evidence[best] > _LEAST_EVIDENCE])
+
+
+def fading(is_ordered: bool) -> Array:
+    """Weights of the recent choices by age, as (ways, ages). Each way's sum to 1."""
+    rates = np.array(_FADING if is_ordered else [1.0])
+    weights = rates[:, None] ** np.arange(_N_RECENT)
+    return np.asarray(weights / weights.sum(axis=1, keepdims=True))
+
+
+def choose_cues(
+    rows: Rows,
+    states: Array,
+    allowed: Array,
+    binning: Binning,
+    *,
+    n_classes: int,
+    is_ordered: bool,
+    collaborates: bool,
+    rng: np.random.Generator,
+) -> Cues:
+    """The cues that these rows can support. `allowed` is a mask of the context variables."""
+    variables = _cue_variables(rows, states, allowed, rng)
+    n_orders = (_MOST_ORDERS if n_classes <= _MOST_SEQUENCED_CLASSES else 1) * is_ordered
+    # Room for the sequences that can come, to spare. It is odd, to share no factor with a pattern.
+    n_sequences = min(8 * n_classes**n_orders, 4 * len(rows), 2**15) * (n_orders > 1) | 1
+    by_age = fading(is_ordered) if collaborates else np.zeros((0, 0))
+    nearness = by_age[:1, :_N_NEAR] / by_age[:1, :1]
+    return Cues(
+        n_orders=n_orders,
+        n_sequences=n_sequences,
+        variables=variables,
+        sizes=binning.n_states[variables] + 1,
+        n_recent=by_age.shape[1],
+        kinds=block_diag(np.eye(n_orders + len(variables)), by_age.T),
+        least_support=_LEAST_SUPPORT,
+        nearness=np.outer([1, 0.5 if is_ordered else 1], nearness),
+    )

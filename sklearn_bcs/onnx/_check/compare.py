@@ -38,7 +38,8 @@ _STEEP = (
 )
 _MAGNIFIED = (
     "The runtime rounds this step otherwise than Python does, and a later bin edge, split, "
-    "threshold or isotonic calibration magnifies that. Apply it before the model, or replace one."
+    "threshold or isotonic calibration magnifies that for rows that lie on it. Apply it before the "
+    "model, replace either step, or accept such rows with check=False."
 )
 
 
@@ -64,9 +65,11 @@ def _differs(found: Array, expected: Array, allowance: Any) -> Array:
     return np.asarray(~(is_same | (np.isnan(found) & np.isnan(expected))))
 
 
-def _is_rounding(
-    answers: Answers, row: Array, output: str, name: str, found: Array, allowance: Any
-) -> bool:
+def _is_whole(numbers: Array) -> Array:
+    return np.asarray((numbers == np.round(numbers)) & (np.abs(numbers) < 1 / _ROUNDING))
+
+
+def _is_rounding(answers: Answers, row: Array, name: str, found: Array, allowance: Any) -> bool:
     """Whether Python gives such an answer too, when the row moves by float32's rounding.
 
     Whole numbers stay as they are: a step that is wrong exactly on one is wrong for many rows.
@@ -74,9 +77,8 @@ def _is_rounding(
     real = _real_columns(answers.part.inputs)
     numbers = row[real].astype(float)
     noise = np.random.default_rng(0).uniform(-_ROUNDING, _ROUNDING, (_N_ROUNDINGS, len(real)))
-    is_exact = (numbers == np.round(numbers)) & (np.abs(numbers) < 1 / _ROUNDING)
     rows = np.repeat(row[None], _N_ROUNDINGS, axis=0)
-    rows[:, real] = numbers * (1 + noise * ~is_exact)
+    rows[:, real] = numbers * (1 + noise * ~_is_whole(numbers))
     # Python's own float32 arithmetic may be the less exact side, so it is asked in float64 too.
     widened = [t._replace(dtype=DOUBLE) if t.dtype == FLOAT else t for t in answers.part.inputs]
     sides = (answers, Answers(answers.part._replace(inputs=widened), answers.like))
@@ -85,11 +87,9 @@ def _is_rounding(
     except REFUSALS:
         return False
     if allowance is None:
-        return not is_exact.all() and bool((nearby == found).all(axis=1).any())
+        return bool((nearby == found).all(axis=1).any())
     low = nearby.min(axis=0)
     high = nearby.max(axis=0)
-    if is_exact.all() and "probabilities" in output and (high - low).max() > _LEAST_JUMP:
-        return False
     margin = (high - low) / 2  # a few draws do not reach the ends of the range
     nearest = np.clip(np.nan_to_num(found), low - margin, high + margin)
     return not _differs(found, nearest, allowance).any()
@@ -103,37 +103,48 @@ def _shown(cells: Array) -> str:
 
 
 def _first_fault(
-    answers: Answers, cells: Array, output: str, name: str, ours: Array, theirs: Array
+    answers: Answers, cells: Array, output: str, name: str, sides: list[Array], n_strict: int
 ) -> str:
-    """The first row on which a tensor differs by more than float32 can explain, or ""."""
+    """The first row on which a tensor differs by more than float32 can explain, or "".
+
+    Nothing explains a jump on whole numbers, or in the first `n_strict` rows.
+    """
     part = answers.part
-    ours = ours.reshape(len(ours), -1)
-    theirs = theirs.reshape(len(theirs), -1)
+    ours, theirs = (side.reshape(len(side), -1) for side in sides)
     if ours.shape != theirs.shape:
         return f"it has shape {ours.shape}, not {theirs.shape}"
+    numbers = cells[:, _real_columns(part.inputs)].astype(float)
     allowance = None
     if ours.dtype.kind == "f" and "label" not in output:
         is_loose = part.is_borrowed and output == "probabilities"
-        numbers = cells[:, _real_columns(part.inputs)].astype(float)
         allowance = _allowance(theirs, numbers, _BORROWED_TOLERANCE if is_loose else _TOLERANCE)
     differs = _differs(ours, theirs, allowance)
     # This package's converters are exact, so on float64 nothing is put down to rounding.
     may_round = not converter_of(part.step) or any(t.dtype == FLOAT for t in part.inputs)
     for i in np.flatnonzero(differs.any(axis=1)):
         of_row = None if allowance is None else allowance[i]
-        if not (may_round and _is_rounding(answers, cells[i], output, name, ours[i], of_row)):
-            sides = f"{_shown(ours[i, differs[i]])}, not {_shown(theirs[i, differs[i]])}"
-            return f"the row {_shown(cells[i])} gets {sides}"
+        is_jump = of_row is None or (
+            "probabilities" in output and _differs(ours[i], theirs[i], _LEAST_JUMP).any()
+        )
+        is_strict = is_jump and (i < n_strict or _is_whole(numbers[i]).all())
+        if is_strict or not (may_round and _is_rounding(answers, cells[i], name, ours[i], of_row)):
+            shown = f"{_shown(ours[i, differs[i]])}, not {_shown(theirs[i, differs[i]])}"
+            return f"the row {_shown(cells[i])} gets {shown}"
     return ""
 
 
 def _fault(
-    answers: Answers, cells: Array, found: dict[str, Array], expected: dict[str, Array]
+    answers: Answers,
+    cells: Array,
+    found: dict[str, Array],
+    expected: dict[str, Array],
+    n_strict: int = 0,
 ) -> str:
     """The first difference in an output that both sides have, or ""."""
     for output, tensors in answers.part.outputs.items():
         for name in (t.name for t in tensors if t.name in found and t.name in expected):
-            if fault := _first_fault(answers, cells, output, name, found[name], expected[name]):
+            sides = [found[name], expected[name]]
+            if fault := _first_fault(answers, cells, output, name, sides, n_strict):
                 return f", in {output}: {fault}"
     return ""
 
@@ -239,12 +250,15 @@ def check(
         handed_on.append(_check_part(g, part, reaching, len(cells), live))
         known |= handed_on[-1]
 
-    fault = _fault(answers, rows, _run(g, whole, given, whole.results()), expected)
-    if not fault:
+    def fault_of_whole() -> str:
+        found = _run(g, whole, given, whole.results())
+        return _fault(answers, rows, found, expected, len(cells) if len(parts) > 1 else 0)
+
+    if not (fault := fault_of_whole()):
         return
     # At fault is the first step with whose answers, as Python gives them, the rest agrees.
     for part, answer in zip(parts, handed_on, strict=True):
         given |= answer
-        if not _fault(answers, rows, _run(g, whole, given, whole.results()), expected):
+        if not fault_of_whole():
             raise _refusal(part, fault, _MAGNIFIED)
     raise _refusal(whole._replace(is_borrowed=whole.is_borrowed and not parts), fault)

@@ -1,7 +1,7 @@
 """scikit-learn's common numeric transformers.
 
-Each takes a matrix in the type that scikit-learn computes in, and returns one. The scalers repeat
-its arithmetic operation by operation, so that their results are equal to the last bit.
+Each takes a matrix in the type that scikit-learn computes in, and returns one. The scalers and
+projections repeat its arithmetic operation by operation, so that they round as it does.
 """
 
 from collections.abc import Callable
@@ -131,9 +131,10 @@ def _quantiles(g: GraphBuilder, step: Any, x: Tensor) -> Tensor:
 
 
 def _project(g: GraphBuilder, x: Tensor, centre: Any, axes: Any) -> Tensor:
-    values = g.matrix([x]) if centre is None else g.Sub(g.matrix([x]), centre.astype(DOUBLE))
     dtype = np.result_type(x.dtype, axes.dtype)
-    return Tensor(g.cast(g.MatMul(values, axes.astype(DOUBLE)), dtype), dtype, axes.shape[1])
+    values = g.matrix([x], dtype)
+    values = values if centre is None else g.Sub(values, centre.astype(dtype))
+    return Tensor(g.MatMul(values, axes.astype(dtype)), dtype, axes.shape[1])
 
 
 def _components(g: GraphBuilder, step: Any, x: Tensor) -> Tensor:
@@ -141,9 +142,11 @@ def _components(g: GraphBuilder, step: Any, x: Tensor) -> Tensor:
 
 
 def _principal_components(g: GraphBuilder, step: Any, x: Tensor) -> Tensor:
+    y = _project(g, x, None, step.components_.T)
+    value = g.Sub(y.name, (step.mean_[None] @ step.components_.T).astype(y.dtype))
     spread = np.sqrt(step.explained_variance_)
-    scale = np.maximum(spread, np.finfo(spread.dtype).eps) if step.whiten else 1
-    return _project(g, x, step.mean_, step.components_.T / scale)
+    scale = np.maximum(spread, np.finfo(spread.dtype).eps).astype(y.dtype)
+    return y._replace(name=g.Div(value, scale) if step.whiten else value)
 
 
 def _discriminants(g: GraphBuilder, step: Any, x: Tensor) -> Tensor:

@@ -12,6 +12,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pandas as pd
+import polars as pl
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
@@ -68,6 +69,37 @@ def speed(data):
         python = sum(warm(getattr(model, method), rows) for method in methods)
         size = f"{graph.ByteSize() / 1e6:.2g} MB"
         yield name, size, f"{len(rows):,}", shown(batch), times(batch / python), shown(one)
+
+
+def one_row(data):
+    """From a raw row to its probabilities."""
+    X, y, _ = _letter(data)
+    letters = pd.DataFrame(X).add_prefix("x")
+    logs, choices = _logs(20_000)
+    song = SONGClassifier(random_state=0)
+    on_array, on_frame = clone(song).fit(X, y), song.fit(letters, y)
+    network = _network().fit(logs, choices.modelName)
+    cases = {
+        "SONG, letter": (on_array, X, {"array": X[:1], "list": X[:1].tolist()}),
+        "SONG, letter as a frame": (on_frame, letters, _as_frames(letters[:1])),
+        "CollaborativeBN, printer logs": (network, logs, _as_frames(logs[:1])),
+    }
+    yield "Model", "Row", "make_inputs", "onnxruntime", "Both over Python's time"
+    for name, (model, sample, rows) in cases.items():
+        graph = to_onnx(model, sample, check=False)
+        runtime = session(graph)
+        for form, row in rows.items():
+            clocks = warm(make_inputs, graph, row), warm(runtime.run, None, make_inputs(graph, row))
+            yield (
+                name,
+                form,
+                *map(shown, clocks),
+                times(sum(clocks) / warm(model.predict_proba, row)),
+            )
+
+
+def _as_frames(rows):
+    return {"pandas": rows, "polars": pl.from_pandas(rows)}
 
 
 def _logs(n_rows):
@@ -174,4 +206,4 @@ def agreement(data):
         yield name, len(listed), f"{sum(n_rows):,}", sum(n_wrong), f"{max(differences):.0e}"
 
 
-TABLES = [speed, one_user, memory, agreement]
+TABLES = [speed, one_row, one_user, memory, agreement]

@@ -88,8 +88,10 @@ def iso_day(text):
 
 def as_time(text, pattern):
     """A time by a pattern of strptime, in ISO 8601, or as a usual date with or without a clock."""
+    if pattern:
+        return datetime.strptime(text, pattern)
     with suppress(ValueError):
-        return datetime.strptime(text, pattern) if pattern else datetime.fromisoformat(text)
+        return datetime.fromisoformat(text)
     day, hour, rest, half = re.fullmatch(DAY_AND_CLOCK, " ".join(text.split())).groups()
     if half:
         hour = datetime.strptime(hour + half, "%I%p").hour

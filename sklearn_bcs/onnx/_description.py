@@ -36,7 +36,7 @@ DIGEST = "inputs_digest"  # the entry of the metadata that stands for a descript
 _MOST_READERS = 16  # that are kept, since a model's callers ask again for every row
 
 # The cells that mean the same in a column of any data type.
-_PLAIN_CELLS = {NUMBER: (float, int), TIME: (str, datetime), TEXT: str, ID: int}
+_PLAIN_CELLS: dict[str, Any] = {NUMBER: (float, int), TIME: (str, datetime), TEXT: str, ID: int}
 
 
 @dataclass(frozen=True)
@@ -187,7 +187,7 @@ class _Reader:
         matrix = matrix.astype(self.inputs[0].dtype, order="C" if is_one_input else "F")
         is_finite = np.isfinite(matrix)
         if np.count_nonzero(is_finite) < is_finite.size:
-            for k in np.flatnonzero(~is_finite.all(axis=0)):
+            for k in np.flatnonzero(~is_finite.all(axis=0)).tolist():
                 if self._columns[k].kind != UNUSED:
                     self._check(k, matrix[:, k])
         for k in self._strict:
@@ -205,8 +205,8 @@ class _Reader:
             matrix = np.array(rows, float)
         if matrix is not None:
             is_in_order = places == self._in_order and table.n_columns == len(places)
-            return self._from_matrix(matrix if is_in_order else matrix[:, places])
-        read = []
+            return self._from_matrix(matrix if is_in_order else matrix[:, np.array(places)])
+        read: list[Any] = []
         for k, j in enumerate(places):
             if j is None or self._columns[k].kind == UNUSED:
                 read.append(np.full(table.n_rows, MISSING[self._tensors[k].dtype]))

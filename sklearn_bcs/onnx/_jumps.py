@@ -22,6 +22,7 @@ from ._converters import converter_of
 from ._graph import DOUBLE, FLOAT, GraphBuilder, Tensor, total_width
 from ._steps import Part, maths, quietly
 from ._steps.numeric import function_of, is_columnwise, is_rounded_otherwise
+from ._tables import search
 
 MOST_PROBED = 64  # jumps of a column
 _ON_A_JUMP = 1e-10  # relative: nearer than new rows come, and further than a sum rounds
@@ -123,7 +124,7 @@ def _pull_back(step: Any, levels: list[Array], dtype: np.dtype) -> list[Array]:
 
 def _hold(g: GraphBuilder, part: Part, starts: list[Array], levels: list[Array], y: str) -> str:
     """A rising step's output, held between the levels that its input lies between."""
-    position, stride = maths.search(g, g.matrix(part.inputs), starts)
+    position, stride = search(g, g.matrix(part.inputs), starts)
     low = np.full((len(levels), stride), -np.inf, levels[0].dtype)
     high = -low
     for j, values in enumerate(levels):
@@ -139,7 +140,7 @@ def _is_own_transform(part: Part) -> bool:
 def _snap(g: GraphBuilder, levels: list[Array], y: str) -> str:
     """Values that are all but on a level, put on it: a training row's, where an edge lies on it."""
     reach = g.Mul(g.Abs(y), _ON_A_JUMP)
-    position, stride = maths.search(g, g.Sub(y, reach), levels)
+    position, stride = search(g, g.Sub(y, reach), levels)
     table = np.array([np.pad(v, (0, stride - len(v)), constant_values=np.inf) for v in levels])
     above = g.Gather(table.ravel(), position)
     return g.Where(g.LessOrEqual(above, g.Add(y, reach)), above, y)

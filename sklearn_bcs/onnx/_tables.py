@@ -132,17 +132,30 @@ def _whole_keys(schema: Schema, j: int, column: Tensor, keys: list[int]) -> Arra
     return np.array(keys, dtype=INT64)
 
 
-def find_bins(g: GraphBuilder, numbers: str, edges: Array) -> str:
-    """Each number's bin, from 1, by binary search among its column's edges."""
-    starts = edges.shape[1] * np.arange(len(edges))
-    below = g.Expand(starts, g.Shape(numbers))
-    step = (edges.shape[1] + 1) // 2
-    table = g.constant(edges.ravel()) if step else ""
+def search(g: GraphBuilder, x: str, edges: Sequence[Array]) -> tuple[str, int]:
+    """Binary search of each column of x in its own sorted edges.
+
+    Returns the number of edges at or below each value, plus `stride` times its column, and
+    `stride`. That is a position in a table of `stride` entries a column.
+    """
+    stride = 2 ** max(map(len, edges), default=0).bit_length()
+    table = np.full((len(edges), stride), np.nan)
+    for row, values in zip(table, edges, strict=True):
+        row[1 : len(values) + 1] = values
+    flat = g.constant(table.ravel())
+    position = g.Expand(stride * np.arange(len(edges), dtype=INT64), g.Shape(x))
+    step = stride // 2
     while step:
-        edge = g.Gather(table, g.Add(below, step - 1))
-        below = g.Add(below, g.Mul(g.cast(g.Greater(numbers, edge), INT64), step))
+        is_past = g.GreaterOrEqual(x, g.Gather(flat, g.Add(position, step)))
+        position = g.Add(position, g.Mul(g.cast(is_past, INT64), step))
         step //= 2
-    return g.Sub(below, starts - 1)
+    return position, stride
+
+
+def find_bins(g: GraphBuilder, numbers: str, edges: Array) -> str:
+    """Each number's bin, from 1, among its column's edges. A bin holds its upper edge."""
+    position, stride = search(g, numbers, list(np.nextafter(edges, np.inf)))
+    return g.Sub(position, stride * np.arange(len(edges), dtype=INT64) - 1)
 
 
 def _remainder(g: GraphBuilder, whole: str, divisor: float) -> str:

@@ -7,7 +7,8 @@ import numpy as np
 from scipy import special
 
 from ..._core import Array
-from .._graph import DOUBLE, INT64, GraphBuilder
+from .._graph import DOUBLE, GraphBuilder
+from .._tables import search
 
 _PROBIT_DEGREE = 22  # the error is under 1e-9
 SMALLEST_TAIL = 1e-7 - np.spacing(1)  # where QuantileTransformer clips
@@ -83,26 +84,6 @@ ELEMENTWISE: dict[object, Callable[[GraphBuilder, str], str]] = {
 TRANSCENDENTAL = {np.arcsinh, np.cbrt, np.exp, np.expm1, np.tanh, special.expit, special.logit}
 TRANSCENDENTAL |= {np.log, np.log10, np.log1p, np.log2}
 STAIRCASES = {np.around, np.ceil, np.floor, np.rint, np.round, np.sign}
-
-
-def search(g: GraphBuilder, x: str, edges: Sequence[Array]) -> tuple[str, int]:
-    """Binary search of each column of x in its own sorted edges.
-
-    Returns the number of edges at or below each value, plus `stride` times its column, and
-    `stride`. That is a position in a table of `stride` entries a column.
-    """
-    stride = 2 ** max(map(len, edges)).bit_length()
-    table = np.full((len(edges), stride), np.nan)
-    for row, values in zip(table, edges, strict=True):
-        row[1 : len(values) + 1] = values
-    flat = g.constant(table.ravel())
-    position = g.Expand(stride * np.arange(len(edges), dtype=INT64), g.Shape(x))
-    step = stride // 2
-    while step:
-        further = g.Add(position, step)
-        position = g.Where(g.GreaterOrEqual(x, g.Gather(flat, further)), further, position)
-        step //= 2
-    return position, stride
 
 
 def interpolate(g: GraphBuilder, x: str, knots: Sequence[Array], heights: Sequence[Array]) -> str:

@@ -14,6 +14,7 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 from ..._core.sklearn_private import power_scaler
 from .._graph import DOUBLE, INT64, GraphBuilder, Tensor
+from .._tables import search
 from . import maths
 
 _QUANTILE_MARGIN = 1e-7  # scikit-learn's BOUNDS_THRESHOLD
@@ -67,7 +68,7 @@ def _binarize(g: GraphBuilder, step: Any, x: Tensor) -> Tensor:
 def _discretize(g: GraphBuilder, step: Any, x: Tensor) -> Tensor:
     dtype = np.dtype(step.dtype or x.dtype)
     values = g.cast(g.cast(x.name, dtype), DOUBLE)
-    position, stride = maths.search(g, values, [edges[1:-1] for edges in step.bin_edges_])
+    position, stride = search(g, values, [edges[1:-1] for edges in step.bin_edges_])
     bins = g.Sub(position, stride * np.arange(len(step.n_bins_), dtype=INT64))
     if step.encode == "ordinal":
         return Tensor(g.cast(bins, dtype), dtype, x.width)

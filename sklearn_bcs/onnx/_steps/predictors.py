@@ -100,7 +100,7 @@ def _tree_attributes(number: int, nodes: _Tree) -> dict[str, Array]:
 
 def _in_pieces(values: list[Array]) -> list[Array]:
     """Each tree's values as pieces, side by side, whose sums over the trees float32 holds."""
-    by_piece = []
+    by_piece: list[list[Array]] = []
     while len(by_piece) < _MOST_PIECES:
         largest_sum = sum(np.abs(rest).max() for rest in values)
         if by_piece and not largest_sum:

@@ -253,12 +253,12 @@ def _of_selected(method: str, walk: Walk, model: Any, inputs: list[Tensor]) -> T
     return walk.call(model.estimator_, method, walk.transform(model, inputs))
 
 
-def _each(function: Callable[..., Tensor]) -> dict[str, Callable[..., Any]]:
+def _each(function: Callable[..., Tensor]) -> dict[str, Any]:
     methods = ("predict", "predict_proba", "decision_function")
     return {method: partial(function, method) for method in methods}
 
 
-WRAPPERS: dict[type, dict[str, Callable[..., Any]]] = {
+WRAPPERS: dict[type, dict[str, Any]] = {
     BaggingClassifier: {
         "predict": _most_probable,
         "predict_proba": _bagging_probabilities,

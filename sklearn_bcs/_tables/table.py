@@ -27,7 +27,7 @@ _PYTHON_NUMBERS = {int, float}
 
 def is_frame(X: Any) -> bool:
     """Whether X is a data frame in memory: pandas, polars, pyarrow or another."""
-    if type(X) is np.ndarray:
+    if type(X) in (np.ndarray, list, tuple):  # narwhals takes longer to say so than a row takes
         return False
     return is_pandas_dataframe(X) or is_polars_dataframe(X) or is_into_dataframe(X)
 

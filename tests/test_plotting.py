@@ -157,3 +157,21 @@ def test_an_integer_focus_is_a_label_where_the_labels_are_integers():
     graph = plotting.CausalGraphDisplay.from_estimator(LiNGAM().fit(X), focus=2)
     classes = plotting.ClassGraphsDisplay.from_estimator(LatentClassLiNGAM(1).fit(X), focus=2)
     assert graph.focus == classes.focus == "x0"
+
+
+def test_a_graph_is_drawn_on_a_subfigure():
+    model = LiNGAM().fit(np.random.default_rng(0).random((200, 2)).cumsum(axis=1))
+    ax = plt.figure().subfigures(1, 2)[0].subplots()
+    assert {"x0", "x1"} <= {
+        text.get_text()
+        for text in plotting.CausalGraphDisplay.from_estimator(model, ax=ax).ax_.texts
+    }
+
+
+def test_root_causes_are_bars_with_the_likeliest_on_top():
+    usual = np.random.default_rng(0).laplace(size=(1000, 3)).cumsum(axis=1)
+    model = LiNGAM().fit(np.column_stack([usual, np.ones(1000)]))
+    ax = plotting.RootCauseDisplay.from_estimator(model, [[0, 10, 10, 2]], 2, n_columns=2).ax_
+    assert [label.get_text() for label in ax.get_yticklabels()] == ["x3", "x1"]
+    assert "was constant" in ax.texts[0].get_text()
+    assert ax.patches[1].get_width() == pytest.approx(10 / np.sqrt(2), rel=0.1)

@@ -1,44 +1,123 @@
 """Both LiNGAMs from partitions."""
 
 import operator
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 
-from .._tables import read_table
-from .._tables.vocabulary import UNSEEN
+import numpy as np
+import pandas as pd
+from dask import delayed
+from sklearn.base import clone
+
+from .._core import resolve_constraints
+from .._tables import UNSEEN, read_table
 from ..lingam import LatentClassLiNGAM, LiNGAM
+from ..lingam._fitted import FittedLiNGAM
 from ..lingam._sums import sum_rows, with_sums
+from ..lingam.preprocessing._adjustments import CODE, DRIFT, SEASON, TREND, WILD, Adjustment
 from ._graph import tree_reduce
 from ._job import MOST_USER_CELLS, Job, present
+from ._rows import Forms
+
+_ALIKE = 0.1  # deviations by which a stretch's means and spreads may differ from those of all rows
 
 
-def _sum_partition(fitted: Any, X: Any, y: None) -> Any:
-    if fitted.series_column in fitted.context.columns:
+def _sum_partition(model: LiNGAM, X: Any, y: None) -> Any:
+    fitted = model._fitted
+    if fitted.series_column is not None and fitted.series_column in fitted.context.columns:
         # A series that the sample lacked has no mean of its own, and would confound the weights.
         X = X[fitted.schema.encode_column(read_table(X), fitted.series_column) != UNSEEN]
-    return sum_rows(fitted, read_table(X)) if len(X) else None
+    return sum_rows(fitted, read_table(X), model._cleans) if len(X) else None
 
 
 def _add_sums(sums: list[Any]) -> Any:
     return reduce(operator.add, present(sums)) if present(sums) else None
 
 
-def _partitions_with_past(model: LiNGAM, job: Job) -> list[Any]:
-    """Partitions of whole series, if rows need their past and a series fits in one task."""
-    if model.series_column is None or not model._fitted.lags:
-        return job.partitions()
-    longest = max([job.survey.n_rows / job.survey.n_keys, *job.survey.largest_users])
-    is_too_long = longest * len(job.forms.X.labels) > MOST_USER_CELLS
-    return job.partitions() if is_too_long else job.shuffled_partitions()
+def _partitions(model: LiNGAM, job: Job) -> list[Any]:
+    """Partitions of whole series, if rows need their past and a series fits in one task.
+
+    Bad cells stand out only among many rows, so a table that has any is cut into even parts too.
+    """
+    fitted = model._fitted
+    if model.series_column is not None:
+        longest = max([job.survey.n_rows / job.survey.n_keys, *job.survey.largest_users])
+        is_shuffled = fitted.lags and longest * len(job.forms.X.labels) <= MOST_USER_CELLS
+    else:
+        is_shuffled = not fitted.lags and bool(fitted.adjusted(CODE, WILD))
+    return job.shuffled_partitions() if is_shuffled else job.partitions()
+
+
+def _until(rows: pd.DataFrame, fitted: FittedLiNGAM, forms: Forms, last: float) -> pd.DataFrame:
+    """The rows of a partition up to a time."""
+    if not len(rows) or fitted.clock.column is None:
+        return rows
+    X = read_table(forms.X.restore(rows))
+    return rows[fitted.schema.encode_column(X, fitted.clock.column) <= last]
+
+
+def _first_stretch(fitted: FittedLiNGAM, job: Job, sample: Any) -> Any:
+    """About as many rows as the sample has, consecutive in time."""
+    share = len(sample) / job.survey.n_rows
+    partitions = job.partitions()
+    if fitted.clock.column is None:
+        first = partitions[: int(np.ceil(share * len(partitions)))]
+        parts = [delayed(pd.DataFrame.head)(rows, len(sample)) for rows in first]
+    else:
+        times = fitted.schema.encode_column(read_table(sample), fitted.clock.column)
+        last = np.nanquantile(times, min(share, 1))
+        parts = [delayed(_until)(rows, fitted, job.forms, last) for rows in partitions]
+    return job.forms.split(pd.concat(job.run(parts, "Looking for seasons")))[0]
+
+
+def _with_seasons(model: LiNGAM, job: Job, sample: Any) -> LiNGAM | None:
+    """A fit to a stretch of consecutive rows, if that shows seasons, which a sample cannot."""
+    drawn = model._fitted
+    try:
+        seasonal: LiNGAM = clone(model).fit(_first_stretch(drawn, job, sample))
+    except ValueError:  # the stretch is too short or too uniform to show any
+        return None
+    fitted = seasonal._fitted
+    if not fitted.adjusted(SEASON):
+        return None
+    if fitted.variables == drawn.variables and fitted.schema == drawn.schema:
+        moved = np.abs(fitted.model.mean - drawn.model.mean) / _deviations(drawn)
+        widened = np.abs(np.log(_deviations(fitted) / _deviations(drawn)))
+        if max(moved.max(), widened.max()) < _ALIKE:
+            return seasonal
+    raise ValueError(
+        "The rows have seasons, which only consecutive rows show, and the first of them differ "
+        "from the rest. Fit on a stretch that fits in memory; or add the season, such as the hour, "
+        "as a context column; or set clean=False to leave it in."
+    )
+
+
+def _deviations(fitted: FittedLiNGAM) -> Any:
+    """The variables' standard deviations in the model, which include their seasons."""
+    return np.sqrt(np.linalg.inv(fitted.model.precision).diagonal()[: len(fitted.variables)])
+
+
+def _needs_its_rows(model: LiNGAM) -> bool:
+    """Whether plain sums would undo what the fit did about time, or about a context's tier."""
+    fitted = model._fitted
+    after = resolve_constraints(fitted.schema.header, None, None, model.tiers).after
+    is_preceded = after[np.ix_(fitted.context.columns, fitted.variables)].any()
+    return bool(fitted.adjusted(TREND, SEASON, DRIFT) or is_preceded)
 
 
 def fit_lingam(model: LiNGAM, job: Job) -> LiNGAM:
-    model.fit(job.sample().X)
-    if model._fitted.is_detrended:  # sums over the rows as they are would bring the trends back
-        return model
-    sums = job.map(_sum_partition, model._fitted, _partitions_with_past(model, job))
-    total = job.run(tree_reduce(_add_sums, sums), "Summing all rows")
-    model._adopt(with_sums(model._fitted, total))
+    sample = job.sample().X
+    model.fit(sample)
+    if model._cleans and model.series_column is None and not model._fitted.adjusted(SEASON):
+        model = _with_seasons(model, job, sample) or model
+    fitted = model._fitted
+    if not _needs_its_rows(model):
+        sums = job.map(_sum_partition, model, _partitions(model, job))
+        fitted = with_sums(fitted, job.run(tree_reduce(_add_sums, sums), "Summing all rows"))
+    # The sample's rows are not X's, so only the columns are named.
+    listed = [Adjustment(column, kind) for column, kind, _ in fitted.adjustments]
+    model._adopt(replace(fitted, adjustments=listed))
     return model
 
 

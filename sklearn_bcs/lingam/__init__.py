@@ -5,5 +5,15 @@ from ._mixture import LatentClassLiNGAM
 from ._table import Table
 from .inference._bootstrap import bootstrap_graph
 from .inference._diagnostics import check_assumptions
+from .inference._effects import estimate_effect
+from .inference._root_causes import find_root_causes
 
-__all__ = ["LatentClassLiNGAM", "LiNGAM", "Table", "bootstrap_graph", "check_assumptions"]
+__all__ = [
+    "LatentClassLiNGAM",
+    "LiNGAM",
+    "Table",
+    "bootstrap_graph",
+    "check_assumptions",
+    "estimate_effect",
+    "find_root_causes",
+]

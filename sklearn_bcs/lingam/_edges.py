@@ -4,11 +4,14 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from scipy.special import chdtrc
 
 from .._core import Array, free_name
 from ._fitted import FittedLiNGAM
 from ._table import Table
-from .inference._confidence import DOUBTS
+from .search._confidence import DOUBTS
+
+_SHIFT_LEVEL = 0.01  # a context gets an edge to a variable if chance would seldom shift it so far
 
 # Graphviz reads backslashes and entities in a label. A quoted name can escape only its quotes.
 _LABEL_ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;", "\n": "\\n"})
@@ -48,7 +51,7 @@ def records(summary: Table, rows: Array, fields: list[str]) -> Array:
 def _links(fitted: FittedLiNGAM) -> Iterator[tuple[str, str, dict[str, Any]]]:
     """Each edge's two nodes and its facts. A lagged cause is a node of its own, as in x[t-1]."""
     summary = summarize(fitted)
-    taken = set(fitted.names)
+    taken = set(fitted.schema.header.names)
     for values in zip(*(column.tolist() for column in summary.values()), strict=True):
         facts = dict(zip(summary, values, strict=True))
         cause = facts.pop("cause")
@@ -58,13 +61,31 @@ def _links(fitted: FittedLiNGAM) -> Iterator[tuple[str, str, dict[str, Any]]]:
         yield cause, effect, facts
 
 
+def _context_links(fitted: FittedLiNGAM) -> Iterator[tuple[str, str]]:
+    """Each context, with each variable that it shifts by more than the parents explain."""
+    model = fitted.model
+    context = fitted.context
+    direct = np.tile(context.shifts, fitted.lags + 1) @ model.unmixing.T / model.noise
+    for j, block in zip(context.columns, context.blocks, strict=True):
+        counts = context.counts[block]
+        p_values = chdtrc(max(np.count_nonzero(counts) - 1, 1), counts @ direct[block] ** 2)
+        for i in np.flatnonzero(p_values < _SHIFT_LEVEL):
+            yield fitted.schema.header.names[j], fitted.names[i]
+
+
+def _contexts(fitted: FittedLiNGAM) -> list[str]:
+    return [fitted.schema.header.names[j] for j in fitted.context.columns]
+
+
 def to_dot(fitted: FittedLiNGAM) -> str:
     """DOT text, in which an undecided edge is dashed and has no arrowhead."""
     links = list(_links(fitted))
-    nodes = dict.fromkeys([*fitted.names, *(cause for cause, _, _ in links)])
+    nodes = dict.fromkeys([*fitted.names, *_contexts(fitted), *(cause for cause, _, _ in links)])
     quoted = {name: f'"{name.translate(_NAME_ESCAPES)}"' for name in nodes}
     lines = ["digraph {"]
     lines += [f'  {quoted[name]} [label="{name.translate(_LABEL_ESCAPES)}"];' for name in nodes]
+    lines += [f"  {quoted[name]} [shape=box];" for name in _contexts(fitted)]
+    lines += [f"  {quoted[cause]} -> {quoted[effect]};" for cause, effect in _context_links(fitted)]
     for cause, effect, facts in links:
         look = f'label="{facts["weight"]:.3g} ({facts["confidence"]:.0%})"'
         if facts["doubt"]:
@@ -74,13 +95,14 @@ def to_dot(fitted: FittedLiNGAM) -> str:
 
 
 def to_networkx(fitted: FittedLiNGAM) -> Any:
-    """A DiGraph with every variable, whose edges carry the summary's facts."""
+    """A DiGraph with every variable and context, whose edges carry the summary's facts."""
     try:
         import networkx as nx
     except ImportError as error:
         raise ImportError("to_networkx needs networkx: pip install networkx.") from error
 
     graph = nx.DiGraph()
-    graph.add_nodes_from(fitted.names)
+    graph.add_nodes_from(fitted.names + _contexts(fitted))
+    graph.add_edges_from(_context_links(fitted), lag=0, confidence=1.0, doubt="")
     graph.add_edges_from(_links(fitted))
     return graph

@@ -8,33 +8,30 @@ import numpy as np
 from .._core import Array, saved_as
 from .._tables import Schema, Table
 from ._model import StructuralModel
-from .preprocessing._bad_cells import Screen
+from .preprocessing._adjustments import Adjustment
+from .preprocessing._cleaning import Cells, find_codes, ignored_cells, masked, with_far_cells
 from .preprocessing._context import Context
-from .preprocessing._series import previous_rows, windows_of
+from .preprocessing._time import Clock, Timeline, series_codes, windows_of
+
+UNKNOWN = (np.nan, np.nan)  # what stands in for the rows in a hole, and before a series' start
+AT_MEAN = (0.0, 0.0)
 
 
-class Observations(NamedTuple):
+class Rows(NamedTuple):
     """A table as the model sees it.
 
     Attributes
     ----------
-    values : (n, p) the variables, with NaN for a missing value.
-    means : (p,) or (n, p): what each row's context leads one to expect.
-    levels : (n, context columns) or None.
-    previous : (n,) the row before each in its series, or -1. None without lags.
+    columns : (p, n) the variables, with NaN for a missing value.
+    levels : (n, context columns) each row's level of each context.
+    earlier : (lags, n) the row that each lag refers to, or `IN_HOLE` or `BEFORE_START`.
+    order : (n,) the rows by series and time, or None if that is how they stand.
     """
 
-    values: Array
-    means: Array
-    levels: Array | None
-    previous: Array | None
-
-
-def series_codes(schema: Schema, table: Table, column: int | None) -> Array | None:
-    """A number for each row's series. New series get new numbers, and rows without one share 0."""
-    if column is None:
-        return None
-    return np.nan_to_num(schema.with_categories(table).encode_column(table, column))
+    columns: Array
+    levels: Array
+    earlier: Array
+    order: Array | None = None
 
 
 @saved_as("fitted_lingam")
@@ -48,27 +45,26 @@ class FittedLiNGAM:
     variables : the positions of the p columns that the equations explain.
     context : the columns that shift those.
     series_column : the position of the column that tells series apart, or None.
-    screen, rough_context : find the bad cells of training rows, less these median shifts.
+    clock : where the rows' times are, and their step.
     model : the equations.
-    is_detrended : whether trends or seasons were taken out of the training rows.
+    adjustments : what the fit set aside, removed or left out.
     """
 
     schema: Schema
     variables: list[int]
     context: Context
     series_column: int | None
-    screen: Screen
-    rough_context: Context
+    clock: Clock
     model: StructuralModel
-    is_detrended: bool
+    adjustments: list[Adjustment]
 
     @classmethod
     def plain(cls, schema: Schema, model: StructuralModel) -> Self:
         """The form of a model whose variables are all of a table's columns."""
         p = len(model.order)
-        context = Context.unfitted(schema, [], p)
-        screen = Screen.passing_all(p)
-        return cls(schema, list(range(p)), context, None, screen, context, model, False)
+        return cls(
+            schema, list(range(p)), Context.unfitted(schema, [], p), None, Clock(), model, []
+        )
 
     @property
     def names(self) -> list[str]:
@@ -81,42 +77,72 @@ class FittedLiNGAM:
         p, q = self.model.weights.shape
         return int(q // p - 1)
 
-    def read(self, table: Table) -> Observations:
+    def adjusted(self, *kinds: str) -> list[int]:
+        """The positions of the columns that had an adjustment of one of these kinds."""
+        return [column for column, kind, _ in self.adjustments if kind in kinds]
+
+    def timeline(self, table: Table, encoded: Array) -> Timeline:
+        """The table's rows by series and time."""
+        series = series_codes(self.schema, table, self.series_column)
+        return self.clock.timeline(self.clock.times(table, encoded), series, table.n_rows)
+
+    def read(self, table: Table) -> Rows:
         """The table's variables, contexts and order in time."""
         encoded = self.schema.encode(table)
         values = encoded if len(self.variables) == table.n_columns else encoded[:, self.variables]
-        means = self.model.mean
-        levels = previous = None
-        if self.context.columns:
-            levels = self.context.levels(encoded)
-            means = means + self.context.shift_at(levels)
-        if self.lags:
-            series = series_codes(self.schema, table, self.series_column)
-            previous = previous_rows(series, table.n_rows)
-        return Observations(values, means, levels, previous)
+        levels = self.context.levels(encoded)
+        if not self.lags:
+            return Rows(values.T, levels, np.empty((0, table.n_rows), np.int64))
+        timeline = self.timeline(table, encoded)
+        return Rows(values.T, levels, timeline.earlier_in_table(self.lags), timeline.order)
 
-    def screened(self, rows: Observations) -> tuple[Array, Array]:
-        """Masks (n, p) of the bad cells, and of those among them that are implausible too."""
-        shifts = 0 if rows.levels is None else self.rough_context.shift_at(rows.levels)
-        columns = (rows.values - shifts).T
-        bad = self.screen.bad_cells(columns)
-        return bad.T, self.screen.implausible(columns, bad).T
+    def means(self, rows: Rows) -> Array:
+        """(p,) or (n, p): what each row's context leads one to expect."""
+        if not self.context.columns:
+            return self.model.mean
+        return np.asarray(self.model.mean + self.context.shift_at(rows.levels))
 
-    def windows(self, rows: Observations, before_start: float) -> Array:
+    def windows(self, rows: Rows, absent: tuple[float, float]) -> Array:
         """(n, q): each row's deviations from its means, then those of its lags."""
-        deviations = rows.values - rows.means
-        if rows.previous is None:
-            return np.asarray(deviations)
-        return windows_of(deviations, rows.previous, self.lags, before_start)
+        return windows_of((rows.columns.T - self.means(rows)).T, rows.earlier, absent).T
 
-    def filled_windows(self, rows: Observations) -> Array:
+    def filled_windows(self, rows: Rows) -> Array:
         """With conditional means for missing values. A series is at its mean before it starts."""
-        return self.model.filled(self.windows(rows, 0.0))
+        return self.model.filled(self.windows(rows, (np.nan, 0.0)))
 
-    def disturbances(self, rows: Observations) -> Array:
+    def disturbances(self, rows: Rows) -> Array:
         """(n, p): what each variable's parents leave unexplained."""
         return np.asarray(self.filled_windows(rows) @ self.model.unmixing.T)
 
-    def log_likelihood(self, rows: Observations) -> Array:
+    def log_likelihood(self, rows: Rows) -> Array:
         """The log density of each row's observed cells, given its context and its past."""
-        return self.model.window_log_likelihood(self.windows(rows, np.nan), rows.means)
+        return self.model.window_log_likelihood(self.windows(rows, UNKNOWN), self.means(rows))
+
+    def wild_cells(self, rows: Rows, suspects: list[Cells]) -> list[Cells]:
+        """Those of the `suspects` that their effects ignore. Only decided arrows show an effect."""
+        model = self.model
+        p = len(model.order)
+        weights = model.weights * np.resize(model.spread, model.weights.shape[1])
+        weights[:, :p] *= model.doubts == 0
+        weights /= model.noise[:, None]
+        windows = self.windows(rows, UNKNOWN)
+        is_whole = model.whole_equations(windows)
+        disturbances = np.nan_to_num(windows) @ model.unmixing.T / model.noise * is_whole
+        wild = []
+        for j, cells in suspects:
+            pull, information = np.zeros((2, len(windows) + 2))  # the last two are absent rows
+            for lag, sources in enumerate([np.arange(len(windows)), *rows.earlier]):
+                pull[sources] += disturbances @ weights[:, lag * p + j]
+                information[sources] += is_whole @ weights[:, lag * p + j] ** 2
+            distances = windows[cells, j] / model.spread[j]
+            implied = distances + pull[cells] / np.maximum(information[cells], 1e-300)
+            if len(ignored := ignored_cells(distances, implied, information[cells])):
+                wild.append(Cells(j, cells[ignored]))
+        return wild
+
+    def bad_cells(self, rows: Rows) -> tuple[list[Cells], list[Cells]]:
+        """The codes and the wild cells among any rows, found as `fit` finds them."""
+        codes, heaps = find_codes(rows.columns)
+        codes, suspects = with_far_cells(rows.columns, codes, heaps, self.context, rows.levels)
+        readings = rows._replace(columns=masked(rows.columns, codes))
+        return codes, self.wild_cells(readings, suspects) if suspects else []

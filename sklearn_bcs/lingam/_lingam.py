@@ -12,13 +12,14 @@ from sklearn.utils import Tags, check_random_state, check_scalar
 from .._core import Array, Estimator, Header, fit_method
 from .._core.sklearn_private import Interval, StrOptions
 from .._tables import Schema, read_features, read_table
-from . import _edges
+from . import _edges, _interventions
 from ._fitted import FittedLiNGAM
-from ._migration import migrate
+from ._migration import from_format_1, from_format_2
 from ._model import StructuralModel, total_effects
 from ._table import Table
-from ._training import Finder, Training, assign_roles, prepare, resolve_knowledge
-from .inference import _interventions
+from ._training import Finder, Training, prepare
+from .preprocessing._adjustments import adjustment_records
+from .preprocessing._roles import assign_roles, resolve_knowledge
 from .search._discover import search
 
 
@@ -26,16 +27,19 @@ class LiNGAM(OneToOneFeatureMixin, TransformerMixin, Estimator):
     """Find a linear acyclic causal model with non-Gaussian disturbances.
 
     The model is ``x - mean = B @ (x - mean) + e``, with independent `e`. Its variables are the
-    columns that are neither a context nor the series. The graph does not depend on their units or
-    order. Every method takes missing values.
+    numeric columns that are not a context, the series or the time. The graph does not depend on
+    their units or order. Every method takes missing values.
 
     Parameters
     ----------
     method : {"direct", "ica"}, default="direct"
         How the first causal order is found: DirectLiNGAM [2]_, or the ICA algorithm [1]_.
     refine : bool, default=True
-        Treat bad cells as missing, take out shared trends and seasons, and move variables within
-        that order while the penalised likelihood improves. False gives the published order.
+        Move variables within that order while the penalised likelihood improves. False gives the
+        published order, of the table as it is: it implies `clean=False`.
+    clean : bool, default=True
+        Treat codes such as -999, and far cells that their effects ignore, as missing. Take out
+        shared trends and seasons, and allow for drift. `adjustments_` lists what was done.
     penalty : float, default=1.0
         Scales the cost of an edge, which is the extended BIC's at 1. 0 keeps every edge.
     required_edges : list of (cause, effect), default=None
@@ -46,13 +50,17 @@ class LiNGAM(OneToOneFeatureMixin, TransformerMixin, Estimator):
         No column causes one in an earlier tier, at any lag. Columns in no tier are free.
     context_columns : "auto" or list of columns, default="auto"
         Categories, such as a site or an experiment, that may shift the variables and are not
-        explained themselves. "auto" takes the text and categorical columns, and the series column
-        if its series average 20 rows or more.
+        explained themselves. "auto" takes the text and categorical columns that are neither names
+        nor clearly effects, and the series column if its series average 20 rows or more.
     lags : int or "auto", default=0
-        How many earlier rows may have effects [3]_. Rows must be in time order within each
-        series. "auto" chooses up to 12, by the extended BIC.
+        How many earlier steps in time may have effects [3]_. "auto" chooses up to 12, by the
+        extended BIC.
     series_column : column, default=None
         Tells apart the series in a table that holds several.
+    time_column : "auto", column or None, default="auto"
+        When each row was taken, as datetimes or numbers. Rows may then come in any order, and with
+        holes. "auto" takes the only column of datetimes, or else a DatetimeIndex. Without times,
+        rows are in time order within each series.
     n_jobs : int, default=None
         Workers for :func:`~sklearn_bcs.lingam.bootstrap_graph`. One fit is sequential.
     random_state : int, RandomState instance or None, default=None
@@ -77,7 +85,10 @@ class LiNGAM(OneToOneFeatureMixin, TransformerMixin, Estimator):
     causal_order_ : ndarray of shape (n_variables,)
         The variables' indices, causes first.
     mean_ : ndarray of shape (n_variables,)
-        The variables' means, without their bad cells.
+        The variables' means, without their codes and wild cells.
+    adjustments_ : record array of shape (n_adjustments,)
+        All that was set aside, removed or left out. Fields `column`, `kind` and `rows`, which holds
+        the positions of the cells, and is empty for a column as a whole.
     n_features_in_ : int
         Number of columns seen in :meth:`fit`.
     feature_names_in_ : ndarray of shape (n_features,)
@@ -86,6 +97,8 @@ class LiNGAM(OneToOneFeatureMixin, TransformerMixin, Estimator):
     See Also
     --------
     LatentClassLiNGAM : For rows that come from several unknown groups.
+    sklearn_bcs.lingam.estimate_effect : How large an effect is, with an interval.
+    sklearn_bcs.lingam.find_root_causes : Which equation broke in some unusual rows.
     sklearn_bcs.lingam.bootstrap_graph : How much the graph depends on the rows drawn.
     sklearn_bcs.lingam.check_assumptions : Tests of the model.
 
@@ -111,6 +124,7 @@ class LiNGAM(OneToOneFeatureMixin, TransformerMixin, Estimator):
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         "method": [StrOptions({"direct", "ica"})],
         "refine": ["boolean"],
+        "clean": ["boolean"],
         "penalty": [Interval(Real, 0, None, closed="left")],
         "required_edges": ["array-like", set, None],
         "forbidden_edges": ["array-like", set, None],
@@ -118,6 +132,7 @@ class LiNGAM(OneToOneFeatureMixin, TransformerMixin, Estimator):
         "context_columns": [StrOptions({"auto"}), "array-like", None],
         "lags": [Interval(Integral, 0, None, closed="left"), StrOptions({"auto"})],
         "series_column": [str, Integral, None],
+        "time_column": [str, Integral, None],
         "n_jobs": [Integral, None],
         "random_state": ["random_state"],
     }
@@ -127,6 +142,7 @@ class LiNGAM(OneToOneFeatureMixin, TransformerMixin, Estimator):
         *,
         method: str = "direct",
         refine: bool = True,
+        clean: bool = True,
         penalty: float = 1.0,
         required_edges: Any = None,
         forbidden_edges: Any = None,
@@ -134,11 +150,13 @@ class LiNGAM(OneToOneFeatureMixin, TransformerMixin, Estimator):
         context_columns: Any = "auto",
         lags: int | str = 0,
         series_column: str | int | None = None,
+        time_column: str | int | None = "auto",
         n_jobs: int | None = None,
         random_state: Any = None,
     ) -> None:
         self.method = method
         self.refine = refine
+        self.clean = clean
         self.penalty = penalty
         self.required_edges = required_edges
         self.forbidden_edges = forbidden_edges
@@ -146,6 +164,7 @@ class LiNGAM(OneToOneFeatureMixin, TransformerMixin, Estimator):
         self.context_columns = context_columns
         self.lags = lags
         self.series_column = series_column
+        self.time_column = time_column
         self.n_jobs = n_jobs
         self.random_state = random_state
 
@@ -167,15 +186,29 @@ class LiNGAM(OneToOneFeatureMixin, TransformerMixin, Estimator):
         """
         training = self._prepare(X)
         progress = partial(self._progress, name="variable", total=len(training.known.allowed))
-        self._adopt(training.fit(self._finder(progress=progress), self.penalty))
-        warn_of_derived(self._fitted.names, self._fitted.model.exact, self._fitted.model.weights)
+        fitted, _ = training.fit(self._finder(progress=progress), self.penalty)
+        self._adopt(fitted)
+        warn_of_derived(fitted.names, fitted.model.exact, fitted.model.weights)
         return self
 
     def _prepare(self, X: Any) -> Training:
         table = read_features(self, X, reset=True)
-        roles, encoded = assign_roles(table, self.context_columns, self.series_column)
+        roles, encoded = assign_roles(
+            table, self.context_columns, self.series_column, self.time_column
+        )
         knowledge = resolve_knowledge(roles, self.required_edges, self.forbidden_edges, self.tiers)
-        return prepare(table, roles, encoded, knowledge, self.lags, self.refine)
+        options = {"lags": self.lags, "refines": self.refine, "cleans": self._cleans}
+        return prepare(table, roles, encoded, knowledge, **options)
+
+    @property
+    def _cleans(self) -> bool:
+        return bool(self.clean and self.refine)
+
+    @property
+    def adjustments_(self) -> Array:
+        """All that `fit` set aside, removed or left out."""
+        self._check_fitted()
+        return adjustment_records(self._fitted.adjustments, self._fitted.schema.header.names)
 
     def _finder(self, **options: Any) -> Finder:
         penalty = float(self.penalty)
@@ -187,8 +220,11 @@ class LiNGAM(OneToOneFeatureMixin, TransformerMixin, Estimator):
         self._fitted = fitted
 
     def _from_format_1(self, state: dict[str, Any]) -> dict[str, Any]:
-        fitted = migrate(state)
+        fitted = from_format_1(state)
         return {**state, **_attributes(fitted), "_fitted": fitted}
+
+    def _from_format_2(self, state: dict[str, Any]) -> dict[str, Any]:
+        return super()._from_format_2({**state, "_fitted": from_format_2(state["_fitted"])})
 
     def transform(self, X: Any) -> Array:
         """Compute the disturbances: what each variable's causes and context leave unexplained.
@@ -231,7 +267,8 @@ class LiNGAM(OneToOneFeatureMixin, TransformerMixin, Estimator):
         if set(table.labels or ()) == set(names) and table.labels != names:
             raise ValueError(f"X must have the columns in the order seen in fit: {names}.")
         schema = Schema.of_numbers(self._fitted.schema.header.subset(self._fitted.variables))
-        return _interventions.rows_from(self._fitted, np.nan_to_num(schema.encode(table)))
+        moves = _interventions.responses(self._fitted, np.nan_to_num(schema.encode(table)))
+        return np.asarray(moves + self._fitted.model.mean)
 
     def score_samples(self, X: Any) -> Array:
         """Compute the log-likelihood of each row's observed cells, given its context and past.
@@ -269,6 +306,8 @@ class LiNGAM(OneToOneFeatureMixin, TransformerMixin, Estimator):
     def sample(self, n_samples: int = 1, *, do: Any = None, random_state: Any = None) -> Array:
         """Draw rows from the model, optionally under an intervention.
 
+        An intervention is refused if an undecided edge at a column that it sets decides the answer.
+
         Parameters
         ----------
         n_samples : int, default=1
@@ -292,6 +331,8 @@ class LiNGAM(OneToOneFeatureMixin, TransformerMixin, Estimator):
 
     def counterfactual(self, X: Any, do: Any) -> Array:
         """Compute what each row would have been under an intervention.
+
+        It is refused if an undecided edge at a column that is set decides the answer.
 
         Parameters
         ----------
@@ -332,7 +373,8 @@ class LiNGAM(OneToOneFeatureMixin, TransformerMixin, Estimator):
         -------
         str
             DOT text. Nodes are named by column, and a lagged cause as in "x[t-1]". Edges carry
-            their weight and confidence. An undecided one is dashed, with no arrowhead.
+            their weight and confidence. An undecided one is dashed, with no arrowhead. A context
+            is a box, with an edge to each variable that it shifts directly.
         """
         self._check_fitted()
         return _edges.to_dot(self._fitted)
@@ -343,7 +385,8 @@ class LiNGAM(OneToOneFeatureMixin, TransformerMixin, Estimator):
         Returns
         -------
         networkx.DiGraph
-            The nodes of :meth:`to_dot`. Edges carry the columns of :meth:`summary`.
+            The nodes of :meth:`to_dot`. Edges carry the columns of :meth:`summary`. Those from a
+            context carry only `lag`, `confidence` and `doubt`.
         """
         self._check_fitted()
         return _edges.to_networkx(self._fitted)
@@ -359,7 +402,7 @@ class LiNGAM(OneToOneFeatureMixin, TransformerMixin, Estimator):
         Returns
         -------
         ndarray of shape (n_variables,)
-            The names, without those of context and series columns.
+            The names, without those of context, series and time columns.
         """
         return np.asarray(super().get_feature_names_out(input_features)[self._fitted.variables])
 

@@ -1,4 +1,4 @@
-"""A LiNGAM saved by release 0.1.0, in today's form."""
+"""A LiNGAM saved by an earlier release, in today's form."""
 
 from typing import Any
 
@@ -6,17 +6,18 @@ import numpy as np
 
 from .._core import Header
 from .._tables import Schema
-from ._density import LEVELS
 from ._fitted import FittedLiNGAM
 from ._model import LEAST_NOISE, StructuralModel
-from .inference._confidence import DECIDED, WEAK_EVIDENCE
 from .preprocessing._columns import ColumnModel
+from .preprocessing._time import Clock
+from .search._confidence import DECIDED, WEAK_EVIDENCE
+from .search._density import LEVELS
 
 
-def migrate(state: dict[str, Any]) -> FittedLiNGAM:
+def from_format_1(state: dict[str, Any]) -> FittedLiNGAM:
     """Take the private arrays out of `state`, and make the fitted form of them.
 
-    That release treated every column as continuous, and kept nothing that gives standard errors.
+    Release 0.1.0 treated every column as continuous, and kept nothing that gives standard errors.
     """
     p = state["n_features_in_"]
     names = state.get("feature_names_in_")
@@ -50,3 +51,10 @@ def migrate(state: dict[str, Any]) -> FittedLiNGAM:
         past_precision=np.empty((0, 0)),
     )
     return FittedLiNGAM.plain(Schema.of_numbers(header), model)
+
+
+def from_format_2(fields: dict[str, Any]) -> dict[str, Any]:
+    """The fitted form's fields. Release 0.2.0 read no times, and kept no list of adjustments."""
+    dropped = ("screen", "rough_context", "is_detrended")
+    kept = {name: value for name, value in fields.items() if name not in dropped}
+    return {**kept, "clock": Clock(), "adjustments": []}

@@ -8,21 +8,21 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from .._core import Array, Constraints, saved_as
-from ._density import log_density
-from ._equations import (
+from .preprocessing._columns import ColumnModel
+from .preprocessing._missing import complete, precision_of
+from .preprocessing._sample import Sample, log_odds, standardize, with_outcomes
+from .search._confidence import Verdicts, judge_edges
+from .search._density import log_density
+from .search._discover import Graph, discover
+from .search._equations import (
+    Equations,
     disturbance_densities,
     disturbance_quantiles,
     fit_equations,
     is_exact,
     logistic_equations,
-    standard_errors,
     with_unexplained,
 )
-from .inference._confidence import judge_edges
-from .preprocessing._columns import ColumnModel
-from .preprocessing._missing import complete, precision_of
-from .preprocessing._sample import Sample, log_odds, standardize, with_outcomes
-from .search._discover import Graph, discover
 
 LOG_2PI = float(np.log(2 * np.pi))
 LEAST_NOISE = 1e-4  # in a column's deviations; keeps the precision of a derived column workable
@@ -116,6 +116,10 @@ class StructuralModel:
         each = (log_density(zero, scales[[i]], tables[[i]]) for i in range(len(scales)))
         return np.concatenate(list(each))
 
+    def whole_equations(self, windows: Array) -> Array:
+        """(n, p): a mask of the equations that lack no value in each window."""
+        return np.asarray(np.isnan(windows) @ self.families.T.astype(np.float32) == 0)
+
     def filled(self, windows: Array) -> Array:
         """Windows (n, q), with conditional means for their missing entries."""
         return complete(windows, self.precision).rows if _has_nan(windows) else windows
@@ -142,15 +146,14 @@ class StructuralModel:
         values be integrated out.
         """
         if _has_nan(windows):
-            is_missing = np.isnan(windows)
-            whole = is_missing @ self.families.T.astype(np.float32) == 0
-            filled, total = self._integrated(windows, is_missing, whole)
-            return np.asarray(total + self._whole_equations(filled, means, whole))
+            whole = self.whole_equations(windows)
+            filled, total = self._integrated(windows, np.isnan(windows), whole)
+            return np.asarray(total + self._of_whole_equations(filled, means, whole))
         if len(self.logit_constants):
-            return self._whole_equations(windows, means, np.ones((1, len(self.order)), bool))
+            return self._of_whole_equations(windows, means, np.ones((1, len(self.order)), bool))
         return np.asarray(log_density(self.unmixing @ windows.T, *self._densities))
 
-    def _whole_equations(self, windows: Array, means: Array, whole: Array) -> Array:
+    def _of_whole_equations(self, windows: Array, means: Array, whole: Array) -> Array:
         """The summed log-likelihood of the equations that are `whole` in each row."""
         p = len(self.order)
         chosen = self.kinds.two_valued
@@ -160,8 +163,7 @@ class StructuralModel:
         disturbances *= has_density.T
         total = log_density(disturbances, *self._densities)
         total -= ~has_density @ self._log_densities_at_zero
-        middle = (self.kinds.low[chosen] + self.kinds.high[chosen]) / 2
-        is_high = windows[:, :p][:, chosen] + means[..., chosen] > middle
+        is_high = windows[:, :p][:, chosen] + means[..., chosen] > self.kinds.midpoints
         odds = self.log_odds(windows, means)
         surprise = np.logaddexp(0, np.where(is_high, -odds, odds))
         return np.asarray(total - (surprise * whole[:, chosen]).sum(axis=1))
@@ -199,57 +201,44 @@ def model_of(
     sample: Sample,
     graph: Graph,
     kinds: ColumnModel,
-    known: Constraints,
+    equations: Equations,
+    verdicts: Verdicts,
     *,
-    with_tails: Sample | None = None,
     courses: Array | None = None,
-    serial_inflation: Array | None = None,
     cautious: bool = False,
 ) -> StructuralModel:
-    """Fit a graph's equations. The means and densities come from `with_tails`, if it is given.
+    """A graph's equations in the data's units, with their disturbances' densities.
 
     `kinds` describes the p variables. The sample's further columns are their lagged values.
     The `courses` that time gave those are not known for other rows, so they join the disturbances.
     """
     p = len(kinds.rounding)
     parents = graph.parents[:p]
-    if serial_inflation is None:
-        serial_inflation = np.ones(parents.shape)
-    scarcity = np.where(parents, sample.scarcity()[:p] * serial_inflation, 0)
+    scarcity = parents * sample.scarcity()[:p]
     spread = sample.scale[:p]
     units = spread[:, None] / sample.scale
-    equations = fit_equations(sample, parents)
     exact = is_exact(sample, equations)
-    verdicts = judge_edges(sample, equations, parents, serial_inflation)
-    # Whatever the data says, a direction that the user's knowledge fixes is not in doubt.
-    may_be_reversed = known.allowed[:p, :p].T
     logit_weights, logit_constants = logistic_equations(sample, parents)
-    logit_weights /= sample.scale
-    shaped = sample
-    if with_tails is not None:
-        shaped = with_tails
-        equations = fit_equations(shaped, parents)
-        logit_constants += logit_weights @ (shaped.mean - sample.mean)
     if courses is not None:
         equations = with_unexplained(equations, courses / sample.scale[:, None])
-    scales, tables, _ = disturbance_densities(shaped, equations, cautious=cautious)
+    scales, tables, _ = disturbance_densities(sample, equations, cautious=cautious)
     return StructuralModel(
         order=graph.order[graph.order < p],
         parents=parents,
         weights=equations.weights * units,
-        standard_errors=standard_errors(sample.correlation, parents, sample.size, scarcity) * units,
-        scarcity=scarcity,
+        standard_errors=equations.errors * np.sqrt(scarcity) * units,
+        scarcity=scarcity * equations.inflation,
         confidence=verdicts.confidence,
-        doubts=verdicts.doubts * may_be_reversed,
-        mean=shaped.mean[:p],
+        doubts=verdicts.doubts,
+        mean=sample.mean[:p],
         spread=spread,
         noise=np.maximum(np.sqrt(equations.variances), LEAST_NOISE) * spread,
         exact=exact,
         scales=scales * spread,
         tables=tables,
-        quantiles=disturbance_quantiles(shaped, equations) * (spread * ~exact)[:, None],
+        quantiles=disturbance_quantiles(sample, equations) * (spread * ~exact)[:, None],
         kinds=kinds,
-        logit_weights=logit_weights,
+        logit_weights=logit_weights / sample.scale,
         logit_constants=logit_constants,
         past_precision=past_precision(sample.correlation, sample.scale, p),
     )
@@ -266,4 +255,7 @@ def estimate_model(
 ) -> StructuralModel:
     """`find` the graph of weighted rows, and fit it. `cautious` densities have one mode."""
     sample = with_outcomes(standardize(columns, weights, kinds.rounding), columns, kinds)
-    return model_of(sample, discover(sample, known, find), kinds, known, cautious=cautious)
+    graph = discover(sample, known, find)
+    equations = fit_equations(sample, graph.parents)
+    verdicts = judge_edges(sample, equations, graph.parents, known)
+    return model_of(sample, graph, kinds, equations, verdicts, cautious=cautious)

@@ -11,12 +11,13 @@ from scipy import sparse
 
 from .._core import Array
 from .._tables import Table
-from ._equations import standard_errors
-from ._fitted import FittedLiNGAM
+from ._fitted import UNKNOWN, FittedLiNGAM
 from ._model import LEAST_NOISE, past_precision
+from .preprocessing._cleaning import masked
 from .preprocessing._missing import complete
 from .preprocessing._sample import RIDGE
-from .preprocessing._series import has_whole_past
+from .preprocessing._time import BEFORE_START
+from .search._equations import standard_errors
 from .search._prune import least_squares
 
 
@@ -28,7 +29,6 @@ class Sums:
     ----------
     n_rows : int
     totals, products : (q,) and (q, q), with missing values and bad cells at their expectations.
-    tails : (p,) what the far cells that may be real add to `totals`.
     level_totals : (levels, q) for each level of the context.
     together : (levels, levels) sparse; the rows that have two levels.
     """
@@ -36,7 +36,6 @@ class Sums:
     n_rows: int
     totals: Array
     products: Array
-    tails: Array
     level_totals: Array
     together: sparse.csr_array
 
@@ -44,23 +43,19 @@ class Sums:
         return Sums(*(getattr(self, f.name) + getattr(other, f.name) for f in fields(self)))
 
 
-def sum_rows(fitted: FittedLiNGAM, table: Table) -> Sums:
-    """The sums of a table's rows. With lags, of those that have their whole past in it."""
-    model = fitted.model
-    p = len(model.order)
+def sum_rows(fitted: FittedLiNGAM, table: Table, cleans: bool) -> Sums:
+    """The sums of a table's rows. With lags, not those of the first rows of each series."""
     rows = fitted.read(table)
-    bad, implausible = fitted.screened(rows)
-    windows = fitted.windows(rows._replace(values=np.where(bad, np.nan, rows.values)), np.nan)
-    used = slice(None) if rows.previous is None else has_whole_past(rows.previous, fitted.lags)
-    filled, _, uncertainty = complete(windows[used], model.precision)
-    beyond = (rows.values - rows.means)[used] - filled[:, :p]
-    levels = np.empty((table.n_rows, 0), int) if rows.levels is None else rows.levels
-    indicators = fitted.context.indicators(levels[used])
+    if cleans:
+        codes, wild = fitted.bad_cells(rows)
+        rows = rows._replace(columns=masked(rows.columns, codes + wild))
+    used = (rows.earlier != BEFORE_START).all(axis=0)
+    filled, _, uncertainty = complete(fitted.windows(rows, UNKNOWN)[used], fitted.model.precision)
+    indicators = fitted.context.indicators(rows.levels[used])
     return Sums(
         n_rows=len(filled),
         totals=filled.sum(axis=0),
         products=filled.T @ filled + uncertainty,
-        tails=beyond.sum(axis=0, where=(bad & ~implausible)[used]),
         level_totals=indicators @ filled,
         together=indicators @ indicators.T,
     )
@@ -83,15 +78,15 @@ def with_sums(fitted: FittedLiNGAM, sums: Sums) -> FittedLiNGAM:
     scale = np.sqrt(np.where(varies, covariance.diagonal(), old_scale**2))
     correlation = np.ascontiguousarray((covariance + covariance.T) / 2 / scale / scale[:, None])
     np.fill_diagonal(correlation, 1 + RIDGE)
-    weights, variances = least_squares(correlation, model.parents)
+    weights, variances, uncertainty = least_squares(correlation, model.parents)
     size = n - np.count_nonzero(counts) + len(fitted.context.columns)
-    errors = standard_errors(correlation, model.parents, float(size), model.scarcity)
+    errors = standard_errors(uncertainty * model.scarcity, model.parents, float(size))
     units = scale[:p, None] / scale
     model = replace(
         model,
         weights=weights * units,
         standard_errors=errors * units,
-        mean=model.mean + offset[:p] + sums.tails / n,
+        mean=model.mean + offset[:p],
         spread=scale[:p],
         noise=np.maximum(np.sqrt(variances), LEAST_NOISE) * scale[:p],
         past_precision=past_precision(correlation, scale, p),

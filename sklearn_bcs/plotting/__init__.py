@@ -3,7 +3,12 @@
 Each is made by its `from_estimator`, and has `ax_` and `figure_` once it is drawn.
 """
 
-from ._causal import AdjacencyMatrixDisplay, CausalGraphDisplay, ClassGraphsDisplay
+from ._causal import (
+    AdjacencyMatrixDisplay,
+    CausalGraphDisplay,
+    ClassGraphsDisplay,
+    RootCauseDisplay,
+)
 from ._stream import StreamDisplay
 from ._users import NetworkDisplay, SimilarUsersDisplay
 
@@ -12,6 +17,7 @@ __all__ = [
     "CausalGraphDisplay",
     "ClassGraphsDisplay",
     "NetworkDisplay",
+    "RootCauseDisplay",
     "SimilarUsersDisplay",
     "StreamDisplay",
 ]

@@ -8,8 +8,8 @@ import matplotlib.pyplot as plt
 import numpy as np
 
 from .._core import Array, Header
-from ..lingam import LatentClassLiNGAM, LiNGAM
-from ._display import ACCENT, Display
+from ..lingam import LatentClassLiNGAM, LiNGAM, find_root_causes
+from ._display import ACCENT, INK, MUTED, Display
 from ._drawing import add_legend, draw_graph, figure_size
 from ._edges import MOST_LABELS, Edge, causes_of, legend, read_edges, strong_edges
 from ._layout import Layout, lay_out
@@ -18,6 +18,7 @@ _CELL_INCHES = 0.5
 _LARGEST_MATRIX_INCHES = 12
 _CHARACTER_INCHES = 0.07
 _MOST_WRITTEN_COLUMNS = 24  # past this, a cell is too small for its number
+_USUAL_SCORE = 3.0
 _DARK_CELL = 0.6  # the share of the colour scale from which a number is written in white
 
 
@@ -145,6 +146,48 @@ class AdjacencyMatrixDisplay(Display):
             effect = self.matrix[i, j]
             colour = "white" if abs(effect) > _DARK_CELL * reach else "black"
             ax.text(j, i, f"{effect:.2g}", ha="center", va="center", fontsize=7, color=colour)
+
+
+class RootCauseDisplay(Display):
+    """The likeliest root causes of some unusual rows, as bars.
+
+    Parameters
+    ----------
+    causes : Table
+        As :func:`~sklearn_bcs.lingam.find_root_causes` gives it.
+    n_columns : int, default=10
+        How many of the columns to show.
+    """
+
+    def __init__(self, causes: Any, *, n_columns: int = 10) -> None:
+        self.causes = causes
+        self.n_columns = n_columns
+
+    @classmethod
+    def from_estimator(
+        cls, estimator: LiNGAM, X: Any, target: Any = None, *, n_columns: int = 10, ax: Any = None
+    ) -> Self:
+        """Draw the root causes that a fitted LiNGAM finds in the rows X."""
+        return cls(find_root_causes(estimator, X, target), n_columns=n_columns).plot(ax)
+
+    def _draw(self, ax: Any) -> None:
+        shown = {name: values[: self.n_columns] for name, values in self.causes.items()}
+        scores = shown["score"]
+        is_finite = np.isfinite(scores)
+        longest = scores[is_finite].max(initial=_USUAL_SCORE)
+        places = np.arange(len(scores))
+        colours = np.where(scores > _USUAL_SCORE, INK, MUTED)
+        bars = ax.barh(places, np.minimum(scores, longest), color=colours)
+        labels = [f"{off:+.3g}" for off in shown["disturbance"]]
+        for k in np.flatnonzero(~is_finite):
+            labels[k] += ", was constant"
+        for k, share in enumerate(shown.get("share", ())):
+            labels[k] += f", {round(100 * share)}% of the change"
+        ax.bar_label(bars, labels, padding=3, fontsize=8)
+        ax.axvline(_USUAL_SCORE, color=MUTED, linestyle="dotted")
+        ax.set_yticks(places, shown["column"], parse_math=False)
+        ax.set(ylim=(len(scores) - 0.5, -0.5), xlim=(0, 1.5 * longest))
+        ax.set_xlabel("how far its own equation is off, in standard errors (labels: in its units)")
 
 
 class ClassGraphsDisplay(Display):

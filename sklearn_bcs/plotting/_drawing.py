@@ -47,7 +47,8 @@ def _fit_axes(ax: Any, layout: Layout) -> float:
     ax.set_xlim(-_MARGIN, layout.size[0] + _MARGIN)
     ax.set_ylim(-_MARGIN, layout.size[1] + _MARGIN)
     ax.set_aspect("equal")
-    ax.figure.draw_without_rendering()  # a layout engine moves the axes only when it draws
+    # A layout engine moves the axes only when it draws, which a subfigure leaves to its figure.
+    ax.figure.figure.draw_without_rendering()
     points = ax.get_window_extent().width / ax.figure.dpi * POINTS_AN_INCH
     return float(min(1, points / (layout.size[0] + 2 * _MARGIN)))
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib.colors import to_rgb
 
-from ..lingam.inference._confidence import DECIDED
+from ..lingam.search._confidence import DECIDED
 from ._display import INK, NEGATIVE
 from ._drawing import Arrow
 from ._layout import Link

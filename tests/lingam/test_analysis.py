@@ -73,7 +73,7 @@ def test_each_edge_is_told_what_looks_wrong():
     X = np.column_stack([a, a + a**2 + b, a + (1.5 + a) * c, a + d])
     model = LiNGAM(tiers=[[0], [1, 2, 3]]).fit(X)
     problems = check_assumptions(model, X).edge_problems.tolist()
-    assert problems == ["", "x0: curved effect", "x0: changing spread", ""]
+    assert problems == ["", "x0: curve or hidden cause", "x0: changing spread or hidden cause", ""]
 
 
 def test_missing_values_leave_the_tests_calibrated():

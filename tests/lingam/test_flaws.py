@@ -1,5 +1,6 @@
 """Missing values, bad cells, two-valued columns, limits and contexts."""
 
+import pickle
 from itertools import pairwise
 
 import numpy as np
@@ -45,18 +46,82 @@ def test_flawed_cells_leave_the_graph(spoil):
     assert np.mean(errors) <= 0.6
 
 
-@given(
-    st.sampled_from("abcd"),
-    st.sets(st.integers(0, 1999), min_size=1, max_size=30),
-    st.floats(40, 1e30) | st.floats(-1e30, -40),
+def set_aside(model, *kinds):
+    """The (column, row) of each cell with one of these kinds of adjustment."""
+    listed = (each for each in model.adjustments_ if each.kind in kinds)
+    return {(each.column, row) for each in listed for row in each.rows.tolist()}
+
+
+spoilt_cells = st.tuples(
+    st.sampled_from("ab"), st.floats(1e3, 1e8) | st.floats(-1e8, -1e3)
+) | st.tuples(
+    st.sampled_from("abcd"), st.sampled_from([-99, -999, -9999.9, 9999, 99998, 1e30, -3.4e38])
 )
-def test_bad_cells_change_no_edge_mean_or_spread(column, rows, value):
+
+
+@given(spoilt_cells, st.sets(st.integers(0, 1999), min_size=1, max_size=30))
+def test_codes_and_cells_that_their_effects_ignore_change_nothing(spoilt, rows):
+    column, value = spoilt
     X = chain()
     model = LiNGAM().fit(X.assign(**{column: X[column].mask(X.index.isin(rows), value)}))
     assert arrows(model) == CHAIN
+    assert set_aside(model, "code", "wild") == {(column, row) for row in rows}
     np.testing.assert_allclose(model.edges_["weight"], 0.8, atol=0.05)
     np.testing.assert_allclose(model.mean_, X.mean(), atol=0.03)
     np.testing.assert_allclose(model.sample(20_000, random_state=0).std(0), X.std(), rtol=0.07)
+
+
+@given(st.dictionaries(st.integers(0, 1999), st.integers(101, 900), min_size=1, max_size=60))
+def test_large_values_of_an_outcome_stay_in_its_weights_and_mean(orders):
+    X = chain()
+    X.loc[list(orders), "c"] = list(orders.values())
+    model = LiNGAM(required_edges=list(CHAIN)).fit(X[[*"abc"]])
+    assert not set_aside(model, "code", "wild")
+    np.testing.assert_allclose(model.mean_, X[[*"abc"]].mean())
+    parents = X[[*"abc"]].columns[model.adjacency_matrix_[2] != 0]
+    slopes = np.linalg.lstsq(X[parents] - X[parents].mean(), X.c)[0]
+    np.testing.assert_allclose(model.adjacency_matrix_[2][model.adjacency_matrix_[2] != 0], slopes)
+
+
+@pytest.mark.parametrize(("usual", "setting"), [(100, 0), (20, 99), (20, 999), (50, 9.99)])
+def test_a_repeated_setting_that_its_effect_follows_is_no_code(usual, setting):
+    rng = np.random.default_rng(0)
+    dose = np.where(rng.random(1000) < 0.3, setting, rng.normal(usual, 2, 1000))
+    model = LiNGAM(tiers=[[0], [1]]).fit(np.c_[dose, 0.1 * dose + 3 * rng.laplace(size=1000)])
+    assert model.adjacency_matrix_[1, 0] == pytest.approx(0.1, abs=0.02)
+    assert not len(model.adjustments_)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_an_effect_that_shows_only_in_a_long_tail_is_found(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.lognormal(0, 1.5, 1000)
+    assert LiNGAM().fit(np.c_[x, 0.05 * x + rng.laplace(size=1000)]).adjacency_matrix_[1, 0]
+
+
+def test_a_tail_whose_effect_levels_off_is_real():
+    rng = np.random.default_rng(0)
+    income = rng.lognormal(0, 1.3, 3000)
+    model = LiNGAM(tiers=[[0], [1]]).fit(np.c_[income, np.log(income) + rng.normal(size=3000)])
+    assert model.mean_[0] == pytest.approx(income.mean())
+
+
+def test_clean_false_leaves_every_cell_and_still_refines():
+    X = chain().assign(d=lambda t: t.d.mask(t.index % 50 == 0, -999))
+    model = LiNGAM(clean=False).fit(X)
+    assert (arrows(model), len(model.adjustments_)) == (CHAIN, 0)
+    np.testing.assert_allclose(model.mean_, X.mean())
+
+
+def test_names_and_further_times_are_left_out_and_not_kept():
+    days = pd.date_range("2020", periods=2000)
+    X = chain().assign(name=[f"person {k}" for k in range(2000)], born=days, seen=days[::-1])
+    model = LiNGAM().fit(X)
+    assert arrows(model) == CHAIN
+    listed = model.adjustments_[["column", "kind"]].tolist()
+    assert listed == [("name", "identifier"), ("born", "time"), ("seen", "time")]
+    assert b"person 7" not in pickle.dumps(model)
+    assert model.transform(X).shape == (2000, 4)
 
 
 def test_a_code_close_to_the_readings_is_found_from_the_other_columns():
@@ -65,9 +130,9 @@ def test_a_code_close_to_the_readings_is_found_from_the_other_columns():
 
 
 def test_moderate_wild_cells_are_looked_for_where_wild_ones_are_common():
-    X = chain(3000).to_numpy().T.copy()
-    X[3, ::40] = np.linspace(7, 30, 75)
-    assert LiNGAM().fit(X.T)._fitted.screen.bad_cells(X)[3, ::40].all()
+    X = chain(3000)
+    X.loc[::40, "a"] = np.linspace(7, 30, 75)
+    assert set_aside(LiNGAM().fit(X), "wild") >= {("a", row) for row in range(80, 3000, 40)}
 
 
 def test_a_code_in_a_third_of_the_rows_is_missing():
@@ -87,23 +152,21 @@ def test_an_effect_that_only_rare_events_show_is_found(n_events, jitter):
 def test_one_shock_that_reaches_the_descendants_is_no_bad_cell():
     X = chain()
     X.iloc[0, :3] += 60 * 0.8 ** np.arange(3)
-    X.iloc[1, 1] = 60
-    bad = LiNGAM().fit(X)._fitted.screen.bad_cells(X.to_numpy().T)
-    assert not bad[:, 0].any()
-    assert bad[:, 1].tolist() == [False, True, False, False]
+    X.iloc[1, 1] = 90
+    assert set_aside(LiNGAM().fit(X), "code", "wild") == {("b", 1)}
 
 
 def test_a_distant_mode_is_part_of_its_column():
     X = chain().assign(d=lambda t: t.d + 500 * (t.index % 9 == 0))
     model = LiNGAM().fit(X)
-    assert not model._fitted.screen.bad_cells(X.to_numpy().T)[3].any()
+    assert not set_aside(model, "code", "wild")
     assert (model.sample(9000, random_state=0)[:, 3] > 400).mean() > 0.09
 
 
 def test_the_wet_hours_of_a_mostly_dry_column_are_no_bad_cells():
     rng = np.random.default_rng(0)
     X = chain(5000).assign(d=rng.exponential(size=5000) * (rng.random(5000) < 0.03))
-    assert LiNGAM().fit(X)._fitted.screen.bad_cells(X.to_numpy().T)[3].sum() <= 1
+    assert LiNGAM().fit(X).mean_[3] == pytest.approx(X.d.mean())
 
 
 def test_a_long_tail_stays_in_the_mean():
@@ -254,7 +317,7 @@ def test_many_small_contexts_make_no_false_edges():
 
 
 @settings(max_examples=10)
-@given(st.sets(st.integers(1, 5999), max_size=4), st.sampled_from([0, 0.1]))
+@given(st.sets(st.integers(1, 59).map(lambda k: 100 * k), max_size=4), st.sampled_from([0, 0.1]))
 def test_sums_over_parts_give_the_model_of_all_rows(cuts, missing):
     X = at_sites(6000).astype({"shift": str})
     X[[*"abcd"]] = with_holes(X[[*"abcd"]], missing)
@@ -262,7 +325,7 @@ def test_sums_over_parts_give_the_model_of_all_rows(cuts, missing):
     model = LiNGAM().fit(X[::7])
     bounds = [0, *sorted(cuts), len(X)]
     parts = [read_table(X[a:b]) for a, b in pairwise(bounds)]
-    first, *rest = (sum_rows(model._fitted, part) for part in parts)
+    first, *rest = (sum_rows(model._fitted, part, True) for part in parts)
     model._adopt(with_sums(model._fitted, sum(rest, first)))
     whole = LiNGAM().fit(X)
     tolerance = 0.003 + missing / 8
@@ -301,14 +364,54 @@ def test_a_counterfactual_leaves_the_observed_cells_that_it_does_not_reach(lags)
     assert rows.t.between(0, 1).all()
 
 
-@pytest.mark.parametrize(
-    "knowledge", [{"tiers": [["a"], ["site"]]}, {"forbidden_edges": [("site", "a")]}]
-)
-def test_a_constraint_that_a_context_would_break_is_refused(knowledge):
+def test_a_forbidden_edge_that_a_context_would_break_is_refused():
     X = chain(200).assign(site=["u", "v"] * 100)
     with pytest.raises(ValueError, match="effect of 'site' on 'a'"):
-        LiNGAM(**knowledge).fit(X)
+        LiNGAM(forbidden_edges=[("site", "a")]).fit(X)
     LiNGAM(tiers=[["site", "a"], ["b"]], forbidden_edges=[("a", "site")]).fit(X)
+
+
+def test_a_context_in_a_later_tier_shifts_only_what_follows_it():
+    X = treated().assign(treated=lambda t: np.where(t.treated == 7, "yes", "no"))
+    model = LiNGAM(tiers=[["age"], ["treated"], ["outcome"]]).fit(X)
+    change = model.counterfactual(X, {"treated": "yes"}) - model.counterfactual(
+        X, {"treated": "no"}
+    )
+    np.testing.assert_allclose(change.mean(axis=0), [1.5, 0], atol=0.08)
+    assert model.adjacency_matrix_[0, 1] == pytest.approx(1, abs=0.05)
+
+
+@pytest.mark.parametrize("noise", ["laplace", "normal", "uniform"])
+@pytest.mark.parametrize("words", [["no", "yes"], ["low", "middle", "high"]])
+def test_an_outcome_in_words_is_not_adjusted_for_but_a_site_is(noise, words):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(getattr(rng, noise)(size=(3000, 2)), columns=["price", "outages"])
+    X /= X.std()
+    risk = X.price + X.outages + rng.logistic(size=3000) / 2
+    model = LiNGAM().fit(X.assign(churn=pd.qcut(risk, len(words), words).astype(str)))
+    assert (arrows(model), model.adjustments_.kind.tolist()) == (set(), ["effect"])
+    site = rng.integers(len(words), size=3000)
+    model = LiNGAM().fit((X + site[:, None]).assign(site=np.array(words)[site]))
+    assert (arrows(model), len(model.adjustments_)) == (set(), 0)
+    assert set(model.to_networkx().edges) == {("site", "price"), ("site", "outages")}
+    assert '"site" -> "price";' in model.to_dot()
+
+
+def test_words_that_are_cut_from_one_variable_are_its_effect():
+    X = chain().assign(level=lambda t: np.where(t.b > 0, "high", "low"))
+    model = LiNGAM().fit(X)
+    np.testing.assert_allclose(model.edges_["weight"], [0.8, 0.8], atol=0.05)
+    assert not len(LiNGAM(context_columns=["level"]).fit(X).adjustments_)
+
+
+def test_a_context_that_hides_a_required_edge_is_named():
+    store = np.arange(2000) % 40
+    X = chain().assign(store=store.astype(str), promo=store % 2)
+    assert LiNGAM().fit(X).adjustments_[["column", "kind"]].tolist() == [
+        ("promo", "set by a context")
+    ]
+    with pytest.raises(ValueError, match=r"'promo' varies only .* 'store'"):
+        LiNGAM(required_edges=[("promo", "a")]).fit(X)
 
 
 @pytest.mark.parametrize("last_reading", [-1, 600])

@@ -12,11 +12,10 @@ from sklearn.linear_model import LogisticRegression
 from sklearn_bcs import LiNGAM
 from sklearn_bcs._core.exp import exp2_double, exp2_single
 from sklearn_bcs.datasets import make_lingam
-from sklearn_bcs.lingam import _density
 from sklearn_bcs.lingam.preprocessing._columns import describe_columns, rounding_noise
 from sklearn_bcs.lingam.preprocessing._missing import complete
 from sklearn_bcs.lingam.preprocessing._sample import standardize
-from sklearn_bcs.lingam.search import _direct, _ica, _prune
+from sklearn_bcs.lingam.search import _density, _direct, _ica, _prune
 from sklearn_bcs.lingam.search._logistic import fit_logistic
 from support import seeds
 
@@ -89,7 +88,7 @@ def test_pruning_stops_where_no_single_change_helps(seed):
         np.full((6, 6), cost),
         80.0,
     )
-    weights, _ = _prune.least_squares(sample.correlation, parents)
+    weights, *_ = _prune.least_squares(sample.correlation, parents)
     z = stats.zscore(X)
 
     def fit(i, mask):

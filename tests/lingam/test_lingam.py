@@ -118,7 +118,6 @@ def test_impossible_knowledge_is_refused(knowledge, message):
     ("X", "message"),
     [
         (chain(3), "more rows than columns"),
-        (chain(9).assign(id=list("abcdefghi")), "Column 'id' has 9 different values"),
         (chain(9).assign(wet=np.inf), "infinity"),
         (pd.DataFrame({"site": ["a", "b"] * 5}), "no numeric column"),
         (chain(9).assign(wet=1e200), "Column 'wet' has values near"),
@@ -174,6 +173,18 @@ def test_interventions_and_counterfactuals():
     np.testing.assert_allclose(changed - X, [[3, 0, 1]] * len(X), atol=0.05)
     with pytest.raises(ValueError, match="finite number"):
         model.sample(do={"wet": np.nan})
+
+
+def test_an_intervention_at_an_undecided_edge_is_refused():
+    a, b, c = np.random.default_rng(0).normal(size=(3, 1000))
+    X = pd.DataFrame({"dose": a, "pain": a + b, "age": c})
+    model = LiNGAM().fit(X)
+    for ask in (lambda do: model.sample(do=do), lambda do: model.counterfactual(X, do)):
+        with pytest.raises(ValueError, match=r"'(dose|pain)' causes '(dose|pain)'.*tiers="):
+            ask({"dose": 1})
+        assert ask({"age": 1})[0, 2] == ask({"dose": 1, "pain": 1})[0, 1] == 1
+    given = LiNGAM(tiers=[["dose"], ["pain"]], random_state=0).fit(X)
+    assert given.sample(2000, do={"dose": 1})[:, 1].mean() == pytest.approx(1, abs=0.15)
 
 
 def test_score_is_near_the_true_likelihood():

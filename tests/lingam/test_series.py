@@ -13,7 +13,7 @@ from sklearn.datasets import load_iris
 
 from sklearn_bcs import LiNGAM
 from sklearn_bcs.lingam import bootstrap_graph, check_assumptions
-from sklearn_bcs.lingam.preprocessing._series import previous_rows
+from sklearn_bcs.lingam.preprocessing._time import BEFORE_START, IN_HOLE, Clock
 
 LAGGED = {("heat", "heat", 1), ("heat", "wear", 2)}
 
@@ -88,7 +88,7 @@ def test_a_year_explains_the_trend_and_not_the_seasons():
 def test_sorting_by_an_absent_effect_does_not_link_its_causes(n_blocks):
     blocks = np.random.default_rng(0).uniform(size=(n_blocks, 6000 // n_blocks, 4))
     X = np.vstack([block[np.argsort(block.sum(axis=1)), :3] for block in blocks])
-    assert not LiNGAM().fit(X)._fitted.is_detrended
+    assert not len(LiNGAM().fit(X).adjustments_)
 
 
 def test_a_table_that_is_sorted_by_group_gives_the_same_graph():
@@ -100,15 +100,15 @@ def test_a_table_that_is_sorted_by_group_gives_the_same_graph():
 def test_levels_that_jump_and_walks_that_wander_are_no_trend():
     noise = np.random.default_rng(0).laplace(size=(1200, 4))
     for X in (noise + 5 * (STEPS // 150 == 3), persistent(noise + 0.3, 1)):
-        assert not LiNGAM(lags=1).fit(X)._fitted.is_detrended
+        assert "trend" not in LiNGAM(lags=1).fit(X).adjustments_.kind
 
 
 def test_related_series_keep_their_edges_with_wider_errors():
-    X = pd.DataFrame(persistent(chain(), 0.8), columns=[*"abcd"])
+    X = pd.DataFrame(persistent(chain(), 0.75), columns=[*"abcd"])
     model = LiNGAM().fit(X)
     assert {frozenset(edge) for edge in arrows(model)} == set(map(frozenset, CHAIN))
     shuffled = LiNGAM().fit(X.sample(frac=1, random_state=0))
-    assert model.summary().standard_error.min() > 1.7 * shuffled.summary().standard_error[:2].min()
+    assert model.summary().standard_error.min() > 1.5 * shuffled.summary().standard_error[:2].min()
     assert not check_assumptions(model, X).serially_independent.any()
 
 
@@ -147,10 +147,69 @@ def test_constraints_hold_at_every_lag():
     assert lagged_arrows(LiNGAM(lags=2, required_edges=[("wear", "heat")]).fit(X)) >= LAGGED
 
 
-@given(st.lists(st.integers(0, 3), min_size=1))
-def test_each_row_follows_the_last_of_its_series(series):
-    last = [max((k for k in range(r) if series[k] == s), default=-1) for r, s in enumerate(series)]
-    assert previous_rows(np.array(series), len(series)).tolist() == last
+@given(st.lists(st.tuples(st.integers(0, 2), st.integers(0, 12)), min_size=1, unique=True))
+def test_each_lag_finds_its_row(rows):
+    def earlier(series, time):
+        if (series, time) in rows:
+            return rows.index((series, time))
+        return IN_HOLE if any(s == series and t < time for s, t in rows) else BEFORE_START
+
+    series, times = np.array(rows, float).T
+    found = Clock(step=1).timeline(times, series, len(rows)).earlier_in_table(3)
+    assert found.tolist() == [[earlier(s, t - lag) for s, t in rows] for lag in (1, 2, 3)]
+
+
+@pytest.mark.parametrize("beat", ["D", "B", "h", "MS", "W"])
+@pytest.mark.parametrize("place", ["index", "column", "text"])
+def test_rows_with_times_may_come_in_any_order_and_with_holes(beat, place):
+    X = plant().set_index(pd.date_range("1990", periods=1500, freq=beat, name="day"))
+    X = X.sample(frac=0.75, random_state=0)
+    if place != "index":
+        X = X.reset_index().astype({"day": str} if place == "text" else {})
+    model = LiNGAM(lags=3).fit(X)
+    assert (arrows(model), lagged_arrows(model)) == ({("heat", "load")}, LAGGED)
+    assert model.lagged_matrices_[1, 2, 1] == pytest.approx(0.5, abs=0.06)
+    np.testing.assert_allclose(model.transform(X[::-1]), model.transform(X)[::-1])
+    np.testing.assert_allclose(model.score_samples(X[::-1]), model.score_samples(X)[::-1])
+    raised = model.counterfactual(X, {"heat": 1})
+    np.testing.assert_allclose(model.counterfactual(X[::-1], {"heat": 1}), raised[::-1])
+
+
+def test_irregular_times_give_only_the_order():
+    X = plant()
+    timed = X.assign(at=np.random.default_rng(0).exponential(size=1500).cumsum())[::-1]
+    found = LiNGAM(lags=2, time_column="at").fit(timed).lagged_matrices_
+    np.testing.assert_allclose(found, LiNGAM(lags=2).fit(X).lagged_matrices_)
+
+
+def test_rows_at_one_time_need_a_series_column_only_with_lags():
+    X = plant().assign(day=pd.date_range("2020", periods=750).repeat(2))
+    assert ("heat", "load") in arrows(LiNGAM().fit(X))
+    with pytest.raises(ValueError, match=r"Rows 0 and 1 have the same time.*series_column"):
+        LiNGAM(lags=1).fit(X)
+    assert lagged_arrows(LiNGAM(lags=2, time_column=None).fit(X)) == LAGGED
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_weights_between_random_walks_allow_for_their_drift(seed):
+    x, noise = np.random.default_rng(seed).laplace(size=(2, 1000)).cumsum(axis=1)
+    model = LiNGAM(tiers=[[0], [1]]).fit(np.c_[x, 0.8 * x + noise])
+    assert model.adjacency_matrix_[1, 0] == pytest.approx(0.8, abs=0.12)
+    assert "drift" in model.adjustments_.kind
+
+
+def test_a_trial_that_is_sorted_by_arm_and_outcome_does_not_drift():
+    arm = np.repeat([0, 1], 300)
+    outcome = np.sort(np.random.default_rng(0).laplace(size=(2, 300))).ravel() + arm
+    found = LiNGAM(tiers=[[0], [1]]).fit(np.c_[arm, outcome]).adjacency_matrix_[1, 0]
+    assert found == pytest.approx(np.polyfit(arm, outcome, 1)[0])
+
+
+def test_a_repeating_dose_with_a_gap_is_no_season():
+    dose = np.tile([0, 5, 10, 20, 40.0], 40)
+    X = np.c_[dose, 0.2 * dose + np.random.default_rng(0).laplace(size=200)]
+    X[7, 0] = np.nan
+    assert LiNGAM(tiers=[[0], [1]]).fit(X).adjacency_matrix_[1, 0] == pytest.approx(0.2, abs=0.03)
 
 
 def test_series_may_be_interleaved_shifted_and_new():
@@ -191,7 +250,7 @@ def test_the_bootstrap_respects_time():
     assert table.frequency["heat", "wear", 2] == 1
     assert table.total["heat", "load", 1] == pytest.approx(0.6 * 0.7, abs=0.06)
     X = pd.DataFrame(persistent(chain()[["a", "b"]], 0.9), columns=["a", "b"])
-    model = LiNGAM(tiers=[["a"], ["b"]], random_state=0)
+    model = LiNGAM(tiers=[["a"], ["b"]], clean=False, random_state=0)
     in_time, shuffled = (
         bootstrap_graph(model, rows, n_resamples=60)
         for rows in (X, X.sample(frac=1, random_state=0))

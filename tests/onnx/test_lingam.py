@@ -21,6 +21,9 @@ SETTINGS = {
     "lags": ({"lags": 2}, [*"abct"]),
     "named series": ({"lags": 2, "series_column": "site"}, ["site", *"abct"]),
     "numbered series": ({"lags": 1, "series_column": "unit"}, [*"abc", "unit"]),
+    "dates": ({"lags": 2}, [*"abc", "day", "name"]),
+    "dated series": ({"lags": 3, "series_column": "site"}, ["day", *"ab", "site"]),
+    "dates without lags": ({}, ["day", "name", *"ab"]),
 }
 
 
@@ -30,6 +33,8 @@ def training_rows(n=400):
     X["c"] += X.a.shift(1) + X.b.shift(2)
     X["t"] = 2.0 + (X.a + rng.logistic(size=n) > 0)
     X = X.mask(rng.random(X.shape) < 0.1)
+    X["day"] = pd.bdate_range("1960", periods=2 * n)[np.sort(rng.permutation(n + n // 4)[:n])]
+    X["name"] = X.index.map("row {}".format)
     return X.assign(site=rng.choice(["u", "v", None], n), unit=2**60 + rng.integers(3, size=n))
 
 
@@ -48,6 +53,8 @@ row = st.fixed_dictionaries(
         "t": st.sampled_from([2.0, 3.0, np.nan]),
         "site": st.sampled_from(["u", "v", "new", "newer", ""]),
         "unit": st.integers(2**60, 2**60 + 5),
+        "day": st.sampled_from([*pd.bdate_range("2024", periods=14), pd.NaT]),
+        "name": st.just("anybody"),
     }
 )
 

@@ -1,5 +1,6 @@
 """How much a graph changes when the rows are drawn again."""
 
+from dataclasses import replace
 from itertools import chain
 from numbers import Integral, Real
 from typing import Any, NamedTuple
@@ -12,10 +13,10 @@ from ..._core.sklearn_private import Interval, validate_params
 from .._lingam import LiNGAM
 from .._model import total_effects
 from .._table import Table
-from .._training import Finder, Training
+from .._training import Design, Finder, Training
 from ..preprocessing._sample import Sample
-from ..preprocessing._series import autocorrelations
-from ..search._prune import least_squares
+from ..preprocessing._time import autocorrelations
+from ..search._equations import fit_equations
 
 _DRAWS_A_TASK = 10
 _LEAST_BLOCKS = 8  # in a resample of a series; fewer would hardly differ from it
@@ -32,8 +33,8 @@ class _Draw(NamedTuple):
 def _block_length(sample: Sample, parents: Array) -> int:
     """Carlstein's (1986) best length for an AR(1) series, here the most persistent disturbance."""
     n = len(sample.weights)
-    unmixing = np.eye(*parents.shape) - least_squares(sample.correlation, parents)[0]
-    persistence = min(autocorrelations(unmixing @ sample.z).max(), 1 - 1 / n)
+    disturbances = fit_equations(sample, parents).disturbances
+    persistence = min(float(autocorrelations(disturbances).max()), 1 - 1 / n)
     stretch = max(2 * persistence / (1 - persistence**2), 1)
     return int(np.clip((stretch**2 * n) ** (1 / 3), 1, max(n / _LEAST_BLOCKS, 1)))
 
@@ -59,20 +60,44 @@ def _effects(weights: Array, order: Array) -> _Draw:
     return _Draw(pairs, weights.flat[pairs], total.flat[pairs])
 
 
-def _fit_draws(
-    training: Training, find: Finder, penalty: float, serial: bool, block_length: int, seeds: Array
-) -> list[_Draw]:
-    p = training.n_variables
-    draws = []
-    for seed in seeds:
-        counts = _counts(len(training.weights), block_length, seed)
-        sample = training.sample(counts)
-        if not serial:  # then rows need no neighbours, and those not drawn only cost time
-            sample = sample.take(np.flatnonzero(counts))
-        order, parents = training.graph(sample, find, penalty, serial)
-        weights = least_squares(sample.correlation, parents[:p])[0]
-        draws.append(_effects(weights * sample.scale[:p, None] / sample.scale, order))
-    return draws
+class _Resampler(NamedTuple):
+    """Fits resamples as `Training.fit` does: a graph without the suspects, weights with them."""
+
+    training: Training
+    estimated: (
+        Design | None
+    )  # the rows that give the weights, if the search goes without some cells
+    find: Finder
+    penalty: float
+    serial: bool
+    block_length: int
+
+    def _sample(self, design: Design, counts: Array) -> Sample:
+        sample = design.sample((self.training.weights * counts).astype(np.float32))
+        # Independent rows need no neighbours, and those not drawn only cost time.
+        return sample if self.serial else sample.take(np.flatnonzero(counts))
+
+    def draw(self, seed: int) -> _Draw:
+        """The effects in one resample."""
+        counts = _counts(len(self.training.weights), self.block_length, seed)
+        sample = self._sample(self.training.searched, counts)
+        graph = self.training.graph(sample, self.find, self.penalty, self.serial)
+        if self.estimated is not None:
+            sample = self._sample(self.estimated, counts)
+        weights = self.training.equations(sample, graph, self.serial).weights
+        return _effects(weights * sample.scale[: len(weights), None] / sample.scale, graph.order)
+
+
+def _fit_draws(resampler: _Resampler, seeds: Array) -> list[_Draw]:
+    return [resampler.draw(seed) for seed in seeds]
+
+
+def _filled_if_nearly_whole(design: Design, sample: Sample) -> Design:
+    """With the sample's values for a few missing cells, so that resamples need no EM."""
+    if sample.observed is not None:
+        return design
+    expected = sample.mean[:, None] + sample.scale[:, None] * sample.z
+    return design._replace(columns=np.where(np.isnan(design.columns), expected, design.columns))
 
 
 @fit_method
@@ -80,16 +105,23 @@ def _resample(model: LiNGAM, X: Any, seeds: Array) -> tuple[list[_Draw], Array]:
     """Fit the model to all the rows. Return the resamples' effects, and the required edges."""
     training = model._prepare(X)
     find = model._finder()
-    model._adopt(training.fit(find, model.penalty))
-    sample = training.sample()
+    fitted, design = training.fit(find, model.penalty)
+    model._adopt(fitted)
+    sample = training.searched.sample(training.weights)
     serial = training.is_serial(sample)
-    in_time = serial or model._fitted.lags > 0
-    block_length = _block_length(sample, model._fitted.model.parents) if in_time else 1
-    training = training.filled_if_nearly_whole(sample)
+    in_time = serial or fitted.lags > 0
+    resampler = _Resampler(
+        training=replace(training, searched=_filled_if_nearly_whole(training.searched, sample)),
+        estimated=design if training.suspects else None,
+        find=find,
+        penalty=model.penalty,
+        serial=serial,
+        block_length=_block_length(sample, fitted.model.parents) if in_time else 1,
+    )
     batches = np.split(seeds, range(_DRAWS_A_TASK, len(seeds), _DRAWS_A_TASK))
-    tasks = [(training, find, model.penalty, serial, block_length, batch) for batch in batches]
+    tasks = [(resampler, batch) for batch in batches]
     draws = chain.from_iterable(run_tasks(_fit_draws, tasks, model.n_jobs))
-    required = training.known.required[: training.n_variables]
+    required = training.known.required[: len(fitted.variables)]
     return list(model._progress(draws, "resample", len(seeds))), required
 
 

@@ -9,15 +9,15 @@ from scipy import stats
 from ..._core import Array
 from ..._core.sklearn_private import Interval, validate_params
 from ..._tables import read_features
-from .._equations import Equations
-from .._fitted import FittedLiNGAM, series_codes
+from .._fitted import UNKNOWN, FittedLiNGAM
 from .._lingam import LiNGAM
 from .._table import Table
+from ..preprocessing._cleaning import masked
 from ..preprocessing._columns import has_two_values
 from ..preprocessing._sample import standardize, with_outcomes
-from ..preprocessing._series import has_whole_past, lagged_rows, previous_rows
-from ._confidence import edge_p_values, misfits
-from ._misfit import KINDS
+from ..preprocessing._time import BEFORE_START
+from ..search._confidence import edge_p_values, misfits
+from ..search._misfit import KINDS
 
 _DEGREE = 4  # of the polynomials whose correlations are tested
 _MIN_ROWS = 20  # that the normality test needs
@@ -69,11 +69,11 @@ def _pairwise_independence(
 
 def _serial_independence(ranks: Array, whole: Array, earlier: Array) -> float:
     """The p-value of Box and Pierce's test on a disturbance's ranks, within each series."""
-    scores = np.zeros(len(whole) + 1)  # the last stands for a row before the start
-    scores[:-1][whole] = ranks / ranks.std()
+    scores = np.zeros(len(whole) + 2)  # the last two stand for absent rows
+    scores[:-2][whole] = ranks / ranks.std()
     before = scores.take(earlier)
     n_pairs = np.count_nonzero((before != 0) & whole, axis=1)
-    statistic = ((before @ scores[:-1]) ** 2 / np.maximum(n_pairs, 1)).sum()
+    statistic = ((before @ scores[:-2]) ** 2 / np.maximum(n_pairs, 1)).sum()
     return float(stats.chi2.sf(statistic, max(np.count_nonzero(n_pairs), 1)))
 
 
@@ -88,8 +88,9 @@ def _edge_problems(fitted: FittedLiNGAM, windows: Array, means: Array, testable:
         sample = standardize(columns, np.ones(len(windows), np.float32), np.zeros(q))
         sample = with_outcomes(sample, columns, model.kinds, means.T)
         disturbances = (model.unmixing * sample.scale / model.noise[:, None]) @ sample.z
-        equations = Equations(model.weights, np.ones(p), disturbances.astype(np.float32))
-        kinds = misfits(edge_p_values(sample, equations, model.parents, edges))
+        kinds = misfits(
+            edge_p_values(sample, disturbances.astype(np.float32), model.parents, edges)
+        )
         for (effect, cause), kind in zip(edges[kinds >= 0], kinds[kinds >= 0], strict=True):
             lag = f"[t-{cause // p}]" if cause >= p else ""
             problems[effect].append(f"{fitted.names[cause % p]}{lag}: {KINDS[kind]}")
@@ -137,11 +138,11 @@ def check_assumptions(estimator: LiNGAM, X: Any, *, alpha: float = 0.05) -> Tabl
     fitted = estimator._fitted
     model = fitted.model
     rows = fitted.read(table)
-    values = np.where(fitted.screened(rows)[1], np.nan, rows.values)
-    windows = fitted.windows(rows._replace(values=values), np.nan)
-    previous = previous_rows(series_codes(fitted.schema, table, fitted.series_column), table.n_rows)
-    whole = model.families @ np.isnan(windows).T.astype(np.float32) == 0
-    whole &= has_whole_past(previous, fitted.lags)
+    if estimator._cleans:
+        codes, wild = fitted.bad_cells(rows)
+        rows = rows._replace(columns=masked(rows.columns, codes + wild))
+    windows = fitted.windows(rows, UNKNOWN)
+    whole = model.whole_equations(windows).T & (rows.earlier != BEFORE_START).all(axis=0)
     e = model.unmixing @ np.nan_to_num(windows).T / model.noise[:, None]
     varies = [
         shown.sum() >= _MIN_ROWS and np.ptp(x[shown]) > 0 for x, shown in zip(e, whole, strict=True)
@@ -154,7 +155,7 @@ def check_assumptions(estimator: LiNGAM, X: Any, *, alpha: float = 0.05) -> Tabl
     features = np.zeros((p, _DEGREE, table.n_rows))
     # The residual of a two-valued effect depends on its causes even if the model is right.
     is_additive = ~(model.kinds.two_valued & model.parents.any(axis=1))
-    earlier = np.array(list(lagged_rows(previous, _SERIAL_LAGS)))
+    earlier = fitted.timeline(table, fitted.schema.encode(table)).earlier_in_table(_SERIAL_LAGS)
     for i in np.flatnonzero(testable):
         shown = e[i, whole[i]]
         ranks = _ranks(shown)
@@ -166,10 +167,10 @@ def check_assumptions(estimator: LiNGAM, X: Any, *, alpha: float = 0.05) -> Tabl
     pairs = _pairwise_independence(features, together, model.order, model.parents[:, :p])
     independence = stats.binom.sf(0, max(testable.sum() - 1, 1), pairs.min(axis=1))
     names = np.array(fitted.names)
-    means = np.broadcast_to(rows.means, values.shape)
+    means = np.broadcast_to(fitted.means(rows), rows.columns.T.shape)
     return Table(
         column=names,
-        continuous=testable & ~np.array([has_two_values(column) for column in values.T]),
+        continuous=testable & ~np.array([has_two_values(column) for column in rows.columns]),
         normality_p=normality,
         non_gaussian=normality < alpha,
         independence_p=independence,

@@ -10,9 +10,12 @@ from scipy import fft
 from scipy.ndimage import median_filter
 
 from ..._core import Array
-from ._missing import precision_of
-from ._series import SERIAL, autocorrelations, is_sorted
+from ._adjustments import SEASON, TREND
+from ._missing import partial_correlations
+from ._time import autocorrelations
 
+SERIAL = 4.0  # standard errors of a correlation that show dependence
+_SORTED = 0.95  # the share of a column's steps that go one way, if the table is sorted by it
 _FEWEST_STEPS = 48  # in fewer, no season or trend could be told from noise
 _HINT = 2.5  # standard errors of a correlation, below which a series is spared the further tests
 _FAINT = 0.05  # and so it is below this correlation, however long it is
@@ -36,9 +39,17 @@ _NOISELESS = 0.99  # the share of a column's variance that waves explain, if it 
 _CELLS_A_TERM = 3  # a column with fewer gets no course, which would only fit its noise
 
 
+def is_sorted(columns: Array) -> Array:
+    """A mask of the columns that vary, and nearly always move the same way from row to row."""
+    steps = np.diff(columns, axis=1)
+    rises = (steps > 0).sum(axis=1)
+    falls = (steps < 0).sum(axis=1)
+    return np.asarray(np.maximum(rises, falls) >= np.maximum(_SORTED * (rises + falls), 1))
+
+
 def _means_by_step(columns: Array, steps: Array) -> Array:
     """(p, steps): the means over the series, or NaN where none has a value."""
-    if steps[-1] == len(steps) - 1:  # one series
+    if steps[-1] == len(steps) - 1 and (steps[1:] > steps[:-1]).all():  # one whole series
         return columns
     totals = [np.bincount(steps, np.nan_to_num(column)) for column in columns]
     counts = np.array([np.bincount(steps, ~np.isnan(column)) for column in columns])
@@ -117,9 +128,9 @@ def _waves(series: Array) -> Array:
 
 def _is_periodic(columns: Array, waves: Array) -> Array:
     """A mask of the columns that are nothing but these waves, or count up and start again."""
-    whole = columns[~np.isnan(columns).any(axis=1)]
-    least_share = np.where(is_sorted(whole), 0.5, _NOISELESS)
-    return np.asarray(explained(whole, waves).var(axis=1) > least_share * whole.var(axis=1))
+    unexplained = _centred(columns - explained(columns, waves)).var(axis=1)
+    least_share = np.where(is_sorted(columns), 0.5, _NOISELESS)
+    return np.asarray(unexplained < (1 - least_share) * _centred(columns).var(axis=1))
 
 
 def _polynomials(n_steps: int, degree: int) -> Array:
@@ -158,17 +169,18 @@ def _n_links(series: Array) -> int:
     n_links = 0
     for values in (series, _innovations(series)):
         unit = values / (np.linalg.norm(values, axis=1, keepdims=True) + 1e-300)
-        precision = precision_of(unit @ unit.T)
-        scale = np.sqrt(precision.diagonal())
-        partial = np.triu(precision / scale / scale[:, None], 1)
+        partial = partial_correlations(unit @ unit.T)
         n_links += int((np.abs(partial) > SERIAL / np.sqrt(series.shape[1])).sum())
     return n_links
 
 
-def calendar_terms(columns: Array, steps: Array, in_time_order: bool) -> Array:
-    """(terms, n): the functions of time that several columns follow. Often there are none.
+def calendar_terms(
+    columns: Array, written: Array, steps: Array, in_time_order: bool
+) -> tuple[Array, list[str]]:
+    """(terms, n): the functions of time that several columns follow, often none; and their kinds.
 
-    `steps` counts the rows before each in its series. A column that tells the time is left to
+    `columns` are the `written` ones less their contexts' shifts, and `steps` are the rows' dates.
+    A column that tells the time is left to
     explain the others: a year their trend, and an hour their season.
 
     A table that is sorted by a group has trends too, and if that group is an effect, taking them
@@ -176,7 +188,7 @@ def calendar_terms(columns: Array, steps: Array, in_time_order: bool) -> Array:
     very smooth, and the terms must explain links away.
     """
     n_steps = steps.max() + 1
-    none = np.empty((0, len(steps)))
+    none: tuple[Array, list[str]] = np.empty((0, len(steps))), []
     if n_steps < _FEWEST_STEPS:
         return none
     means = _means_by_step(columns, steps)
@@ -190,13 +202,15 @@ def calendar_terms(columns: Array, steps: Array, in_time_order: bool) -> Array:
     unseasoned = series
     if len(terms):
         unseasoned = series - explained(detrended, terms)
-        if _is_periodic(columns, terms[:, steps]).any():
+        if _is_periodic(written, terms[:, steps]).any():
             terms = terms[:0]
+    kinds = [SEASON] if len(terms) else []
     smoothness = _SMOOTH if in_time_order else _VERY_SMOOTH
-    if _has_trend(unseasoned, curves, smoothness) and not is_sorted(columns).any():
+    if _has_trend(unseasoned, curves, smoothness) and not is_sorted(written).any():
         terms = np.vstack([terms, trend])
+        kinds.append(TREND)
     if not 0 < _CELLS_A_TERM * len(terms) < len(steps):
         return none
     if in_time_order or _n_links(series - explained(series, terms)) < _n_links(series):
-        return terms[:, steps]
+        return terms[:, steps], kinds
     return none

@@ -16,7 +16,8 @@ from scipy.special import ndtri
 
 from ..._core import Array
 from ..._tables import suspected_codes
-from ._columns import has_two_values, sorted_rows
+from ._columns import has_two_values, sorted_rows, standard_scores
+from ._context import Context
 
 # Distances, in robust deviations on a cell's own side of the median. Skewed and heavy-tailed noise
 # seldom reaches the first. Where many cells pass the second, those would still add false edges.
@@ -24,7 +25,7 @@ _FAR = 8.0
 _UNUSUAL = 4.0
 _MANY = 0.4  # the variance that unusual cells add, each counted as at most far, if they are many
 _HARMLESS = 4.0  # far cells whose squares sum to under this many √rows cannot feign an edge
-_ABSURD = 1e9  # no measurement is this far out, but a fill value such as 1e30 is
+_ABSURD = 1e9  # no reading is this far out, both in deviations and as written; a fill of 1e30 is
 _LEVELS = np.array([0.05, 0.15, 0.5, 0.85, 0.95])
 _LONGEST_TAIL = 3.0  # the most by which a tail may widen the deviation that the body shows
 _FOLLOWS = 4.0  # standard errors by which another column moves with far cells that are real
@@ -80,30 +81,16 @@ def _nines_at_end(column: Array, end: float) -> Array:
 
 def _is_followed(witnesses: Array, cells: Cells, distances: Array) -> bool:
     """Whether another of the standardised `witnesses` moves with these cells' distances."""
-    others = np.delete(witnesses[:, cells.rows], cells.variable, axis=0).astype(np.float64)
+    others = np.delete(witnesses[:, cells.rows], cells.variable, axis=0)
     # A row that is far out in most columns may be garbled, and says nothing of any two.
     is_telling = (np.abs(others) > _UNUSUAL).sum(axis=0) <= max(len(others) / 2, 1)
-    if not is_telling.any():
+    if is_telling.mean() <= 0.5:
         return False
     others = others[:, is_telling]
     direction = distances[is_telling] / np.linalg.norm(distances[is_telling])
     along = others @ direction
     left = (np.square(others).sum(axis=1) - along**2) / max(len(direction) - 1, 1)
     return bool((along**2 > _FOLLOWS**2 * np.maximum(left, 1)).any())
-
-
-def _witnesses(columns: Array, hidden: list[Cells]) -> Array:
-    """The standardised columns, with 0 for missing and `hidden` cells."""
-    witnesses = np.zeros(columns.shape, np.float32)
-    for i, column in enumerate(columns):
-        is_shown = column == column
-        for cells in hidden:
-            if cells.variable == i:
-                is_shown[cells.rows] = False
-        shown = column[is_shown]
-        if len(shown) and (deviation := shown.std()):
-            witnesses[i, is_shown] = (shown - shown.mean()) / deviation
-    return witnesses
 
 
 def _heaps(columns: Array, ordered: Array, counts: Array) -> Iterator[tuple[Cells, bool]]:
@@ -132,7 +119,9 @@ def find_codes(columns: Array) -> tuple[list[Cells], list[Cells]]:
     if columns.shape[1] < _LEAST_ROWS:
         return codes, suspects
     heaps = list(_heaps(columns, *sorted_rows(columns)))
-    witnesses = _witnesses(columns, [cells for cells, _ in heaps]) if heaps else columns
+    witnesses = (
+        standard_scores(masked(columns, (cells for cells, _ in heaps))) if heaps else columns
+    )
     for cells, is_spelled in heaps:
         values = np.unique(columns[cells.variable, cells.rows])
         # 99 and 999 are prices too. A lone 99 is so often one that its spelling is no evidence.
@@ -163,13 +152,31 @@ def find_far_cells(columns: Array) -> tuple[list[Cells], list[Cells]]:
         if has_two_values(columns[i]):
             continue
         is_own = is_far & (variables == i)
-        is_absurd = is_own & (distances > _ABSURD)
+        is_absurd = is_own & (np.minimum(distances, np.abs(deviations)) > _ABSURD)
         if is_absurd.any():
             absurd.append(Cells(i, rows[is_absurd]))
         if (is_own := is_own & ~is_absurd).any():
             far.append((Cells(i, rows[is_own]), deviations[is_own]))
-    witnesses = _witnesses(columns, absurd) if far else columns
+    witnesses = standard_scores(masked(columns, absurd)) if far else columns
     return absurd, [cells for cells, away in far if not _is_followed(witnesses, cells, away)]
+
+
+def with_far_cells(
+    columns: Array, codes: list[Cells], heaps: list[Cells], context: Context, levels: Array
+) -> tuple[list[Cells], list[Cells]]:
+    """What `find_codes` gave, with the cells that are far by the standard of their context."""
+    readings = masked(columns, codes + heaps)
+    if context.columns:
+        readings = context.less_medians(readings, levels)
+    absurd, far = find_far_cells(readings)
+    return _by_variable(codes + absurd), _by_variable(heaps + far)
+
+
+def _by_variable(found: list[Cells]) -> list[Cells]:
+    merged: dict[int, Array] = {}
+    for variable, rows in found:
+        merged[variable] = np.union1d(merged.get(variable, rows), rows)
+    return [Cells(*cells) for cells in merged.items()]
 
 
 def ignored_cells(distances: Array, implied: Array, information: Array) -> Array:

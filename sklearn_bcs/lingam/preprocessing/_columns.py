@@ -11,6 +11,7 @@ import numpy as np
 from ..._core import Array, check_limit, saved_as
 
 MAX_VARIABLES = 2000
+BLOCK_CELLS = 2**20  # as many as any step copies at a time
 _SORTED_ROWS = 2048  # enough to measure ties and quantiles
 _WORKABLE = 1e140  # the square of a value, or of its inverse, must stay finite
 # An end of a column is a floor or a ceiling if it holds this share of the rows, and this many
@@ -39,6 +40,12 @@ class ColumnModel(NamedTuple):
         """The model of some of the columns."""
         return ColumnModel(*(field[chosen] for field in self))
 
+    @property
+    def midpoints(self) -> Array:
+        """Of the two-valued columns; a hair too high, so that rounding decides no value's side."""
+        low = self.low[self.two_valued]
+        return np.asarray(low + (0.5 + 1e-9) * (self.high[self.two_valued] - low))
+
     def on_limit(self, columns: Array) -> Array:
         """A mask of the cells that lie on a floor or a ceiling."""
         at_end = (columns <= self.low[:, None]) | (columns >= self.high[:, None])
@@ -46,7 +53,15 @@ class ColumnModel(NamedTuple):
 
 
 def as_columns(X: Array, names: list[str]) -> Array:
-    """X with one variable a row, once it is known to have enough rows and a workable range."""
+    """A copy of `check_columns`."""
+    return np.array(check_columns(X, names), order="C")
+
+
+def check_columns(X: Array, names: list[str]) -> Array:
+    """X with one variable a row, once it is known to have enough rows and a workable range.
+
+    It may be a view of X: a large table is not worth a copy.
+    """
     n, p = X.shape
     check_limit("columns", p, MAX_VARIABLES, "Select the variables that matter first.")
     if n <= p:
@@ -54,7 +69,7 @@ def as_columns(X: Array, names: list[str]) -> Array:
             f"A causal graph needs more rows than columns, but X has {n} "
             f"{'sample' if n == 1 else 'samples'} and {p} columns."
         )
-    columns = np.array(X.T, order="C")
+    columns = np.ascontiguousarray(X.T) if X.size <= BLOCK_CELLS else X.T
     largest = np.fmax(np.fmax.reduce(columns, axis=1), -np.fmin.reduce(columns, axis=1))
     for i in np.flatnonzero((largest > _WORKABLE) | ((largest > 0) & (largest < 1 / _WORKABLE))):
         raise ValueError(f"Column {names[i]!r} has values near {largest[i]:.0e}: rescale it.")
@@ -77,6 +92,17 @@ def sorted_rows(columns: Array) -> tuple[Array, Array]:
     for i in np.flatnonzero(np.isnan(ordered[:, -1])):
         counts[i] = ordered[i].searchsorted(np.nan)
     return ordered, counts
+
+
+def standard_scores(columns: Array) -> Array:
+    """Each column with mean 0 and variance 1, and 0 for a missing value or a constant."""
+    scores = np.zeros(columns.shape)
+    for score, column in zip(scores, columns, strict=True):
+        is_read = column == column
+        values = column[is_read]
+        if len(values) and np.ptp(values):
+            score[is_read] = (values - values.mean()) / values.std()
+    return scores
 
 
 def _with_ties(columns: Array) -> Iterator[tuple[int, Array]]:

@@ -1,15 +1,17 @@
 """Context columns, such as a site or an experiment, each of whose values shifts the variables."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Self
 
 import numpy as np
-from scipy import ndimage, sparse
+from scipy import sparse
 
 from ..._core import Array, saved_as
 from ..._tables import Schema
+from ._columns import has_two_values
 
+_ROWS_FOR_A_MEDIAN = 5
 _MAX_ROUNDS = 200
 _SETTLED = 1e-7  # the last change in a variable's shifts, over the largest of them
 
@@ -47,6 +49,8 @@ class Context:
 
     def levels(self, values: Array) -> Array:
         """(n, columns): the level of each context cell of an encoded table."""
+        if not self.columns:
+            return np.empty((len(values), 0), int)
         codes = values[:, self.columns]
         return np.where(np.isnan(codes), self.starts[1:] - 1, codes + self.starts[:-1]).astype(int)
 
@@ -81,24 +85,57 @@ class Context:
         indicators = self.indicators(levels)
         together = indicators @ indicators.T
         shifts = np.zeros((len(self.counts), len(columns)))
-        for i, column in enumerate(columns):
-            present = ~np.isnan(column)
-            if present.any():
-                own = indicators if present.all() else indicators[:, present]
-                centred = column[present] - column[present][0]  # exactly 0 if constant
-                sums = own @ (centred - centred.mean())[:, None]
-                shifts[:, [i]] = self.solve(together if present.all() else own @ own.T, sums)
-        return Context(self.columns, self.starts, together.diagonal(), shifts)
+        is_missing = np.isnan(columns)
+        has_gaps = is_missing.any(axis=1)
+        shifts[:, ~has_gaps] = self.solve(together, indicators @ _centred(columns[~has_gaps]).T)
+        for i in np.flatnonzero(has_gaps & ~is_missing.all(axis=1)):
+            own = indicators[:, ~is_missing[i]]
+            sums = own @ _centred(columns[i, ~is_missing[i]])[:, None]
+            shifts[:, [i]] = self.solve(own @ own.T, sums)
+        return replace(self, counts=together.diagonal(), shifts=shifts)
 
-    def with_median_shifts(self, columns: Array, levels: Array, least_rows: int) -> "Context":
-        """With rough shifts that bad cells do not move. Levels with few rows get none."""
-        shifts = np.zeros(self.shifts.shape)
-        for i, column in enumerate(columns):
-            present = ~np.isnan(column)
-            left = column[present] - (np.median(column[present]) if present.any() else 0)
-            for level in levels[present].T:
-                common = np.flatnonzero(np.bincount(level) >= least_rows)
-                if len(common):
-                    shifts[common, i] = ndimage.median(left, level, common)
-                    left = left - shifts[level, i]
-        return Context(self.columns, self.starts, self.counts, shifts)
+    def after(self, precedes: Array, columns: Array, levels: Array) -> "Context":
+        """With each context's shifts as they are when the variables that precede it are held.
+
+        `precedes` is a mask of shape (context columns, p). Those variables are then not shifted.
+        """
+        if not precedes.any():
+            return self
+        adjusted = columns.T - self.shift_at(levels)
+        is_read = ~np.isnan(adjusted)
+        adjusted -= np.nansum(adjusted, axis=0) / np.maximum(is_read.sum(axis=0), 1)
+        adjusted[~is_read] = 0
+        units = np.linalg.norm(adjusted, axis=0) + 1e-300
+        shifts = self.shifts.copy()
+        for block, earlier in zip(self.blocks, precedes, strict=True):
+            slopes = np.linalg.lstsq((adjusted / units)[:, earlier], adjusted)[0]
+            shifts[block] -= (shifts[block] / units)[:, earlier] @ slopes
+            shifts[block, earlier] = 0
+        return replace(self, shifts=shifts)
+
+    def less_medians(self, columns: Array, levels: Array) -> Array:
+        """`columns` less their median at each level: rough shifts, which bad cells do not move."""
+        left = np.array(columns, order="C")
+        for column in (column for column in left if not has_two_values(column)):
+            for level in levels.T:
+                column -= _median_shifts(column, level)[level]
+        return left
+
+
+def _centred(values: Array) -> Array:
+    """Exactly 0 for a constant."""
+    deviations = values - values[..., :1]
+    return np.asarray(deviations - deviations.mean(axis=-1, keepdims=True))
+
+
+def _median_shifts(column: Array, level: Array) -> Array:
+    """Each level's median, less that of all. 0 where rows are so few that it may be a bad cell."""
+    present = np.argsort(column)[: np.count_nonzero(column == column)]
+    sizes = np.bincount(level[present], minlength=level.max() + 1)
+    shifts = np.zeros(len(sizes))
+    if (common := sizes >= _ROWS_FOR_A_MEDIAN).any():
+        small = level[present].astype(np.min_scalar_type(len(sizes)))  # these sort by radix
+        by_level = column[present[np.argsort(small, kind="stable")]]
+        middles = (np.cumsum(sizes) - (sizes + 1) // 2)[common]
+        shifts[common] = by_level[middles] - column[present[len(present) // 2]]
+    return shifts

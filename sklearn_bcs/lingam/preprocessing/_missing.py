@@ -103,6 +103,13 @@ def precision_of(correlation: Array) -> Array:
     return np.asarray(upper + np.triu(upper, 1).T)
 
 
+def partial_correlations(correlation: Array) -> Array:
+    """Of each two columns given all the others, above the diagonal."""
+    precision = precision_of(correlation)
+    scale = np.sqrt(precision.diagonal())
+    return np.triu(-precision / scale / scale[:, None], 1)
+
+
 class Moments(NamedTuple):
     """The total weight of some rows, and their weighted sums of deviations and of products."""
 

@@ -10,9 +10,9 @@ from itertools import combinations_with_replacement
 import numpy as np
 
 from ..._core import Array
-from .._equations import fit_equations
 from ..preprocessing._sample import Sample, standardize
 from ._discover import Graph
+from ._equations import fit_equations
 from ._prune import EXACT, edge_cost, regress
 
 _BENT = 4.0  # standard errors by which a disturbance follows a parent's square, if there is a curve

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._core import Array, kernel
-from .._density import entropy
 from ..preprocessing._sample import NEGLIGIBLY_MISSING, Outcomes, Sample
+from ._density import entropy
 from ._logistic import fit_logistic
 from ._prune import members, regress
 

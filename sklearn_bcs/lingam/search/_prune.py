@@ -164,13 +164,15 @@ def prune(
     return np.asarray(parents)
 
 
-def least_squares(correlation: Array, parents: Array) -> tuple[Array, Array]:
-    """The weights of a graph's edges, and each variable's residual variance."""
-    weights = np.zeros(parents.shape)
+def least_squares(correlation: Array, parents: Array) -> tuple[Array, Array, Array]:
+    """A graph's weights, the residual variances, and the weights' variances on one row."""
+    weights, uncertainty = np.zeros((2, *parents.shape))
     variances = np.empty(len(parents))
     for i, mask in enumerate(parents):
         chosen = mask.nonzero()[0]
-        solution = regress(correlation, i, chosen)[-1]
-        weights[i, chosen] = solution[:-1]
-        variances[i] = solution[-1]
-    return weights, np.maximum(variances, 0)
+        solution = regress(correlation, i, chosen)
+        weights[i][chosen] = solution[-1, :-1]
+        uncertainty[i][chosen] = solution.diagonal()[:-1]
+        variances[i] = solution[-1, -1]
+    variances = np.maximum(variances, 0)
+    return weights, variances, np.abs(uncertainty) * variances[:, None]

@@ -1,12 +1,14 @@
-"""LiNGAM as a graph. With lags, the rows of one call are in time order within each series."""
+"""LiNGAM as a graph. With lags, a row's past is among the rows of the same call."""
 
 from typing import NamedTuple
 
 import numpy as np
 
+from ..._tables.times import DAYS_A_WEEK, EPOCH_WEEKDAY
 from ...lingam import LiNGAM
-from ...lingam._fitted import FittedLiNGAM
+from ...lingam._fitted import UNKNOWN, FittedLiNGAM
 from ...lingam._model import StructuralModel
+from ...lingam.preprocessing._time import BEFORE_START, IN_HOLE, SECONDS_A_DAY
 from .._graph import DOUBLE, INT64, STRING, GraphBuilder, Tensor
 from .._tables import codes, encode
 from .lingam_likelihood import chunk_rows, complete, if_missing, window_scores
@@ -17,7 +19,7 @@ class _Observations(NamedTuple):
 
     deviations: str
     shifts: str | None
-    previous: str | None
+    earlier: str | None
 
 
 def scores(g: GraphBuilder, models: list[StructuralModel], X: str) -> str:
@@ -50,21 +52,59 @@ def _series_numbers(g: GraphBuilder, fitted: FittedLiNGAM, inputs: list[Tensor],
     return g.multi_node("Unique", 3, padded)[2]
 
 
-def _previous_rows(g: GraphBuilder, fitted: FittedLiNGAM, inputs: list[Tensor]) -> str:
-    """The twin of `previous_rows`, with one more entry, -1, for the row before a start."""
+def _times(g: GraphBuilder, fitted: FittedLiNGAM, inputs: list[Tensor], j: int) -> str:
+    """The rows' times as `Clock.timeline` measures them, and a missing one for the filler."""
+    times = g.Reshape(encode(g, fitted.schema, inputs, [j]), [-1])
+    return g.Concat(times, np.array([np.nan]), axis=0)
+
+
+def _steps(g: GraphBuilder, fitted: FittedLiNGAM, times: str, before: str) -> str:
+    """The twin of `Timeline.gaps`, within what `Timeline.earlier` tells apart."""
+    clock = fitted.clock
+    if clock.skips_weekends:
+        days = g.Floor(g.Div(times, SECONDS_A_DAY))
+        weeks = g.Floor(g.Div(g.Add(days, EPOCH_WEEKDAY), DAYS_A_WEEK))
+        times = g.Sub(times, g.Mul(weeks, 2 * SECONDS_A_DAY))
+    gaps = g.Sub(times, g.Gather(times, before))
+    steps = g.Round(g.Div(gaps, clock.step)) if clock.step else g.Mul(gaps, 0.0)
+    beyond = fitted.lags + 1.0
+    return g.cast(g.Where(g.IsNaN(gaps), beyond, g.Min(g.Max(steps, 1.0), beyond)), INT64)
+
+
+def _earlier_rows(g: GraphBuilder, fitted: FittedLiNGAM, inputs: list[Tensor]) -> str:
+    """The twin of `Timeline.earlier_in_table`, as (rows, lags).
+
+    A filler row, which sorts last in its series, keeps every tensor from being empty.
+    """
     n = g.rows(inputs[0].name)
-    positions = g.Range(0, g.Squeeze(g.Add(n, [1])), 1)
-    previous = g.Sub(positions, 1)
+    size = g.Add(n, [1])
+    places = g.Range(0, g.Squeeze(size), 1)
+    order = steps = places
+    series = g.Mul(places, 0)
+    if fitted.clock.column is not None:
+        times = _times(g, fitted, inputs, fitted.clock.column)
+        order = g.multi_node("TopK", 2, g.Where(g.IsNaN(times), np.inf, times), size, largest=0)[1]
     if fitted.series_column is not None:
-        series = _series_numbers(g, fitted, inputs, fitted.series_column)
-        keys = g.Add(g.Mul(series, g.Add(n, [1])), positions)
-        order = g.multi_node("TopK", 2, keys, g.Add(n, [1]), largest=0)[1]
-        before = g.Gather(order, previous)
-        continues = g.And(
-            g.Equal(g.Gather(series, order), g.Gather(series, before)), g.Less(before, order)
+        series = g.Gather(_series_numbers(g, fitted, inputs, fitted.series_column), order)
+        by_series = g.multi_node("TopK", 2, g.Add(g.Mul(series, size), places), size, largest=0)[1]
+        order = g.Gather(order, by_series)
+        series = g.Gather(series, by_series)
+    if fitted.clock.column is not None:
+        steps = g.CumSum(_steps(g, fitted, g.Gather(times, order), g.Sub(places, 1)), 0)
+
+    # The row that is k steps earlier, if there is one, is among the k rows before.
+    lags = np.arange(1, fitted.lags + 1)
+    found = g.Expand(np.array([BEFORE_START]), g.Concat(size, [fitted.lags], axis=0))
+    for back in lags[::-1].tolist():
+        place = g.Max(g.Sub(places, back), 0)
+        apart = g.Mul(
+            g.Sub(steps, g.Gather(steps, place)),
+            g.cast(g.Equal(series, g.Gather(series, place)), INT64),
         )
-        previous = g.ScatterElements(positions, order, g.Where(continues, before, -1))
-    return g.Concat(g.Slice(previous, [0], n), [-1], axis=0)
+        apart = g.Unsqueeze(apart, [1])
+        row = g.Where(g.Equal(apart, lags), g.Unsqueeze(g.Gather(order, place), [1]), IN_HOLE)
+        found = g.Where(g.Less(apart, lags), found, row)
+    return g.Slice(g.ScatterND(found, g.Unsqueeze(order, [1]), found), [0], n)
 
 
 def _read(g: GraphBuilder, fitted: FittedLiNGAM, inputs: list[Tensor]) -> _Observations:
@@ -73,26 +113,25 @@ def _read(g: GraphBuilder, fitted: FittedLiNGAM, inputs: list[Tensor]) -> _Obser
     return _Observations(
         deviations if shifts is None else g.Sub(deviations, shifts),
         shifts,
-        _previous_rows(g, fitted, inputs) if fitted.lags else None,
+        _earlier_rows(g, fitted, inputs) if fitted.lags else None,
     )
 
 
 def _windows(
-    g: GraphBuilder, fitted: FittedLiNGAM, rows: _Observations, before_start: float
+    g: GraphBuilder, fitted: FittedLiNGAM, rows: _Observations, absent: tuple[float, float]
 ) -> str:
-    if rows.previous is None:
+    if rows.earlier is None:
         return rows.deviations
-    padded = g.Concat(rows.deviations, np.full((1, len(fitted.variables)), before_start), axis=0)
-    earlier = [g.Slice(rows.previous, [0], [-1])]
-    while len(earlier) < fitted.lags:
-        earlier.append(g.Gather(rows.previous, earlier[-1]))
-    return g.Concat(rows.deviations, *(g.Gather(padded, index) for index in earlier), axis=1)
+    p, q = fitted.model.weights.shape
+    padded = g.Concat(rows.deviations, np.tile(absent, (p, 1)).T, axis=0)
+    past = g.Reshape(g.Gather(padded, rows.earlier), [-1, q - p])
+    return g.Concat(rows.deviations, past, axis=1)
 
 
 def _disturbances(g: GraphBuilder, fitted: FittedLiNGAM, rows: _Observations) -> str:
     model = fitted.model
     p, q = model.weights.shape
-    windows = _windows(g, fitted, rows, 0.0)
+    windows = _windows(g, fitted, rows, (np.nan, 0.0))
     unmixing = g.constant(model.unmixing.T)
 
     def with_missing(g: GraphBuilder) -> str:
@@ -129,5 +168,5 @@ def convert(g: GraphBuilder, model: LiNGAM, inputs: list[Tensor]) -> list[str]:
     shifts = None
     if rows.shifts is not None and len(two_valued):
         shifts = g.Gather(rows.shifts, two_valued, axis=1)
-    found = window_scores(g, [fitted.model], _windows(g, fitted, rows, np.nan), shifts=shifts)
+    found = window_scores(g, [fitted.model], _windows(g, fitted, rows, UNKNOWN), shifts=shifts)
     return [_disturbances(g, fitted, rows), g.Reshape(found, [-1])]

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._core import Array
-from ...lingam._density import COLUMNS_A_LOGARITHM, KNOTS, STEP, WARP, Z_LIMIT
 from ...lingam._model import LOG_2PI, StructuralModel
 from ...lingam.preprocessing._sample import LEAST_RATE
+from ...lingam.search._density import COLUMNS_A_LOGARITHM, KNOTS, STEP, WARP, Z_LIMIT
 from .._graph import DOUBLE, INT64, GraphBuilder, Tensor
 
 CHUNK_CELLS = 2**14  # stay in cache
@@ -128,7 +128,8 @@ def _log_probabilities(g: GraphBuilder, model: StructuralModel, windows: str, sh
     rate = g.Clip(expected, LEAST_RATE, 1 - LEAST_RATE)
     prior = g.Add(g.Log(g.Div(rate, g.Sub(1.0, rate))), model.logit_constants)
     odds = g.Add(g.MatMul(windows, model.logit_weights.T), prior)
-    is_high = g.Greater(g.Add(g.Div(g.Gather(windows, chosen, axis=1), step), expected), 0.5)
+    values = g.Add(g.Add(g.Gather(windows, chosen, axis=1), shifts), model.mean[chosen])
+    is_high = g.Greater(values, model.kinds.midpoints)
     odds = g.Where(is_high, odds, g.Neg(odds))
     return g.Sub(g.Min(odds, 0.0), g.Log(g.Add(g.Exp(g.Neg(g.Abs(odds))), 1.0)))
 

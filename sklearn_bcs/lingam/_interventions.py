@@ -6,14 +6,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from ..._core import Array, kernel
-from ..._tables import UNSEEN, Table, match_by_index
-from .._density import draw
-from .._fitted import FittedLiNGAM, Observations
-from .._model import StructuralModel
-from ..preprocessing._sample import log_odds
-from ..preprocessing._series import lagged_rows, previous_rows
+from .._core import Array, kernel
+from .._tables import UNSEEN, Table, match_by_index
+from ._fitted import AT_MEAN, FittedLiNGAM, Rows
+from .preprocessing._sample import log_odds
+from .preprocessing._time import Clock
+from .search._confidence import DOUBTS
+from .search._density import draw
 
+_NEGLIGIBLE = 0.05  # a standardised weight so small that its direction decides no answer
 _LEAST_CHANCE = 1e-12  # an observed value was never quite impossible
 _BLOCK = 64  # rows that stay in cache
 _BURN_IN = 1000  # rows drawn and dropped, so that a sampled series does not start at its mean
@@ -33,7 +34,8 @@ class _Run(NamedTuple):
     causes: Array
     lags: Array
     weights: Array
-    earlier: Array  # (lags + 1, n) the row that each lag refers to, or -1
+    sequence: Array  # (n,) the rows in time order
+    earlier: Array  # (lags + 1, n) the row that each lag refers to; negative if there is none
     means: Array
     inputs: Array
     two_valued: Array  # (p,) a mask
@@ -47,9 +49,9 @@ class _Run(NamedTuple):
 @kernel(allocates=False)
 def _solve(run: _Run, rows: Array) -> None:
     for first in range(0, len(rows), run.step):
-        last = min(first + run.step, len(rows))
+        together = run.sequence[first : first + run.step]
         for i in run.order:
-            for r in range(first, last):
+            for r in together:
                 rows[r, i] = run.inputs[r, i]
             if run.held[i]:
                 continue
@@ -57,11 +59,11 @@ def _solve(run: _Run, rows: Array) -> None:
                 j = run.causes[edge]
                 lag = run.lags[edge]
                 weight = run.weights[edge]
-                for r in range(first, last):
+                for r in together:
                     source = run.earlier[lag, r]
                     if source >= 0:
                         rows[r, i] += weight * (rows[source, j] - run.means[source, j])
-            for r in range(first, last):
+            for r in together:
                 if run.two_valued[i]:
                     rate = 1 / (1 + np.exp(-rows[r, i]))
                     width = max(run.most[r, i] - run.least[r, i], 1e-300)
@@ -104,13 +106,31 @@ def read_intervention(
             place = fitted.context.columns.index(j)
             found.levels[place] = int(fitted.context.starts[place] + code)
         else:
-            raise ValueError(f"{name} names the series column, which has no effect.")
+            raise ValueError(f"{name} names a column that is neither a variable nor a context.")
+    _check_decided(fitted, list(found.values))
     return found
+
+
+def _check_decided(fitted: FittedLiNGAM, held: list[int]) -> None:
+    """Refuse to set a variable if it is a guess whether a neighbour follows."""
+    model = fitted.model
+    p = len(model.order)
+    is_held = np.isin(np.arange(p), held)
+    strengths = np.abs(model.weights[:, :p]) * model.spread / model.spread[:, None]
+    strengths *= (model.doubts > 0) & (is_held != is_held[:, None])
+    effect, cause = np.unravel_index(strengths.argmax(), strengths.shape)
+    if strengths[effect, cause] > _NEGLIGIBLE:
+        first, second = (fitted.schema.header.shown(fitted.variables[i]) for i in (cause, effect))
+        raise ValueError(
+            f"The answer depends on whether {first!r} causes {second!r} or the reverse, and the "
+            f"data leaves that edge undecided ({DOUBTS[model.doubts[effect, cause]]}). Say which "
+            f"comes first, as in tiers=[[{first!r}], [{second!r}]], and fit again."
+        )
 
 
 def _means(fitted: FittedLiNGAM, levels: Array | None, do: Intervention, n_rows: int) -> Array:
     means = np.repeat(fitted.model.mean[None], n_rows, axis=0)
-    if levels is not None:
+    if levels is not None and fitted.context.columns:
         levels = levels.copy()
         for place, level in do.levels.items():
             levels[:, place] = level
@@ -124,11 +144,14 @@ def _run(
     disturbances: Array,
     do: Intervention,
     *,
-    previous: Array | None = None,
+    observed: Rows | None = None,
     chances: tuple[Array, Array] | None = None,
     keeps_limits: bool = False,
 ) -> Array:
-    """Solve the equations. Without `chances`, two-valued variables are as linear as the rest."""
+    """Solve the equations. Without `chances`, two-valued variables are as linear as the rest.
+
+    The rows lie in time as the `observed` ones do, or else are one series.
+    """
     model = fitted.model
     n, p = means.shape
     weights = np.array(model.weights)
@@ -144,7 +167,11 @@ def _run(
         inputs[:, i] = value
     effects, sources = np.nonzero(weights)
     lags, causes = np.divmod(sources, p)
-    previous = previous_rows(None, n) if previous is None else previous
+    sequence = np.arange(n)
+    if observed is None or observed.order is None:
+        earlier = Clock().timeline(None, None, n).earlier(fitted.lags)
+    else:
+        sequence, earlier = observed.order, observed.earlier
     least, most = (inputs, inputs) if chances is None else chances
     is_bounded = two_valued | keeps_limits
     run = _Run(
@@ -154,7 +181,8 @@ def _run(
         causes=causes,
         lags=lags,
         weights=weights[effects, sources],
-        earlier=np.array([np.arange(n), *lagged_rows(previous, fitted.lags)]),
+        sequence=sequence,
+        earlier=np.vstack([np.arange(n), earlier]),
         means=means,
         inputs=inputs,
         two_valued=two_valued,
@@ -169,10 +197,10 @@ def _run(
     return rows
 
 
-def rows_from(fitted: FittedLiNGAM, disturbances: Array) -> Array:
-    """The rows that these disturbances produce, as one series in the average context."""
-    means = _means(fitted, None, NO_INTERVENTION, len(disturbances))
-    return _run(fitted, means, disturbances, NO_INTERVENTION)
+def responses(fitted: FittedLiNGAM, disturbances: Array, observed: Rows | None = None) -> Array:
+    """How far these disturbances move each variable from its mean."""
+    means = np.zeros(disturbances.shape)
+    return _run(fitted, means, disturbances, NO_INTERVENTION, observed=observed)
 
 
 def _forgets_shocks(fitted: FittedLiNGAM) -> bool:
@@ -180,7 +208,7 @@ def _forgets_shocks(fitted: FittedLiNGAM) -> bool:
     model = fitted.model
     shock = np.zeros((_BURN_IN + 2 * fitted.lags, len(model.order)))
     shock[0] = model.noise
-    response = np.abs(_run(fitted, np.zeros(shock.shape), shock, NO_INTERVENTION))
+    response = np.abs(responses(fitted, shock))
     return bool((response[-fitted.lags :] < model.noise).all())
 
 
@@ -209,27 +237,28 @@ def sample(
     return rows[lead:]
 
 
-def _whole_rows(fitted: FittedLiNGAM, rows: Observations) -> Array:
+def _whole_rows(fitted: FittedLiNGAM, rows: Rows) -> Array:
     """With expected values for the missing ones, which for two values lie between them."""
     kinds = fitted.model.kinds
-    expected = fitted.filled_windows(rows)[:, : len(kinds.low)] + rows.means
+    expected = fitted.filled_windows(rows)[:, : len(kinds.low)] + fitted.means(rows)
     expected = np.where(kinds.two_valued, expected.clip(kinds.low, kinds.high), expected)
-    return np.where(np.isnan(rows.values), expected, rows.values)
+    return np.where(np.isnan(rows.columns.T), expected, rows.columns.T)
 
 
-def _chances(
-    model: StructuralModel, rows: Observations, whole: Array, windows: Array
-) -> tuple[Array, Array]:
+def _chances(fitted: FittedLiNGAM, rows: Rows, whole: Array, windows: Array) -> tuple[Array, Array]:
     """Between which bounds the uniform number behind each two-valued cell must have been.
 
     A missing cell's bounds give it its expected value, which then moves as its rate does.
     """
+    model = fitted.model
     chosen = model.kinds.two_valued
-    rates = expit(model.log_odds(windows, rows.means)).clip(_LEAST_CHANCE, 1 - _LEAST_CHANCE)
+    rates = expit(model.log_odds(windows, fitted.means(rows))).clip(
+        _LEAST_CHANCE, 1 - _LEAST_CHANCE
+    )
     low = model.kinds.low[chosen]
     shares = (whole[:, chosen] - low) / (model.kinds.high[chosen] - low)
-    cases = [np.isnan(rows.values[:, chosen]), shares > 0.5]
-    least, most = np.zeros((2, *rows.values.shape))
+    cases = [np.isnan(rows.columns[chosen].T), shares > 0.5]
+    least, most = np.zeros((2, *whole.shape))
     least[:, chosen] = np.select(cases, [rates - shares, 0], rates)
     most[:, chosen] = np.select(cases, [rates - shares + 1, rates], 1)
     return least, most
@@ -241,8 +270,8 @@ def counterfactual(fitted: FittedLiNGAM, table: Table, do: Intervention) -> Arra
     rows = fitted.read(table)
     # A missing cell has one value in every equation, or the cells that it causes would move.
     whole = _whole_rows(fitted, rows)
-    windows = fitted.windows(rows._replace(values=whole), 0.0)
-    chances = _chances(model, rows, whole, windows) if len(model.logit_constants) else None
+    windows = fitted.windows(rows._replace(columns=whole.T), AT_MEAN)
+    chances = _chances(fitted, rows, whole, windows) if len(model.logit_constants) else None
     means = _means(fitted, rows.levels, do, table.n_rows)
     disturbances = windows @ model.unmixing.T
-    return _run(fitted, means, disturbances, do, previous=rows.previous, chances=chances)
+    return _run(fitted, means, disturbances, do, observed=rows, chances=chances)

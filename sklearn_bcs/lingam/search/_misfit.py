@@ -12,7 +12,8 @@ from scipy.special import chdtrc, ndtri
 from ..._core import Array, kernel
 from ..preprocessing._columns import some_rows
 
-KINDS = ("curved effect", "changing spread", "hidden common cause")
+# A hidden common cause can make either of the first two patterns, so no kind rules it out.
+KINDS = ("curve or hidden cause", "changing spread or hidden cause", "hidden cause or other misfit")
 
 # Finer in the tails, where misfit shows first.
 _CUTS = np.array([0.015, 0.05, 0.12, 0.22, 0.35, 0.5, 0.65, 0.78, 0.88, 0.95, 0.985])

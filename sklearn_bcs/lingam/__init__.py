@@ -1,8 +1,8 @@
 """Linear non-Gaussian acyclic causal models, alone and in mixtures."""
 
+from .._core.results import Table
 from ._lingam import LiNGAM
 from ._mixture import LatentClassLiNGAM
-from ._table import Table
 from .inference._bootstrap import bootstrap_graph
 from .inference._diagnostics import check_assumptions
 from .inference._effects import estimate_effect

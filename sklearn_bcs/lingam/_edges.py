@@ -7,8 +7,8 @@ import numpy as np
 from scipy.special import chdtrc
 
 from .._core import Array, free_name
+from .._core.results import Table
 from ._fitted import FittedLiNGAM
-from ._table import Table
 from .search._confidence import DOUBTS
 
 _SHIFT_LEVEL = 0.01  # a context gets an edge to a variable if chance would seldom shift it so far

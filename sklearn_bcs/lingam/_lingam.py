@@ -10,13 +10,13 @@ from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags, check_random_state, check_scalar
 
 from .._core import Array, Estimator, Header, fit_method
+from .._core.results import Table
 from .._core.sklearn_private import Interval, StrOptions
 from .._tables import Schema, read_features, read_table
 from . import _edges, _interventions
 from ._fitted import FittedLiNGAM
 from ._migration import from_format_1, from_format_2
 from ._model import StructuralModel, total_effects
-from ._table import Table
 from ._training import Finder, Training, prepare
 from .preprocessing._adjustments import adjustment_records
 from .preprocessing._roles import assign_roles, resolve_knowledge

@@ -9,10 +9,10 @@ import numpy as np
 from sklearn.base import clone
 
 from ..._core import Array, draw_seed, fit_method, run_tasks
+from ..._core.results import Table
 from ..._core.sklearn_private import Interval, validate_params
 from .._lingam import LiNGAM
 from .._model import total_effects
-from .._table import Table
 from .._training import Design, Finder, Training
 from ..preprocessing._sample import Sample
 from ..preprocessing._time import autocorrelations

@@ -7,11 +7,11 @@ import numpy as np
 from scipy import stats
 
 from ..._core import Array
+from ..._core.results import Table
 from ..._core.sklearn_private import Interval, validate_params
 from ..._tables import read_features
 from .._fitted import UNKNOWN, FittedLiNGAM
 from .._lingam import LiNGAM
-from .._table import Table
 from ..preprocessing._cleaning import masked
 from ..preprocessing._columns import has_two_values
 from ..preprocessing._sample import standardize, with_outcomes

@@ -6,12 +6,12 @@ import numpy as np
 from scipy.special import stdtrit
 
 from ..._core import Array, resolve_constraints
+from ..._core.results import Table
 from ..._core.sklearn_private import validate_params
 from ..._tables import Table as Source
 from ..._tables import check_same_length, match_by_index, read_features, read_table
 from .._fitted import UNKNOWN, FittedLiNGAM
 from .._lingam import LiNGAM
-from .._table import Table
 from ..preprocessing._adjustments import SEASON, TREND
 from ..preprocessing._calendar import calendar_terms, is_sorted
 from ..preprocessing._cleaning import masked

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 
 from ..._core import Array
+from ..._core.results import Table
 from ..._core.sklearn_private import validate_params
 from ..._tables import read_features
 from .._fitted import UNKNOWN, FittedLiNGAM, Rows
 from .._interventions import responses
 from .._lingam import LiNGAM
 from .._model import StructuralModel
-from .._table import Table
 from ._adjustment_sets import reach
 
 _ROUNDING = 1e-6  # a constant that moves by less, relative to its size, was only written otherwise

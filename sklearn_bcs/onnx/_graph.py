@@ -194,8 +194,7 @@ class GraphBuilder:
         stop = 1 + next(k for k, node in enumerate(self.nodes) if value in node.proto.output)
         later = self.nodes[stop:]
         del self.nodes[stop:]
-        outputs = self.nodes[-1].proto.output
-        outputs[list(outputs).index(value)] = original = self.new_name()
+        self.nodes[-1].proto.output[0] = original = self.new_name()
         self.Identity(build(original))
         self.nodes[-1].proto.output[0] = value
         self.nodes += later

@@ -25,7 +25,6 @@ from ._steps.numeric import function_of, is_columnwise, is_rounded_otherwise
 from ._tables import search
 
 MOST_PROBED = 64  # jumps of a column
-_ON_A_JUMP = 1e-10  # relative: nearer than new rows come, and further than a sum rounds
 _HALVES = np.arange(-256, 257) / 2  # where floor, sign and round jump, as far as logarithms reach
 
 
@@ -133,23 +132,10 @@ def _hold(g: GraphBuilder, part: Part, starts: list[Array], levels: list[Array],
     return maths.clip(g, y, g.Gather(low.ravel(), position), g.Gather(high.ravel(), position))
 
 
-def _is_own_transform(part: Part) -> bool:
-    return "transform" in part.outputs and converter_of(part.step) is not None
-
-
-def _snap(g: GraphBuilder, levels: list[Array], y: str) -> str:
-    """Values that are all but on a level, put on it: a training row's, where an edge lies on it."""
-    reach = g.Mul(g.Abs(y), _ON_A_JUMP)
-    position, stride = search(g, g.Sub(y, reach), levels)
-    table = np.array([np.pad(v, (0, stride - len(v)), constant_values=np.inf) for v in levels])
-    above = g.Gather(table.ravel(), position)
-    return g.Where(g.LessOrEqual(above, g.Add(y, reach)), above, y)
-
-
 def settle_jumps(g: GraphBuilder, parts: list[Part], inputs: list[Tensor]) -> dict[int, Array]:
     """Make the graph jump where Python does. Returns, by input column, the values at which."""
     jumps: dict[tuple[str, int], list[Array]] = defaultdict(list)
-    is_exact = not any(is_rounded_otherwise(p.step) or _is_own_transform(p) for p in parts)
+    is_exact = not any(is_rounded_otherwise(part.step) for part in parts)
 
     def gathered(tensors: list[Tensor], dtype: np.dtype) -> list[Array]:
         levels = [_in_type(jumps[source], dtype) for source in g.sources(tensors)]
@@ -162,14 +148,11 @@ def settle_jumps(g: GraphBuilder, parts: list[Part], inputs: list[Tensor]) -> di
             for j, thresholds in thresholds_of(g, part).items():
                 if j < len(sources):  # a borrowed step's trees may read columns of its own making
                     jumps[sources[j]].append(_levels(thresholds))
-            if not (is_columnwise(part.step) or _is_own_transform(part)):
+            if not is_columnwise(part.step):
                 continue
             (output,) = part.results()
             levels = gathered([output], output.dtype)
             if not any(map(len, levels)):
-                continue
-            if _is_own_transform(part):  # it mixes columns, so a jump cannot be followed further
-                g.amend(output.name, partial(_snap, g, levels))
                 continue
             starts = _pull_back(part.step, levels, output.dtype)
             for source, values in zip(sources, starts, strict=True):

@@ -56,7 +56,7 @@ def mixed_table():
 def test_numeric_pipelines(steps, dtype):
     for table in (X.astype(dtype), X.to_numpy(dtype)):
         pipeline = make_pipeline(*steps).fit(table, y)
-        found = run(to_onnx(pipeline, table), table)
+        found = run(to_onnx(pipeline, table[:5]), table)
         if hasattr(pipeline, "predict"):
             assert found["label"].tolist() == pipeline.predict(table).tolist()
         else:

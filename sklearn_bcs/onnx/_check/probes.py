@@ -8,7 +8,7 @@ import numpy as np
 from ..._core import Array
 from .._description import MISSING_VALUE, NUMBER, TEXT, TIME, UNKNOWN, UNUSED, ColumnDescription
 from .._graph import by_column
-from .._inputs import MISSING
+from .._inputs import EXACT_IN_DOUBLE, MISSING
 from .._jumps import MOST_PROBED
 from .._steps.encoders import unseen_value
 from .answers import Answers
@@ -111,7 +111,7 @@ class Probes:
         rows = self._rows(MOST_PROBED if any(map(len, thresholds.values())) else 0)
         groups = [rows.copy() for _ in range(4)]
         for j, values in thresholds.items():
-            finite = np.asarray(values, float)[np.isfinite(values)]
+            finite = np.asarray(values, float)[np.abs(values) < EXACT_IN_DOUBLE]
             if j < len(self._columns) and self._columns[j].kind in (NUMBER, TIME) and len(finite):
                 chosen = np.resize(self._rng.permutation(finite), MOST_PROBED)
                 step = _BESIDE * np.where(chosen == 0, 1.0, np.abs(chosen))

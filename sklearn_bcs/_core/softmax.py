@@ -35,7 +35,9 @@ def _information(design: Array, chances: Array, totals: Array) -> Array:
     return blocks.reshape(n_free * q, -1)
 
 
-def fit_softmax(design: Array, counts: Array, start: Array | None, n_steps: int) -> Array:
+def fit_softmax(
+    design: Array, counts: Array, start: Array | None = None, n_steps: int = 50
+) -> Array:
     """Coefficients (classes, features) after Newton steps. `design[0]` is all ones.
 
     `counts` is (classes, rows): how much of each row belongs to each class.

@@ -12,18 +12,18 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags, check_random_state, check_scalar
 
 from .._core import Array, Estimator, draw_seed, first_best, fit_method
+from .._core.results import Table
 from .._core.sklearn_private import Interval, StrOptions
 from .._tables import Schema, read_features
 from ._lingam import build_lingam, warn_of_derived
-from ._table import Table
 from .mixture._beta import DEFAULT_BETA, Extraction, choose_beta
-from .mixture._em import Mixture, complexity
-from .mixture._fitted import FittedMixture
-from .mixture._migration import migrate
+from .mixture._differences import difference_table
+from .mixture._em import complexity
+from .mixture._fitted import FittedMixture, from_format_1
 from .mixture._problem import Problem
-from .mixture._reports import difference_table, effect_table
-from .mixture._selection import ClassSearch, bic_scores, most_classes
+from .mixture._selection import ClassSearch, Split, bic_scores, most_classes
 from .mixture._training import Training
+from .preprocessing._adjustments import adjustment_records
 
 _COUNT = Interval(Integral, 1, None, closed="left")
 _SHARED = "penalty", "required_edges", "forbidden_edges", "tiers", "n_jobs", "random_state"
@@ -48,7 +48,8 @@ class LatentClassLiNGAM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estim
         The most classes that "auto" considers.
     membership_columns : "auto", list of columns or None, default="auto"
         Columns, numeric or categorical, that predict the class and are in no graph. "auto" takes
-        the text and categorical ones. The other columns are the variables.
+        the text and categorical ones, apart from names and ids. The other columns are the
+        variables, apart from times.
     penalty : float, default=1.0
         Scales the cost of an edge, as in :class:`LiNGAM`.
     required_edges : list of (cause, effect), default=None
@@ -57,8 +58,10 @@ class LatentClassLiNGAM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estim
         Edges that no class may have.
     tiers : list of lists of columns, default=None
         In every class, no column causes one in an earlier tier.
+    clean : bool, default=True
+        Whether codes such as -999, wild cells and heaps on one value are set aside.
     n_init : int, default=12
-        For "em": random starts for each number of classes.
+        For "em": starts for a given number of classes. "auto" takes fewer as the classes grow.
     max_iter : int, default=200
         The most iterations of one run.
     tol : float, default=2e-4
@@ -67,7 +70,9 @@ class LatentClassLiNGAM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estim
     n_jobs : int, default=None
         Workers for the starts, or for the values of β.
     random_state : int, RandomState instance or None, default=None
-        Fixes the starts, and is the default seed of :meth:`sample`.
+        Fixes the lots of stochastic EM, which runs where classes differ mainly in their graphs,
+        and the folds for β. The starts follow from the rows alone. It is also the default seed of
+        :meth:`sample`.
 
     Attributes
     ----------
@@ -83,10 +88,17 @@ class LatentClassLiNGAM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estim
         Entry [k, i, j] is the direct effect of variable j on variable i in class k.
     causal_orders_ : ndarray of shape (n_components, n_variables)
         Each class's variables, causes first.
+    stability_ : ndarray of shape (n_components,)
+        How far each class is found again when each half of the rows is searched by itself: the
+        correlation of its memberships with those of its closest match. With "em", "auto" reports
+        no class under 0.85. NaN in a model from an earlier release.
+    adjustments_ : record array
+        What was set aside or left out, as in :class:`LiNGAM`: `column`, `kind` and `rows`.
     bic_scores_ : dict
         For "em": the search's BIC for each number of classes tried. It is infinite where it is
-        lower than the chosen one's, but the further classes are too small, too alike, or pieces of
-        a curve. The search standardises the columns, so it differs from :meth:`bic`.
+        lower than the chosen one's, but the further classes are pieces of a curve, too small, too
+        alike or not found again. The search standardises the columns, so it differs from
+        :meth:`bic`.
     beta_ : float or None
         The β used; None for "em".
     converged_ : bool
@@ -127,6 +139,7 @@ class LatentClassLiNGAM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estim
         "required_edges": ["array-like", set, None],
         "forbidden_edges": ["array-like", set, None],
         "tiers": ["array-like", None],
+        "clean": ["boolean"],
         "n_init": [_COUNT],
         "max_iter": [_COUNT],
         "tol": [Interval(Real, 0, None, closed="left")],
@@ -146,6 +159,7 @@ class LatentClassLiNGAM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estim
         required_edges: Any = None,
         forbidden_edges: Any = None,
         tiers: Any = None,
+        clean: bool = True,
         n_init: int = 12,
         max_iter: int = 200,
         tol: float = 2e-4,
@@ -161,6 +175,7 @@ class LatentClassLiNGAM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estim
         self.required_edges = required_edges
         self.forbidden_edges = forbidden_edges
         self.tiers = tiers
+        self.clean = clean
         self.n_init = n_init
         self.max_iter = max_iter
         self.tol = tol
@@ -185,13 +200,14 @@ class LatentClassLiNGAM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estim
         """
         table = read_features(self, X, reset=True)
         knowledge = self.required_edges, self.forbidden_edges, self.tiers
-        training = Training.of(table, self.membership_columns, *knowledge)
+        training = Training.of(table, self.membership_columns, knowledge, self.clean)
         least = 1 if self.n_components == "auto" else int(self.n_components)
         self.beta_: float | None = None
         self.bic_scores_: dict[int, float] = {}
         find = self._find_by_likelihood if self.method == "em" else self._find_by_divergence
         solution = training.solve(find, float(self.penalty), least)
-        self._adopt(training.fitted(solution, float(self.penalty)))
+        self._adopt(training.fitted(solution, float(self.penalty), self.clean))
+        self.stability_ = solution.stability
         self.converged_ = bool(solution.converged)
         self.n_iter_ = int(solution.n_iter)
         names = [table.header.names[j] for j in training.variables]
@@ -207,14 +223,19 @@ class LatentClassLiNGAM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estim
             return 1, min(self.max_components, most_classes(problem))
         return int(self.n_components), int(self.n_components)
 
-    def _find_by_likelihood(self, problem: Problem) -> Mixture:
+    def _search(self, problem: Problem) -> ClassSearch:
         seed = draw_seed(self.random_state)
-        search = ClassSearch(problem, self.n_init, self.max_iter, self.tol, self.n_jobs, seed)
-        steps = list(self._progress(search.run(*self._class_counts(problem)), "class count", None))
-        self.bic_scores_ = bic_scores(steps)
-        return steps[-1].best.mixture
+        return ClassSearch(problem, self.n_init, self.max_iter, self.tol, self.n_jobs, seed)
 
-    def _find_by_divergence(self, problem: Problem) -> Mixture:
+    def _find_by_likelihood(self, problem: Problem) -> Split:
+        search = self._search(problem)
+        least, most = self._class_counts(problem)
+        run = search.grow(most) if least < most else search.split_into(least)
+        steps = list(self._progress(run, "class count", None))
+        self.bic_scores_ = bic_scores(steps if least < most else steps[-1:])
+        return steps[-1].best
+
+    def _find_by_divergence(self, problem: Problem) -> Split:
         least, most = self._class_counts(problem)
         extraction = Extraction(DEFAULT_BETA, least, most, self.max_iter, self.tol)
         if self.beta == "auto":
@@ -223,7 +244,7 @@ class LatentClassLiNGAM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estim
             self.beta_ = choose_beta(problem, extraction, seed, self.n_jobs, progress)
         else:
             self.beta_ = float(self.beta)
-        return replace(extraction, beta=self.beta_).extract(problem)
+        return self._search(problem).judged(replace(extraction, beta=self.beta_).extract(problem))
 
     def _adopt(self, fitted: FittedMixture) -> None:
         """Keep the fitted form, and name its parts."""
@@ -238,7 +259,18 @@ class LatentClassLiNGAM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estim
         self.causal_orders_ = np.array([model.order for model in fitted.classes])
 
     def _from_format_1(self, state: dict[str, Any]) -> dict[str, Any]:
-        return state | {"_fitted": migrate(state)}
+        unknown = np.full(state["n_components_"], np.nan)
+        return state | {"_fitted": from_format_1(state), "stability_": unknown}
+
+    def _from_format_2(self, state: dict[str, Any]) -> dict[str, Any]:
+        unknown = np.full(state["n_components_"], np.nan)
+        return super()._from_format_2(state) | {"stability_": unknown}
+
+    @property
+    def adjustments_(self) -> Array:
+        """What the fit set aside or left out, as records with `column`, `kind` and `rows`."""
+        self._check_fitted()
+        return adjustment_records(self._fitted.adjustments, self._fitted.schema.header.names)
 
     def _posterior(self, X: Any) -> tuple[Array, Array]:
         table = read_features(self, X, reset=False)
@@ -370,7 +402,7 @@ class LatentClassLiNGAM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estim
             commonest, or else the rare ones together.
         """
         self._check_fitted()
-        return effect_table(self._fitted)
+        return self._fitted.membership.effects(self._fitted.schema)
 
     def bic(self, X: Any) -> float:
         """Compute the Bayesian information criterion.

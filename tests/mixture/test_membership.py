@@ -112,7 +112,11 @@ def test_one_class_has_empty_tables():
         ({"membership_columns": ["age"]}, {}, "'site'"),
         ({"membership_columns": [True] * 5}, {}, "no numeric column"),
         ({"required_edges": [("site", "dose")]}, {}, "'site', which is a membership column"),
-        ({}, {"name": [f"p{k}" for k in range(100)]}, "'name' is different in every row"),
+        (
+            {"membership_columns": ["site", "name"]},
+            {"name": [f"p{k}" for k in range(100)]},
+            "'name' is different in every row",
+        ),
     ],
 )
 def test_errors_name_the_column(parameters, extra, message):

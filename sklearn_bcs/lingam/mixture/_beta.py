@@ -15,9 +15,8 @@ from ..._core import Array, run_tasks
 from ..preprocessing._sample import standardize
 from ..search._discover import Graph, search
 from ..search._ica import ica_order, unmix
-from ._classes import class_samples
-from ._em import Mixture, expectation, maximize, transfer
-from ._problem import Problem, continuous_columns, min_class_size
+from ._em import Mixture, class_samples, expectation, maximize, transfer
+from ._problem import Problem, min_class_size
 
 BETAS = (0.2, 0.5, 0.9, 1.3, 1.8, 2.5)
 DEFAULT_BETA = 0.3  # where the rows are too few to cross-validate
@@ -192,9 +191,9 @@ class Extraction:
     def extract(self, problem: Problem) -> Mixture:
         """The classes, each with the graph that its unmixing matrix points to."""
         # At a large β the descent can turn on the last bits, which depend on the data's units.
-        columns = continuous_columns(problem).round(6)
+        columns = problem.continuous_columns().round(6)
         classes, joint = self._find_classes(columns, min_class_size(len(problem.columns)))
-        memberships, _ = expectation(problem, joint, in_classes=1.0)
+        memberships, _ = expectation(problem.background, joint, in_classes=1.0)
         graphs: list[Graph] = []
         for model, sample in zip(classes, class_samples(problem, memberships), strict=True):
             has_all = len(columns) == len(problem.columns)

@@ -7,26 +7,19 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse.csgraph import shortest_path
 
-from ..._core import Array, saved_as
+from ..._core import Array
+from ..._core.results import Table
+from ..search._equations import fit_equations
+from ._em import Mixture, class_samples
+from ._fitted import FittedMixture, Moments, class_moments
+from ._problem import Problem
 
 MEAN = -1  # in place of a cause: the difference is in a column's mean
 
 _LEAST_SIZE = 0.25  # in deviations of the column's disturbance
 _LEAST_ERRORS = 3.0  # standard errors; many means and edges are compared
 _FAR_APART = 1.0  # a Mahalanobis distance between two classes' means that is material by itself
-
-
-@saved_as("class_moments")
-class Moments(NamedTuple):
-    """A class's mean and covariance, and the rows that each covariance is worth.
-
-    A row counts by the square of its membership, since one whose class is in doubt says little
-    about either class.
-    """
-
-    mean: Array
-    covariance: Array
-    n_rows: Array
+_SURE = 0.9  # the confidence from which an arrow's direction is taken as known
 
 
 class ClassSummary(NamedTuple):
@@ -48,17 +41,6 @@ class Difference(NamedTuple):
     second_value: float
     standard_error: float
     size: float
-
-
-def class_moments(columns: Array, memberships: Array) -> Moments:
-    """The moments of weighted rows, each from the rows that have its columns."""
-    present = ~np.isnan(columns)
-    weighted = present * memberships.astype(np.float64)
-    filled = np.where(present, columns, 0)
-    mean = (filled * weighted).sum(axis=1) / (weighted.sum(axis=1) + 1e-300)
-    centred = (filled - mean[:, None]) * present
-    covariance = (centred * weighted) @ centred.T / (weighted @ present.T + 1e-300)
-    return Moments(mean, covariance, weighted @ weighted.T)
 
 
 def _regress(moments: Moments, effect: int, causes: Array) -> tuple[Array, Array, float]:
@@ -123,23 +105,51 @@ def _is_material(difference: Difference) -> bool:
     return difference.size >= _LEAST_SIZE and not change < _LEAST_ERRORS * difference.standard_error
 
 
-def material_differences(classes: list[ClassSummary]) -> list[Difference]:
-    """The differences that are neither chance nor slight, the largest first."""
-    pairs = combinations(range(len(classes)), 2)
-    found = [each for a, b in pairs for each in _compare(classes, a, b) if _is_material(each)]
-    return sorted(found, key=lambda difference: -difference.size)
-
-
 def _lie_apart(first: Moments, second: Moments) -> bool:
     shift = first.mean - second.mean
     pooled = (first.covariance + second.covariance) / 2
     return bool(shift @ np.linalg.pinv(pooled, hermitian=True) @ shift >= _FAR_APART**2)
 
 
-def all_differ(classes: list[ClassSummary]) -> bool:
-    """Whether each two classes differ in something material."""
+def all_differ(problem: Problem, mixture: Mixture) -> bool:
+    """Whether each two classes differ materially in a mean or an edge, and not just in noise."""
+    classes = []
+    samples = class_samples(problem, mixture.memberships)
+    for sample, graph in zip(samples, mixture.graphs, strict=True):
+        weights = (
+            fit_equations(sample, graph.parents).weights * sample.scale[:, None] / sample.scale
+        )
+        moments = class_moments(problem.columns, sample.weights)
+        classes.append(ClassSummary(moments, weights, graph.parents))
     return all(
         _lie_apart(classes[a].moments, classes[b].moments)
         or any(map(_is_material, _compare(classes, a, b)))
         for a, b in combinations(range(len(classes)), 2)
+    )
+
+
+def difference_table(fitted: FittedMixture) -> Table:
+    """What `LatentClassLiNGAM.differences` gives."""
+    summaries = [
+        ClassSummary(moments, model.weights, model.confidence >= _SURE)
+        for model, moments in zip(fitted.classes, fitted.moments, strict=True)
+    ]
+    pairs = combinations(range(len(summaries)), 2)
+    found = [each for a, b in pairs for each in _compare(summaries, a, b) if _is_material(each)]
+    found.sort(key=lambda difference: -difference.size)
+    fields = {
+        name: np.array([getattr(each, name) for each in found]) for name in Difference._fields
+    }
+    names = np.array(fitted.schema.header.names)[fitted.variables]
+    causes = fields["cause"].astype(int)
+    return Table(
+        kind=np.where(causes == MEAN, "mean", "edge"),
+        cause=np.where(causes == MEAN, "", names[causes]),
+        column=names[fields["column"].astype(int)],
+        first_class=fields["first_class"].astype(int),
+        second_class=fields["second_class"].astype(int),
+        first_value=fields["first_value"],
+        second_value=fields["second_value"],
+        standard_error=fields["standard_error"],
+        size=fields["size"],
     )

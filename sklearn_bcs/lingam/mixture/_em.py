@@ -5,6 +5,7 @@ wrong as a whole, which would otherwise bend a class's regressions or become a c
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import count, islice
 from typing import Any, NamedTuple
 
@@ -12,10 +13,13 @@ import numpy as np
 
 from ..._core import Array
 from ..._core.softmax import fit_softmax, log_softmax
-from ..preprocessing._sample import Sample
+from .._model import model_of
+from ..preprocessing._sample import Sample, standardize, with_outcomes
+from ..search._confidence import Verdicts
+from ..search._density import log_density
 from ..search._discover import Graph, search
-from ._classes import class_samples, fit_class, top_up
-from ._problem import Problem
+from ..search._equations import disturbance_densities, fit_equations
+from ._problem import Problem, min_class_size
 
 SEARCH_EVERY = 8  # iterations between searches for each class's graph
 
@@ -70,14 +74,57 @@ def complexity(n_variables: int, n_edges: list[int], sizes: Array) -> float:
     return float(usual + (2 * each * (each + 1) / np.maximum(sizes, 1)).sum())
 
 
-def expectation(problem: Problem, joint: Array, in_classes: float) -> tuple[Array, Array]:
+class ClassFit(NamedTuple):
+    """Every row's log density in a class, and by how many nats their weighted sum overfits."""
+
+    log_densities: Array
+    optimism: float
+
+
+def top_up(memberships: Array, n_variables: int) -> Array:
+    """Give a class that has too few rows an even share of all the others."""
+    shortfalls = min_class_size(n_variables) - memberships.sum(axis=1, keepdims=True)
+    if shortfalls.max() <= 0:
+        return memberships
+    return np.asarray(np.minimum(memberships + shortfalls.clip(0) / memberships.shape[1], 1))
+
+
+def class_samples(
+    problem: Problem, memberships: Array, earlier: list[Sample] | None = None
+) -> list[Sample]:
+    """Each class's rows. Missing values are estimated on from the `earlier` samples."""
+    columns = problem.columns
+    # Any other type or layout would compile the graph search again.
+    memberships = np.ascontiguousarray(top_up(memberships, len(columns)), np.float32)
+    samples = []
+    for k, weights in enumerate(memberships):
+        start = earlier[k] if earlier else None
+        sample = standardize(columns, weights, problem.kinds.rounding, start)
+        samples.append(with_outcomes(sample, columns, problem.kinds))
+    return samples
+
+
+def fit_class(problem: Problem, sample: Sample, graph: Graph) -> ClassFit:
+    """Fit a graph's weights and densities to a class's rows, and score all the rows."""
+    equations = fit_equations(sample, graph.parents)
+    scales, tables, optimism = disturbance_densities(sample, equations, cautious=True)
+    if sample.observed is None and sample.outcomes is None:  # the disturbances are at hand
+        values = log_density(equations.disturbances.astype(np.float64), scales, tables)
+        return ClassFit(values - np.log(sample.scale).sum(), optimism)
+    unjudged = Verdicts(np.empty((0, 0)), np.empty((0, 0)))
+    model = model_of(sample, graph, problem.kinds, equations, unjudged, cautious=True)
+    model = replace(model, noise=np.maximum(model.noise, problem.kinds.rounding))
+    return ClassFit(model.log_likelihood(problem.columns.T), optimism)
+
+
+def expectation(background: Array, joint: Array, in_classes: float) -> tuple[Array, Array]:
     """Each row's memberships and log-likelihood, from its log prior plus log density by class.
 
     `in_classes` is the share of the rows that were not the background's. `joint` is overwritten.
     """
     least, most = _BACKGROUND_SHARES
     rest = min(max(1 - in_classes, least), most)
-    background = problem.background + np.log(rest / (1 - rest))
+    background = background + np.log(rest / (1 - rest))
     largest = np.maximum(joint.max(axis=0), background)
     odds = np.subtract(joint, largest, out=joint).astype(np.float32)
     counts = odds > _LEAST_LOG_ODDS
@@ -124,6 +171,7 @@ def _iterate(problem: Problem, mixture: Mixture) -> Iterator[Mixture]:
     graphs = mixture.graphs
     samples = None
     coefficients = None
+    background = problem.background
     for iteration in count():
         samples = class_samples(problem, memberships, samples)
         if iteration % SEARCH_EVERY == 0:
@@ -132,7 +180,9 @@ def _iterate(problem: Problem, mixture: Mixture) -> Iterator[Mixture]:
         priors, coefficients = log_priors(problem, memberships, coefficients)
         joint = np.array([fit.log_densities for fit in fits])
         joint += priors
-        memberships, likelihoods = expectation(problem, joint, memberships.sum() / problem.n_rows)
+        memberships, likelihoods = expectation(
+            background, joint, memberships.sum() / problem.n_rows
+        )
         optimism = sum(fit.optimism for fit in fits)
         total = float(likelihoods.sum()) - optimism - n_coefficients(problem, len(fits))
         yield Mixture(memberships, graphs, total, optimism, n_iter=iteration + 1)
@@ -162,4 +212,4 @@ def transfer(source: Problem, mixture: Mixture, target: Problem) -> tuple[Array,
     joint = np.array([fit_class(both, *pair).log_densities for pair in pairs])
     joint += log_priors(both, weights, None)[0]
     in_classes = mixture.sizes.sum() / source.n_rows
-    return expectation(target, joint[:, source.n_rows :], in_classes)
+    return expectation(target.background, joint[:, source.n_rows :], in_classes)

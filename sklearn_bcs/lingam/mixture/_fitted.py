@@ -1,48 +1,42 @@
 """The fitted form of LatentClassLiNGAM."""
 
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..._core import Array, saved_as
-from ..._core.softmax import log_softmax
 from ..._tables import Schema
 from .._model import StructuralModel
-from ._covariates import Covariates
-from ._differences import Moments
+from ..preprocessing._adjustments import Adjustment
+from ._membership import MembershipModel
 
 # The log-likelihood of a cell outside its plausible range: so low that its row is an outlier.
 BAD_CELL = -50.0
 
 
-@saved_as("membership_model")
-@dataclass(frozen=True, eq=False)
-class MembershipModel:
-    """The classes' probabilities before a row's variables are seen.
+@saved_as("class_moments")
+class Moments(NamedTuple):
+    """A class's mean and covariance, and the rows that each covariance is worth.
 
-    Attributes
-    ----------
-    covariates : the features of the membership columns; there may be none.
-    coefficients : (classes, 1 + features) of a softmax regression; class 0 has zeros.
-    standard_errors : the same shape.
+    A row counts by the square of its membership, since one whose class is in doubt says little
+    about either class.
     """
 
-    covariates: Covariates
-    coefficients: Array
-    standard_errors: Array
+    mean: Array
+    covariance: Array
+    n_rows: Array
 
-    @classmethod
-    def of_shares(cls, shares: Array) -> Self:
-        """The model without membership columns."""
-        log_odds = np.log(shares / shares[0])[:, None]
-        return cls(Covariates.of([]), log_odds, np.zeros_like(log_odds))
 
-    def log_priors(self, values: Array) -> Array:
-        """Log probabilities (classes, rows), or (classes, 1) if they are the same in every row."""
-        if not len(self.covariates.columns):
-            return log_softmax(self.coefficients)
-        return log_softmax(self.coefficients @ self.covariates.design(values))
+def class_moments(columns: Array, memberships: Array) -> Moments:
+    """The moments of weighted rows, each from the rows that have its columns."""
+    present = ~np.isnan(columns)
+    weighted = present * memberships.astype(np.float64)
+    filled = np.where(present, columns, 0)
+    mean = (filled * weighted).sum(axis=1) / (weighted.sum(axis=1) + 1e-300)
+    centred = (filled - mean[:, None]) * present
+    covariance = (centred * weighted) @ centred.T / (weighted @ present.T + 1e-300)
+    return Moments(mean, covariance, weighted @ weighted.T)
 
 
 @saved_as("fitted_mixture")
@@ -60,6 +54,7 @@ class FittedMixture:
     moments : each class's means and covariances, for standard errors.
     shares : (classes,) of the training rows.
     membership : how the other columns predict the class.
+    adjustments : what the fit set aside or left out.
     """
 
     schema: Schema
@@ -70,6 +65,7 @@ class FittedMixture:
     moments: list[Moments]
     shares: Array
     membership: MembershipModel
+    adjustments: list[Adjustment] = field(default_factory=list)
 
     def posterior(self, values: Array) -> tuple[Array, Array]:
         """The class probabilities (rows, classes) and log-likelihoods of an encoded table."""
@@ -87,3 +83,28 @@ class FittedMixture:
         if has_bad:
             likelihoods += BAD_CELL * is_bad.sum(axis=1)
         return (odds / total).T, likelihoods
+
+
+def _implied_moments(model: StructuralModel) -> Moments:
+    """Format 1 kept no count of rows, so the standard errors are unknown."""
+    mixing = np.linalg.inv(model.unmixing) * model.noise
+    return Moments(model.mean, mixing @ mixing.T, np.full(mixing.shape, np.nan))
+
+
+def from_format_1(state: dict[str, Any]) -> FittedMixture:
+    """The fitted form of a model that release 0.1.0 saved.
+
+    The components in `state` have migrated already.
+    """
+    forms = [component._fitted for component in state["components_"]]
+    p = state["n_features_in_"]
+    return FittedMixture(
+        schema=forms[0].schema,
+        variables=np.arange(p),
+        lowest=np.full(p, -np.inf),
+        highest=np.full(p, np.inf),
+        classes=[form.model for form in forms],
+        moments=[_implied_moments(form.model) for form in forms],
+        shares=state["weights_"],
+        membership=MembershipModel.of_shares(state["weights_"]),
+    )

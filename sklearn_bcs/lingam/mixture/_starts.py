@@ -1,23 +1,27 @@
-"""Where EM starts: splits along gaps, and random ones, improved with Gaussian classes."""
+"""Where EM starts: cuts at gaps, k-means and lots, each improved with Gaussian classes.
+
+All of them follow from the rows alone, so a second run starts from the same places.
+"""
 
 from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
+from sklearn.cluster import kmeans_plusplus
 
 from ..._core import Array
 from ._gaussian import Products, gaussian_em, hard_log_likelihoods, products, whiten
-from ._problem import Problem, continuous_columns, min_class_size, usual_rows
+from ._problem import DRAW_SEED, Problem, min_class_size
 
 LEADING_STARTS = 2  # those from parallel classes and from the widest gap
 
 _GAUSSIAN_STEPS = 15
 _ROUGH_STEPS = 3  # enough to compare two cuts
-_K_MEANS_STEPS = 8
 _K_MEANS_EVERY = 3  # starts; the others are by lot, which suits classes that share their means
 _CUTS_TRIED = 4  # and one more for each class that there is to cut
 _MOST_VIEWS = 100  # whose cuts are scored in all the columns
-_SMALLEST_SIDE = 0.02  # of a cut, as a share of the rows
+_SMALLEST_SIDE = 0.02  # of a cut, as a share of the rows; as many may be too far out to count
+_USUAL_REACH = 4.0  # spreads
 _SAME_START = 0.9  # the correlation of the memberships in two starts that lead to one optimum
 
 
@@ -38,19 +42,12 @@ def _one_hot(labels: Array, n_classes: int) -> Array:
 
 
 def _k_means(points: Array, n_classes: int, rng: np.random.Generator) -> Array:
-    """Labels by k-means, from seeds drawn as in k-means++. `points` is (columns, rows)."""
-    n = points.shape[1]
-    distances = np.empty((n_classes, n))
-    odds = np.ones(n)
-    for k in range(n_classes):
-        seed = points[:, rng.choice(n, p=odds / odds.sum())]
-        distances[k] = ((points - seed[:, None]) ** 2).sum(axis=0)
-        odds = distances[: k + 1].min(axis=0) + 1e-12
-    labels = distances.argmin(axis=0)
-    for _ in range(_K_MEANS_STEPS):
+    """Labels by a few of Lloyd's steps, which KMeans takes longer to set up than to run."""
+    centres, _ = kmeans_plusplus(points.T, n_classes, random_state=rng.integers(2**31))
+    for _ in range(_GAUSSIAN_STEPS // 2):
+        labels = ((centres**2).sum(axis=1, keepdims=True) - 2 * centres @ points).argmin(axis=0)
         members = _one_hot(labels, n_classes)
         centres = members @ points.T / np.maximum(members.sum(axis=1, keepdims=True), 1)
-        labels = ((centres**2).sum(axis=1, keepdims=True) - 2 * centres @ points).argmin(axis=0)
     return np.asarray(labels)
 
 
@@ -122,23 +119,10 @@ def _split_at_gaps(columns: Array, every: Products, fewer: Array) -> list[Array]
     return starts
 
 
-def _divide(columns: Array, rows: Products, n_classes: int) -> Array:
-    """Memberships from cutting one class at a time."""
-    memberships = np.ones((1, columns.shape[1]), np.float32)
-    while len(memberships) < n_classes:
-        starts = _split_at_gaps(columns, rows, memberships)
-        if not starts:
-            return np.full((n_classes, columns.shape[1]), 1 / n_classes, np.float32)
-        untied = np.zeros(len(starts), bool)
-        improved, scores = gaussian_em(rows, np.array(starts), untied, _ROUGH_STEPS)
-        memberships = improved[scores.argmax()]
-    return memberships
-
-
-def _random_start(columns: Array, fewer: Array, number: int, seed: int) -> Array:
+def _drawn_start(columns: Array, fewer: Array, number: int) -> Array:
     """Label all the rows afresh or, at every other number, split one class of `fewer`."""
     n_classes = len(fewer) + 1
-    rng = np.random.default_rng([seed, n_classes, number])
+    rng = np.random.default_rng([DRAW_SEED, n_classes, number])
     labeller = _k_means if number % _K_MEANS_EVERY == 0 else _by_lot
     labels = fewer.argmax(axis=0)
     rows = np.flatnonzero(labels == number // 2 % len(fewer))
@@ -148,12 +132,17 @@ def _random_start(columns: Array, fewer: Array, number: int, seed: int) -> Array
     return _one_hot(labels, n_classes)
 
 
-def is_alike(first: Array, second: Array) -> bool:
-    """Whether each class in two sets of memberships has its like in the other."""
+def agreements(first: Array, second: Array) -> Array:
+    """The correlation of each class's memberships in one split with each one's in another."""
     first = first - first.mean(axis=1, keepdims=True)
     second = second - second.mean(axis=1, keepdims=True)
-    lengths = np.sqrt(np.outer((first * first).sum(axis=1), (second * second).sum(axis=1)))
-    alike = first @ second.T / (lengths + 1e-12)
+    lengths = np.outer(np.linalg.norm(first, axis=1), np.linalg.norm(second, axis=1))
+    return np.asarray(first @ second.T / (lengths + 1e-12))
+
+
+def is_alike(first: Array, second: Array) -> bool:
+    """Whether each class in two sets of memberships has its like in the other."""
+    alike = agreements(first, second)
     return bool(min(alike.max(axis=0).min(), alike.max(axis=1).min()) >= _SAME_START)
 
 
@@ -161,36 +150,87 @@ def _is_new(start: Array, others: list[Array]) -> bool:
     return not any(is_alike(start, other) for other in others)
 
 
-def widened(memberships: Array, usual: Array) -> Array:
-    """The memberships of the usual rows, with none for the others."""
-    whole = np.zeros((len(memberships), len(usual)), np.float32)
-    whole[:, usual] = memberships
-    return whole
+class Starts:
+    """Makes memberships to start from.
 
-
-def make_starts(
-    problem: Problem, n_classes: int, fewer: Array | None, numbers: range, seed: int
-) -> list[Array]:
-    """Memberships to start from, no two alike. `fewer` is a solution with one class less.
-
-    There is a random start for each of `numbers`, and at most as many are kept.
-    The first is the likeliest with parallel classes: normal ones that differ in their means alone.
+    Attributes
+    ----------
+    usual : a mask without the few rows that are far enough out to draw a normal class to them.
+    columns : the continuous columns of those rows.
     """
-    columns = continuous_columns(problem)
-    usual = usual_rows(columns)
-    columns = columns[:, usual]
-    rows = products(columns)
-    fewer = _divide(columns, rows, n_classes - 1) if fewer is None else fewer[:, usual]
-    random = [_random_start(columns, fewer, number, seed) for number in numbers]
-    gaps = _split_at_gaps(columns, rows, fewer)
-    by_place = random[::_K_MEANS_EVERY]
-    starts = np.array([*gaps, *by_place, *gaps, *random])
-    tied = np.arange(len(starts)) < len(gaps) + len(by_place)
-    improved, scores = gaussian_em(rows, starts, tied, _GAUSSIAN_STEPS)
-    ranking = np.argsort(-scores.round(3), kind="stable")
-    parallel = improved[ranking[tied[ranking]][0]]
-    kept: list[Array] = []
-    for start in (parallel, *improved[~tied][: min(len(gaps), 1)], *improved[ranking]):
-        if len(kept) < len(numbers) and _is_new(start, kept):
-            kept.append(start)
-    return [widened(start, usual) for start in kept]
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        columns = problem.continuous_columns()
+        distances = np.abs(columns).max(axis=0)
+        self.usual = distances <= max(np.quantile(distances, 1 - _SMALLEST_SIDE), _USUAL_REACH)
+        self.columns = columns[:, self.usual]
+        self._rows = products(self.columns)
+        self._divisions = [np.ones((1, self.columns.shape[1]), np.float32)]
+
+    def widened(self, memberships: Array) -> Array:
+        """The memberships of the usual rows, with none for the others."""
+        whole = np.zeros((len(memberships), len(self.usual)), np.float32)
+        whole[:, self.usual] = memberships
+        return whole
+
+    def divided(self, n_classes: int) -> Array:
+        """Memberships from cutting one class at a time."""
+        while len(self._divisions) < n_classes:
+            fewer = self._divisions[-1]
+            starts = _split_at_gaps(self.columns, self._rows, fewer)
+            starts = starts or [_drawn_start(self.columns, fewer, 1)]
+            untied = np.zeros(len(starts), bool)
+            improved, scores = gaussian_em(self._rows, np.array(starts), untied, _ROUGH_STEPS)
+            self._divisions.append(improved[scores.round(3).argmax()])
+        return self.widened(self._divisions[n_classes - 1])
+
+    def _by_membership_columns(self, fewer: Array) -> list[Array]:
+        """The largest class, split by the membership column that best predicts how it varies.
+
+        Where a treatment works for some people only, the variables alone hardly show two classes.
+        """
+        features = self.problem.design[1:]
+        if not len(features):
+            return []
+        largest = fewer.sum(axis=1).argmax()
+        weights = fewer[largest]
+        columns = np.tanh(self.problem.drawn)
+        columns -= (columns @ weights / weights.sum())[:, None]
+        centred = features - (features @ weights / weights.sum())[:, None]
+        centred /= np.sqrt(centred**2 @ weights + 1e-12)[:, None]
+        changes = [np.linalg.norm((columns * weights * each) @ columns.T) for each in centred]
+        start = np.vstack([fewer, weights * (centred[np.argmax(changes)] > 0)])
+        start[largest] -= start[-1]
+        return [start]
+
+    def _improved(self, fewer: Array, numbers: range, n_steps: int) -> tuple[Array, Array, Array]:
+        """Starts after Gaussian EM, their log-likelihoods, and which have one covariance."""
+        drawn = [_drawn_start(self.columns, fewer, number) for number in numbers]
+        gaps = _split_at_gaps(self.columns, self._rows, fewer)
+        by_place = drawn[::_K_MEANS_EVERY]
+        starts = np.array([*gaps, *by_place, *gaps, *drawn])
+        tied = np.arange(len(starts)) < len(gaps) + len(by_place)
+        improved, scores = gaussian_em(self._rows, starts, tied, n_steps)
+        return improved, scores.round(3), tied
+
+    def parallel(self, n_classes: int, n_steps: int) -> Array:
+        """The likeliest normal classes that differ in their means alone, none of them small."""
+        fewer = self.divided(n_classes - 1)[:, self.usual]
+        improved, scores, tied = self._improved(fewer, range(_CUTS_TRIED * _K_MEANS_EVERY), n_steps)
+        is_even = improved.mean(axis=2).min(axis=1) * n_classes > 1 / 3
+        return self.widened(improved[np.lexsort((scores, is_even, tied))[-1]])
+
+    def after(self, fewer: Array, numbers: range) -> list[Array]:
+        """Starts with a class more than `fewer`, no two alike; at most one for each of `numbers`.
+
+        The first is the likeliest with parallel classes, and the second is from the widest gap.
+        """
+        improved, scores, tied = self._improved(fewer[:, self.usual], numbers, _GAUSSIAN_STEPS)
+        ranking = np.argsort(-scores, kind="stable")
+        leading = ranking[tied[ranking]][0], np.flatnonzero(~tied)[0]
+        kept: list[Array] = []
+        for start in improved[[*leading, *ranking]]:
+            if len(kept) < len(numbers) and _is_new(start, kept):
+                kept.append(start)
+        return [*map(self.widened, kept), *self._by_membership_columns(fewer)]

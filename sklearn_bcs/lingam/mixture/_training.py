@@ -1,6 +1,6 @@
 """From a table to the problem that is searched, and from its solution to a fitted form."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, Self
@@ -8,54 +8,113 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from ..._core import Array, Constraints, resolve_constraints
-from ..._core.softmax import fit_softmax, standard_errors
 from ..._tables import Schema, Table
-from .._model import StructuralModel, estimate_model
-from ..preprocessing._columns import ColumnModel, as_columns, describe_columns
-from ..preprocessing._sample import standardize
-from ..search._discover import free_columns, search
-from ._classes import top_up
-from ._covariates import Covariates
-from ._differences import class_moments
-from ._em import Mixture, transfer
-from ._fitted import FittedMixture, MembershipModel
-from ._flaws import searched_rows, without_bad_cells, without_defaults
-from ._problem import Problem, make_problem, min_class_size
+from .._fitted import FittedLiNGAM, Rows
+from .._model import LEAST_NOISE, StructuralModel, estimate_model, model_of
+from ..preprocessing._adjustments import (
+    CODE,
+    FAR,
+    IDENTIFIER,
+    TIMES,
+    WILD,
+    Adjustment,
+    identifiers,
+    without_columns,
+)
+from ..preprocessing._cleaning import Cells, find_codes, find_far_cells, masked
+from ..preprocessing._columns import ColumnModel, check_columns, describe_columns
+from ..preprocessing._sample import standardize, with_outcomes
+from ..search._confidence import Verdicts
+from ..search._discover import Graph, free_columns, search
+from ..search._equations import fit_equations
+from ._em import top_up, transfer
+from ._fitted import FittedMixture, class_moments
+from ._membership import Covariates, MembershipModel
+from ._problem import Problem, min_class_size, pose
+from ._selection import Split
 
-_NEWTON_STEPS = 50
-_INDICATOR_VALUES = 3  # yes, no, and its mean where it is unknown
+HEAP = "heap"  # a kind of adjustment
+
+_TIGHT = 0.25  # far values are a group if their quartiles are this share of their distance apart
+# A value is a heap if it holds this share of the rows, and this many times any other's.
+_HEAP_SHARE = 0.02
+_HEAP_RATIO = 4
 _PLAUSIBLE_WIDTHS = 2.0  # how far beyond the range that was seen a value may lie, in such ranges
 
 
 class Solution(NamedTuple):
-    """Every row's memberships, each class's order of the free columns, and how the run ended."""
+    """The classes, the largest first, and how their run ended.
+
+    Attributes
+    ----------
+    memberships : (classes, rows) of every row.
+    orders : each class's order of the free columns.
+    stability : (classes,) how far each is found again.
+    """
 
     memberships: Array
     orders: list[Array]
+    stability: Array
     n_iter: int
     converged: bool
 
 
-def _read(table: Table, membership_columns: Any) -> tuple[Schema, Array, list[int]]:
-    """The schema, the encoded table, and the positions of the membership columns."""
+def _read(
+    table: Table, membership_columns: Any
+) -> tuple[Schema, Array, list[int], list[Adjustment]]:
+    """The schema, the encoded table, the membership columns, and the columns that are left out."""
     header = table.header
     if isinstance(membership_columns, str):
         schema, values = Schema.declare(header).learn(table)
-        return schema, values, sorted(schema.vocabularies)
-    given = [] if membership_columns is None else membership_columns
-    positions = sorted(set(header.positions(given, "membership_columns")))
-    others = [j for j in range(len(header)) if j not in positions]
-    return *Schema.declare(header, numeric=others).learn(table), positions
+        left_out = [Adjustment(j, IDENTIFIER) for j in identifiers(schema, table.n_rows)]
+        membership = sorted(set(schema.vocabularies) - {each.column for each in left_out})
+    else:
+        given = [] if membership_columns is None else membership_columns
+        membership = sorted(set(header.positions(given, "membership_columns")))
+        others = [j for j in range(len(header)) if j not in membership]
+        schema, values = Schema.declare(header, numeric=others).learn(table)
+        left_out = []
+    left_out += [Adjustment(j, TIMES) for j in schema.time_columns if j not in membership]
+    return without_columns(schema, [each.column for each in left_out]), values, membership, left_out
 
 
-def _constraints(schema: Schema, variables: list[int], *knowledge: Any) -> Constraints:
+def _constraints(schema: Schema, variables: list[int], knowledge: tuple[Any, ...]) -> Constraints:
     known = resolve_constraints(schema.header, *knowledge)
     for j in set(np.argwhere(known.required).ravel().tolist()) - set(variables):
         raise ValueError(
-            f"required_edges names {schema.header.shown(j)!r}, which is a membership column. "
-            "Those are in no graph."
+            f"required_edges names {schema.header.shown(j)!r}, which is a membership column, "
+            "a time or an identifier. Those are in no graph."
         )
     return known.subset(np.array(variables))
+
+
+def _is_group(columns: Array, cells: Cells) -> bool:
+    """Whether far cells are many, distinct and close together, as a small class's are."""
+    column = columns[cells.variable]
+    if len(np.unique(column[cells.rows])) < min_class_size(len(columns)):
+        return False
+    low, middle, high = np.quantile(column[cells.rows], [0.25, 0.5, 0.75])
+    return bool(high - low < _TIGHT * abs(middle - np.nanmedian(column)))
+
+
+def _heaps(columns: Array, kinds: ColumnModel) -> Iterator[Cells]:
+    """The cells of a value inside a column's range that is far commoner than any other.
+
+    It may stand for "unknown", as 0 or the mean often does, and its rows would be a class.
+    """
+    for i in np.flatnonzero((kinds.rounding > 0) & ~kinds.two_valued).tolist():
+        values, counts = np.unique(columns[i, ~np.isnan(columns[i])], return_counts=True)
+        second, first = np.argsort(counts)[-2:]
+        is_heap = counts[first] > _HEAP_RATIO * counts[second] + _HEAP_SHARE * counts.sum()
+        if is_heap and 0 < first < len(values) - 1:
+            yield Cells(i, np.flatnonzero(columns[i] == values[first]))
+
+
+def _bad_and_suspect_cells(columns: Array) -> tuple[list[Cells], list[Cells]]:
+    """The codes for "missing", and the far cells that no other column follows."""
+    codes, repeated = find_codes(columns)
+    absurd, far = find_far_cells(masked(columns, codes + repeated))
+    return codes + absurd, repeated + [cells for cells in far if not _is_group(columns, cells)]
 
 
 @dataclass(frozen=True)
@@ -66,50 +125,67 @@ class Training:
     ----------
     schema : how it is read.
     variables : the positions of the p columns that are in the graphs.
-    columns : (p, n) their values, with NaN for a missing or bad cell.
+    columns : (p, n) their values, with NaN for a missing cell or a code.
+    suspects, heaps : the far cells and the heaped ones, which the search for classes goes without.
     kinds : their column model.
     free : (p,) a mask of those that are neither constant nor a function of the others.
     known : the constraints on their graphs.
     covariates, design : the membership columns' features, and their values.
+    adjustments : the columns that were left out, the codes and the heaps.
     """
 
     schema: Schema
     variables: list[int]
     columns: Array
+    suspects: list[Cells]
+    heaps: list[Cells]
     kinds: ColumnModel
     free: Array
     known: Constraints
     covariates: Covariates
     design: Array
+    adjustments: list[Adjustment]
 
     @classmethod
     def of(
-        cls, table: Table, membership_columns: Any, required: Any, forbidden: Any, tiers: Any
+        cls, table: Table, membership_columns: Any, knowledge: tuple[Any, ...], clean: bool
     ) -> Self:
-        """Read a table, and set its bad cells aside."""
-        schema, values, membership = _read(table, membership_columns)
-        variables = [j for j in range(table.n_columns) if j not in membership]
+        """Read a table. `knowledge` is the required edges, the forbidden ones and the tiers."""
+        schema, values, membership, adjustments = _read(table, membership_columns)
+        others = {*membership, *(each.column for each in adjustments)}
+        variables = [j for j in range(table.n_columns) if j not in others]
         if not variables:
-            raise ValueError("X has no numeric column to explain: each is a membership column.")
-        names = [schema.header.names[j] for j in variables]
-        columns = without_bad_cells(as_columns(values[:, variables], names))
-        kinds = describe_columns(columns)
-        known = _constraints(schema, variables, required, forbidden, tiers)
-        whole = standardize(columns, np.ones(table.n_rows, np.float32), kinds.rounding)
+            raise ValueError(
+                "X has no numeric column to explain: each is a membership column, a time or an "
+                "identifier."
+            )
+        columns = check_columns(values[:, variables], [schema.header.names[j] for j in variables])
+        codes, suspects = _bad_and_suspect_cells(columns) if clean else ([], [])
+        columns = masked(columns, codes)
+        trusted = masked(columns, suspects)
+        kinds = describe_columns(trusted)
+        heaps = list(_heaps(trusted, kinds)) if clean else []
+        for kind, found in ((CODE, codes), (HEAP, heaps)):
+            adjustments += [Adjustment(variables[i], kind, rows) for i, rows in found]
+        known = _constraints(schema, variables, knowledge)
+        whole = standardize(trusted, np.ones(table.n_rows, np.float32), kinds.rounding)
         covariates = Covariates.learn(schema, values, membership)
         return cls(
             schema=schema,
             variables=variables,
             columns=columns,
+            suspects=suspects,
+            heaps=heaps,
             kinds=kinds,
             free=free_columns(whole, known),
             known=known,
             covariates=covariates,
             design=covariates.design(values),
+            adjustments=adjustments,
         )
 
-    def solve(self, find: Callable[[Problem], Mixture], penalty: float, least: int) -> Solution:
-        """`find` at least `least` classes among the free columns, and give every row its class."""
+    def solve(self, find: Callable[[Problem], Split], penalty: float, least: int) -> Solution:
+        """`find` at least `least` classes and their stability, and give every row its class."""
         n = self.columns.shape[1]
         free = np.flatnonzero(self.free)
         needed = least * min_class_size(len(free))
@@ -119,69 +195,108 @@ class Training:
                 f"columns, and at least one such column; X has {n} rows."
             )
         if not len(free):
-            return Solution(np.ones((1, n), np.float32), [free], n_iter=1, converged=True)
-        kinds = self.kinds.subset(free)
-        columns = without_defaults(self.columns[free], kinds)
-        is_quantity = np.array(
-            [len(np.unique(feature)) > _INDICATOR_VALUES for feature in self.design]
+            return Solution(np.ones((1, n), np.float32), [free], np.ones(1), 1, converged=True)
+        problem, rows, order, scaled = pose(
+            masked(self.columns, self.suspects + self.heaps)[free],
+            self.kinds.subset(free),
+            self.design,
+            self.covariates.is_number,
+            self.known.subset(free),
+            penalty,
+            needed,
         )
-        known = self.known.subset(free)
-        problem, order = make_problem(columns, kinds, self.design, is_quantity, known, penalty)
-        rows = searched_rows(columns, needed)
-        searched = problem.take(rows)
-        mixture = find(searched)
-        memberships = mixture.memberships
-        if len(rows) < n:
-            others = np.delete(np.arange(n), rows)
-            memberships = np.empty((len(memberships), n), np.float32)
-            memberships[:, rows] = mixture.memberships
-            memberships[:, others] = transfer(searched, mixture, problem.take(others))[0]
-        orders = [order[graph.order] for graph in mixture.graphs]
-        return Solution(memberships, orders, mixture.n_iter, mixture.converged)
+        mixture, _, stability = find(problem)
+        memberships = np.empty((len(stability), n), np.float32)
+        memberships[:, rows] = mixture.memberships
+        if len(rest := np.delete(np.arange(n), rows)):
+            others = problem._replace(columns=scaled[:, rest], design=self.design[:, rest])
+            searched = problem._replace(columns=scaled[:, rows])
+            memberships[:, rest] = transfer(searched, mixture, others)[0]
+        memberships = top_up(memberships, len(free))
+        ranking = np.argsort(-memberships.sum(axis=1, dtype=np.float64), kind="stable")
+        orders = [order[mixture.graphs[k].order] for k in ranking]
+        return Solution(
+            memberships[ranking], orders, stability[ranking], mixture.n_iter, mixture.converged
+        )
 
-    def _class_models(
-        self, memberships: Array, orders: list[Array], penalty: float
-    ) -> list[StructuralModel]:
-        models: list[StructuralModel] = []
-        for weights, order in zip(memberships, orders, strict=True):
+    def _class_models(self, solution: Solution, penalty: float) -> list[StructuralModel]:
+        """Each class's graph and equations, without the suspect cells."""
+        columns = masked(self.columns, self.suspects)
+        cautious = len(solution.orders) > 1
+        models = []
+        for weights, order in zip(solution.memberships, solution.orders, strict=True):
             find = partial(search, start=order, penalty=penalty)
-            model = estimate_model(
-                self.columns, weights, self.kinds, self.known, find, cautious=len(orders) > 1
+            models.append(
+                estimate_model(columns, weights, self.kinds, self.known, find, cautious=cautious)
             )
-            if models:  # a derived column has no disturbance, so its density must favour no class
-                model = replace(
-                    model,
-                    noise=np.where(self.free, model.noise, models[0].noise),
-                    scales=np.where(self.free, model.scales, models[0].scales),
-                    tables=np.where(self.free[:, None], model.tables, models[0].tables),
-                )
-            models.append(model)
         return models
 
-    def _membership_model(self, memberships: Array, shares: Array) -> MembershipModel:
-        if len(self.design) == 1:
-            return MembershipModel.of_shares(shares)
-        coefficients = fit_softmax(self.design, memberships, None, _NEWTON_STEPS)
-        errors = standard_errors(self.design, memberships, coefficients)
-        return MembershipModel(self.covariates, coefficients, errors)
+    def _refitted(self, model: StructuralModel, columns: Array, weights: Array) -> StructuralModel:
+        """The same graph, fitted to these columns."""
+        sample = with_outcomes(
+            standardize(columns, weights, self.kinds.rounding), columns, self.kinds
+        )
+        graph = Graph(model.order, model.parents)
+        equations = fit_equations(sample, model.parents)
+        verdicts = Verdicts(model.confidence, model.doubts)
+        return model_of(sample, graph, self.kinds, equations, verdicts, cautious=True)
 
-    def fitted(self, solution: Solution, penalty: float) -> FittedMixture:
-        """A LiNGAM on all the variables for each class, the largest first."""
-        memberships = top_up(solution.memberships, int(self.free.sum()))
+    def _wild_cells(self, models: list[StructuralModel], memberships: Array) -> Array:
+        """A mask of the suspect cells that their effects ignore, each in its likeliest class."""
+        n = self.columns.shape[1]
+        rows = Rows(self.columns, np.empty((n, 0), int), np.empty((0, n), int))
+        labels = memberships.argmax(axis=0)
+        is_wild = np.zeros(self.columns.shape, bool)
+        for k, model in enumerate(models):
+            own = [Cells(i, places[labels[places] == k]) for i, places in self.suspects]
+            for cells in FittedLiNGAM.plain(self.schema, model).wild_cells(rows, own):
+                is_wild[cells] = True
+        return is_wild
+
+    def _comparable(self, models: list[StructuralModel]) -> list[StructuralModel]:
+        """With densities that can be weighed against each other, even in rows that lack cells.
+
+        A derived column has no disturbance, so it must favour no class. One that is constant in a
+        class keeps a little noise, in the units of the whole table.
+        """
+        first = models[0]
+        least_noise = LEAST_NOISE * np.max([model.spread for model in models], axis=0)
+        return [
+            replace(
+                model,
+                noise=np.maximum(np.where(self.free, model.noise, first.noise), least_noise),
+                scales=np.where(self.free, model.scales, first.scales),
+                tables=np.where(self.free[:, None], model.tables, first.tables),
+            )
+            for model in models
+        ]
+
+    def fitted(self, solution: Solution, penalty: float, clean: bool) -> FittedMixture:
+        """A LiNGAM on all the variables for each class. Its weights get the far cells back."""
+        memberships = solution.memberships
+        models = self._class_models(solution, penalty)
+        columns = self.columns
+        adjustments = list(self.adjustments)
+        if self.suspects:
+            is_wild = self._wild_cells(models, memberships)
+            columns = np.where(is_wild, np.nan, columns)
+            pairs = zip(models, memberships, strict=True)
+            models = [self._refitted(model, columns, weights) for model, weights in pairs]
+            for i, rows in self.suspects:
+                for kind, own in ((WILD, rows[is_wild[i, rows]]), (FAR, rows[~is_wild[i, rows]])):
+                    adjustments += [Adjustment(self.variables[i], kind, own)] if len(own) else []
+        low = np.fmin.reduce(columns, axis=1)
+        high = np.fmax.reduce(columns, axis=1)
+        margin = np.where((high > low) & clean, _PLAUSIBLE_WIDTHS * (high - low), np.inf)
         sizes = memberships.sum(axis=1, dtype=np.float64)
-        ranking = np.argsort(-sizes, kind="stable")
-        memberships = memberships[ranking]
-        shares = sizes[ranking] / sizes.sum()
-        low = np.fmin.reduce(self.columns, axis=1)
-        high = np.fmax.reduce(self.columns, axis=1)
-        margin = np.where(high > low, _PLAUSIBLE_WIDTHS * (high - low), np.inf)
         return FittedMixture(
             schema=self.schema,
             variables=np.array(self.variables),
             lowest=np.nan_to_num(low) - margin,
             highest=np.nan_to_num(high) + margin,
-            classes=self._class_models(memberships, [solution.orders[k] for k in ranking], penalty),
-            moments=[class_moments(self.columns, weights) for weights in memberships],
-            shares=shares,
-            membership=self._membership_model(memberships, shares),
+            classes=self._comparable(models),
+            moments=[class_moments(columns, weights) for weights in memberships],
+            shares=sizes / sizes.sum(),
+            membership=MembershipModel.fit(self.covariates, self.design, memberships),
+            adjustments=adjustments,
         )

@@ -4,8 +4,8 @@ import numpy as np
 
 from ..._tables import UNSEEN
 from ...lingam import LatentClassLiNGAM
-from ...lingam.mixture._covariates import MISSING, VALUE
 from ...lingam.mixture._fitted import BAD_CELL, FittedMixture
+from ...lingam.mixture._membership import MISSING, VALUE
 from .._graph import DOUBLE, INT64, GraphBuilder, Tensor
 from .._tables import encode
 from .lingam import scores

@@ -1,4 +1,4 @@
-"""Membership columns, as the features of a regression for the class."""
+"""Membership columns, and the softmax regression by which they predict the class."""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
@@ -6,6 +6,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from ..._core import Array, check_limit, saved_as
+from ..._core.results import Table
+from ..._core.softmax import fit_softmax, log_softmax, standard_errors
 from ..._tables import UNSEEN, Schema
 
 VALUE = 0  # in place of a category's code: the feature is the column's number
@@ -100,6 +102,11 @@ class Covariates:
         scales = np.where(raw.codes == VALUE, np.nanstd(found, axis=0), 1.0)
         return replace(raw, centres=np.nanmean(found, axis=0), scales=scales)
 
+    @property
+    def is_number(self) -> Array:
+        """A mask of the rows of `design` that are no indicators."""
+        return np.append(False, self.codes == VALUE)
+
     def _uncentred(self, values: Array) -> Array:
         """The features (rows, features), NaN where they are unknown."""
         cells = values[:, self.columns]
@@ -115,3 +122,62 @@ class Covariates:
             standard = (self._uncentred(values) - self.centres) / self.scales
             design[1:] = np.where(np.isnan(standard), 0, standard).T
         return design
+
+
+@saved_as("membership_model")
+@dataclass(frozen=True, eq=False)
+class MembershipModel:
+    """The classes' probabilities before a row's variables are seen.
+
+    Attributes
+    ----------
+    covariates : the features of the membership columns; there may be none.
+    coefficients : (classes, 1 + features) of a softmax regression; class 0 has zeros.
+    standard_errors : the same shape.
+    """
+
+    covariates: Covariates
+    coefficients: Array
+    standard_errors: Array
+
+    @classmethod
+    def of_shares(cls, shares: Array) -> Self:
+        """The model without membership columns."""
+        log_odds = np.log(shares / shares[0])[:, None]
+        return cls(Covariates.of([]), log_odds, np.zeros_like(log_odds))
+
+    @classmethod
+    def fit(cls, covariates: Covariates, design: Array, memberships: Array) -> Self:
+        """The model of these memberships (classes, rows)."""
+        if len(design) == 1:
+            return cls.of_shares(memberships.sum(axis=1, dtype=np.float64))
+        coefficients = fit_softmax(design, memberships)
+        return cls(covariates, coefficients, standard_errors(design, memberships, coefficients))
+
+    def log_priors(self, values: Array) -> Array:
+        """Log probabilities (classes, rows), or (classes, 1) if they are the same in every row."""
+        if not len(self.covariates.columns):
+            return log_softmax(self.coefficients)
+        return log_softmax(self.coefficients @ self.covariates.design(values))
+
+    def effects(self, schema: Schema) -> Table:
+        """What `LatentClassLiNGAM.membership_effects` gives."""
+        covariates = self.covariates
+        n_others = len(self.coefficients) - 1
+        features = zip(covariates.columns.tolist(), covariates.codes.tolist(), strict=True)
+        levels = np.array([_level(schema, column, code) for column, code in features], dtype=str)
+        return Table(
+            latent_class=np.arange(1, n_others + 1).repeat(len(levels)),
+            column=np.tile(np.array(schema.header.names)[covariates.columns], n_others),
+            category=np.tile(levels, n_others),
+            log_odds=(self.coefficients[1:, 1:] / covariates.scales).ravel(),
+            standard_error=(self.standard_errors[1:, 1:] / covariates.scales).ravel(),
+        )
+
+
+def _level(schema: Schema, column: int, code: int) -> str:
+    if code == VALUE:
+        return ""
+    if code == MISSING:
+        return "(missing)"
+    return str(schema.vocabularies[column].keys()[code - 1])

@@ -1,3 +1,0 @@
-"""Moved to search/."""
-
-from .search._equations import *  # noqa: F403

@@ -380,3 +380,50 @@ def test_a_cluster_gives_the_same_model_even_when_it_loses_a_worker(tmp_path):
         assert lazy.compute().tolist() == model.predict(LOGS).tolist()
     graph = dict(lazy.optimize().dask)
     assert sum(b"_format_version" in pickle.dumps(task) for task in graph.values()) == 1
+
+
+def panel(n_series, n_days):
+    """Series in which `a` drives `b` two days later, by date."""
+    a, noise = np.random.default_rng(0).laplace(size=(2, n_days, n_series))
+    days = pd.date_range("2000", periods=n_days).repeat(n_series)
+    columns = {"a": a, "b": 0.9 * np.roll(a, 2, axis=0) + noise, "id": 0 * a + range(n_series)}
+    return pd.DataFrame({name: cells.ravel() for name, cells in columns.items()}, days)
+
+
+@settings(max_examples=10)
+@given(
+    st.integers(1, 5),
+    st.sets(st.integers(0, 199)),
+    st.lists(st.integers(0, 200), max_size=8).map(sorted),
+    st.sampled_from(["transform", "score_samples"]),
+    st.sampled_from(["index", "column", "order"]),
+)
+def test_partitions_keep_their_past(n_series, holes, cuts, method, times):
+    X = panel(n_series, 200)
+    X = X if times == "index" else X.reset_index(drop=times == "order")
+    model = LiNGAM(lags=2, series_column="id").fit(X)
+    X = X[[row not in holes for row in range(len(X))]]
+    found = dask.predict(model, split(X, cuts), method).compute()
+    np.testing.assert_allclose(found, getattr(model, method)(X), atol=1e-9)
+    assert found.index.equals(X.index)
+
+
+def test_an_array_keeps_its_past_through_a_pipeline():
+    X = panel(1, 300)[["a", "b"]].to_numpy()
+    model = make_pipeline(StandardScaler(), LiNGAM(lags=2)).fit(X)
+    found = dask.predict(model, da.from_array(X, (7, 1)), "transform")
+    assert found.shape == X.shape
+    np.testing.assert_allclose(found, model.transform(X), atol=1e-9)
+
+
+def test_partitions_that_run_backward_are_refused():
+    X = panel(1, 300)[["a", "b"]]
+    with pytest.raises(ValueError, match="Sort the frame by time"):
+        dask.predict(LiNGAM(lags=2).fit(X), split(X[::-1], [150]), "transform").compute()
+
+
+def test_an_index_of_times_reaches_the_fit(monkeypatch):
+    monkeypatch.setattr(_fit, "_RUN_LENGTH", 500)
+    X = panel(1, 12_000)[["a", "b"]].sample(frac=0.7, random_state=0).sort_index()[::-1]
+    (edge,) = fit(LiNGAM(lags=2, random_state=0), X).lagged_edges_.tolist()
+    assert edge == ("a", "b", 2, pytest.approx(0.9, abs=0.06))

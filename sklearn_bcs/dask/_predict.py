@@ -1,25 +1,31 @@
 """Predictions as a lazy Dask collection."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+from dask import delayed
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from ._graph import constant
-from ._rows import check_collection
+from ._past import find_lagged_model, pasts
+from ._rows import as_frame, check_collection
 
 _ONE_NUMBER_A_ROW = ("score_samples", "novelty")
 _A_NUMBER_A_CLASS = ("predict_proba", "predict_log_proba")
 _METHODS = ("predict", *_A_NUMBER_A_CLASS, "predict_joint", "transform", *_ONE_NUMBER_A_ROW)
 
 
-def _final_step(model: Any) -> Any:
+def _steps(model: Any) -> list[Any]:
+    """The estimators that a row passes through."""
     model = getattr(model, "best_estimator_", model)
-    return _final_step(model[-1]) if isinstance(model, Pipeline) else model
+    if not isinstance(model, Pipeline):
+        return [] if model in (None, "passthrough") else [model]
+    return [inner for _, step in model.steps for inner in _steps(step)]
 
 
 def _no_rows(model: Any, method: str) -> pd.Series | pd.DataFrame:
@@ -28,7 +34,7 @@ def _no_rows(model: Any, method: str) -> pd.Series | pd.DataFrame:
         return pd.Series(name=method, dtype=float)
     if method == "transform":
         return pd.DataFrame(columns=model.get_feature_names_out(), dtype=float)
-    final = _final_step(model)
+    final = _steps(model)[-1]
     classes = final.classes_ if hasattr(final, "classes_") else np.arange(final.n_components_)
     if not isinstance(classes, list):
         if method in _A_NUMBER_A_CLASS:
@@ -48,8 +54,11 @@ def _answer(X: Any, model: Any, method: str, no_rows: Any) -> np.ndarray[Any, An
     return np.hstack(result) if isinstance(result, list) else np.asarray(result)
 
 
-def _answer_as_frame(X: pd.DataFrame, model: Any, method: str, no_rows: Any) -> Any:
-    values = _answer(X, model, method, no_rows)
+def _answer_as_frame(
+    X: pd.DataFrame, model: Any, method: str, no_rows: Any, past: Sequence[Any] = ()
+) -> Any:
+    rows = pd.concat([past, X]) if len(past) and len(X) else X
+    values = _answer(rows, model, method, no_rows)[len(rows) - len(X) :]
     if no_rows.ndim == 1:
         return pd.Series(values, X.index, dtype=no_rows.dtype, name=no_rows.name)
     frame = pd.DataFrame(values, X.index, no_rows.columns)
@@ -66,7 +75,7 @@ def predict(fitted: Any, X: Any, method: str = "predict") -> Any:
     fitted : estimator
         One of this package's, alone or at the end of a Pipeline.
     X : dask.dataframe.DataFrame or dask.array.Array
-        The rows.
+        The rows. With `lags`, each series must run forward in time from partition to partition.
     method : str, default="predict"
         `"predict"`, `"predict_proba"`, `"predict_log_proba"`, `"predict_joint"`, `"transform"`,
         `"score_samples"` or `"novelty"`.
@@ -87,16 +96,29 @@ def predict(fitted: Any, X: Any, method: str = "predict") -> Any:
     if method not in offered:
         raise ValueError(f"method must be one of {offered}, not {method!r}.")
     no_rows = _no_rows(fitted, method)
-    arguments = (constant(fitted), method)
+    arguments = (constant(fitted), method, constant(no_rows))
+    lagged = find_lagged_model(_steps(fitted))
     if isinstance(X, dd.DataFrame):
-        meta = no_rows.set_axis(X._meta.index)
-        return X.map_partitions(_answer_as_frame, *arguments, constant(no_rows), meta=meta)
+        past = ()
+        if lagged:
+            past = dd.from_delayed(pasts(lagged, X.to_delayed()), X._meta, verify_meta=False)
+        return X.map_partitions(
+            _answer_as_frame, *arguments, past, meta=no_rows.set_axis(X._meta.index)
+        )
+    if lagged:
+        parts = as_frame(X).to_delayed()
+        blocks = []
+        for rows, past, n_rows in zip(parts, pasts(lagged, parts), X.chunks[0], strict=True):
+            block = delayed(_answer_as_frame)(rows, *arguments, past).to_numpy()
+            shape = (n_rows, *no_rows.shape[1:])
+            blocks.append(da.from_delayed(block, shape, meta=no_rows.to_numpy()))
+        return da.concatenate(blocks)
     whole_rows = X.rechunk({1: -1})
     axes = "ik"[: no_rows.ndim]
     return da.blockwise(
         _answer,
         axes,
-        *(whole_rows, "ij", arguments[0], None, method, None, constant(no_rows), None),
+        *(whole_rows, "ij", arguments[0], None, method, None, arguments[2], None),
         new_axes={"k": no_rows.shape[1]} if no_rows.ndim == 2 else {},
         concatenate=True,
         meta=no_rows.to_numpy(),

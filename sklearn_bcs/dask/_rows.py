@@ -13,6 +13,7 @@ from .._tables import check_same_length, follow_rows, read_table
 
 # The joined frame has the columns x0, x1, ..., y0, y1, ..., and these.
 POSITION = "position"  # grows with a row's place in X
+DATE = "date"  # X's index, if that holds times
 KEY = "key"  # a hash of the row's user, or else of its position: uniform, for samples and shuffles
 
 _ROW_BITS = 32  # a position is the partition's number, then the row's within it
@@ -77,7 +78,8 @@ class Form:
 
     def restore(self, rows: pd.DataFrame) -> Any:
         """These columns of a joined partition, as the user would pass them."""
-        data = rows[self.columns].reset_index(drop=True)
+        index = pd.Index(rows[DATE]) if DATE in rows else pd.RangeIndex(len(rows))
+        data = rows[self.columns].set_axis(index)
         data = data.astype({self.columns[j]: "category" for j in self.categorical})
         if self.is_flat:
             data = data.iloc[:, 0].rename(self.labels[0])
@@ -129,7 +131,8 @@ def _in_equal_blocks(X: da.Array, y: da.Array) -> tuple[da.Array, da.Array]:
     return X, y.rechunk({0: X.chunks[0]})
 
 
-def _as_frame(data: Any) -> Any:
+def as_frame(data: Any) -> Any:
+    """A Dask array as a frame with the same cells. Anything else, unchanged."""
     if not isinstance(data, da.Array):
         return data
     with config.set({"dataframe.convert-string": False}):  # or numbers among objects become text
@@ -147,6 +150,8 @@ def _join(
         y = follow_rows(y, read_table(X), "y") if len(X) else y
         parts.append(forms.y.store(y))
     rows = pd.concat(parts, axis=1)
+    if isinstance(X.index, pd.DatetimeIndex | pd.PeriodIndex):
+        rows[DATE] = X.index
     number = partition_info["number"] if partition_info else 0
     return rows.assign(**{POSITION: (number << _ROW_BITS) + np.arange(len(rows))})
 
@@ -162,8 +167,8 @@ def join(X: Any, y: Any) -> tuple[dd.DataFrame, Forms]:
         raise _refuse_separate_orders()
     if isinstance(X, da.Array) and isinstance(y, da.Array):
         X, y = _in_equal_blocks(X, y)
-    X = _as_frame(X)
-    y = _as_frame(y)
+    X = as_frame(X)
+    y = as_frame(y)
     if y is not None and y.npartitions != X.npartitions:
         raise ValueError(
             f"X has {X.npartitions} partitions and y has {y.npartitions}. Take both from one Dask "

@@ -1,7 +1,7 @@
 """SONGClassifier from partitions."""
 
 from ..song import SONGClassifier, _partitions
-from ..song._methods import settings_of
+from ..song._settings import settings_of
 from ._job import Job, present
 
 

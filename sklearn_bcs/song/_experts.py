@@ -1,63 +1,19 @@
-"""What a grove has learned for the long term, and the settings that it learns by."""
+"""What a grove has learned for the long term: the trees and the additive model."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import logsumexp
 
 from .._core import Array, saved_as
-from ._blend import ADDITIVE, RARITY, VOTE, Blend, rarity
+from ._blend import ADDITIVE, RARITY, VOTE, WINDOW, Blend, rarity
+from ._classes import Classes
 from ._rows import in_chunks
 from .additive._additive import Additive, add_effects
 from .additive._bins import Bins
 from .metric._metric import Metric, read_rows
-from .tree._growth import UNBOUNDED
 from .tree._nodes import Forest
 from .tree._votes import Voting, vote
-
-# The automatic budget: nodes of a tree, fewer for wide points, within these bounds.
-_BUDGET_CELLS = 2**19
-_BUDGET_BOUNDS = 2**13, 2**15
-_ROWS_FOR_A_NODE = 32  # of the budget, in a fit, and within these bounds if it is automatic
-_FEWEST_ROWS = 2**17
-_MOST_ROWS = 2**20
-_NO_ROWS = 1e-12  # the frequency of a class that is only declared
-
-
-@saved_as("song.settings")
-class Settings(NamedTuple):
-    """The estimator's parameters as learning uses them. None leaves a choice to the data."""
-
-    n_trees: int
-    max_children: int
-    min_split: int | None
-    merge_threshold: float | None
-    max_nodes: int | None
-    n_jobs: int | None
-
-    @property
-    def may_forget(self) -> bool:
-        """Whether rows may be left out or dropped."""
-        return self.max_nodes != UNBOUNDED
-
-    def budget(self, width: int) -> int:
-        """The most nodes of a tree whose points have this width."""
-        return self.max_nodes or min(
-            max(_BUDGET_CELLS // width, _BUDGET_BOUNDS[0]), _BUDGET_BOUNDS[1]
-        )
-
-    def most_rows(self, n_columns: int) -> int:
-        """The most rows that a fit learns from. More could not show in trees within the budget."""
-        if not self.may_forget:
-            return UNBOUNDED
-        for_the_budget = _ROWS_FOR_A_NODE * (self.max_nodes or _BUDGET_CELLS // n_columns)
-        return max(
-            for_the_budget if self.max_nodes else min(for_the_budget, _MOST_ROWS), _FEWEST_ROWS
-        )
-
-
-def frequencies(totals: Array) -> Array:
-    """The classes' shares of the weight, none of them 0."""
-    return np.asarray(np.maximum(totals / (totals.sum() or 1), _NO_ROWS))
 
 
 def encode(values: Any, bins: Bins, metric: Metric) -> tuple[Array, Array]:
@@ -69,12 +25,24 @@ def encode(values: Any, bins: Bins, metric: Metric) -> tuple[Array, Array]:
     return cells, points
 
 
+def stand_in(evidence: Array, prior: Array, is_young: Array) -> None:
+    """Let the vote speak for the additive model on the classes that this was not fitted to.
+
+    Its other effects become log ratios to the prior, as the vote's are.
+    """
+    effects = evidence[ADDITIVE]
+    known = prior * ~is_young
+    effects -= logsumexp(effects, axis=1, b=known / known.sum(), keepdims=True)
+    effects[:, is_young] = evidence[VOTE][:, is_young]
+
+
 @saved_as("song.experts")
 class Experts(NamedTuple):
     """The trees and the additive model, how each reads a row, and how they are combined.
 
     Attributes
     ----------
+    classes : Classes
     bins : Bins
     additive : Additive
     metric : Metric
@@ -82,8 +50,11 @@ class Experts(NamedTuple):
     voting : Voting
     blend : Blend
     merge_threshold : float
+    usual : float64 of shape (2, columns)
+        A value outside these bounds is unlike those that the metric was learned from.
     """
 
+    classes: Classes
     bins: Bins
     additive: Additive
     metric: Metric
@@ -91,12 +62,22 @@ class Experts(NamedTuple):
     voting: Voting
     blend: Blend
     merge_threshold: float
+    usual: Array
 
-    def evidence(self, cells: Array, points: Array, prior: Array, n_sources: int) -> Array:
+    def votes(self, points: Array) -> Array:
+        """The trees' evidence alone, as (rows, classes)."""
+        evidence = np.zeros((len(points), len(self.classes.prior)))
+        vote(self.forest, self.voting, points, self.classes.prior, evidence)
+        return evidence
+
+    def evidence(self, cells: Array, points: Array, n_sources: int = WINDOW) -> Array:
         """What each source says, as (sources, rows, classes). The window's are left at 0."""
+        prior = self.classes.prior
         evidence = np.zeros((n_sources, len(points), len(prior)))
-        vote(self.forest, self.voting, points, prior, evidence[VOTE])
+        evidence[VOTE] = self.votes(points)
         add_effects(self.additive, cells, evidence[ADDITIVE])
+        if (is_young := self.classes.are_young).any():
+            stand_in(evidence, prior, is_young)
         evidence[RARITY] = rarity(prior)
         return evidence
 
@@ -105,5 +86,12 @@ class Experts(NamedTuple):
         rates = np.ones(n_classes)
         rates[: len(self.voting.rates)] = self.voting.rates
         return self._replace(
-            additive=self.additive.with_classes(n_classes), voting=self.voting._replace(rates=rates)
+            classes=self.classes.with_room(n_classes),
+            additive=self.additive.with_classes(n_classes),
+            voting=self.voting._replace(rates=rates),
         )
+
+    def frozen(self) -> "Experts":
+        """A copy that later rows do not change."""
+        additive = Additive(*(table.copy() for table in self.additive))
+        return self._replace(forest=self.forest.packed(), additive=additive)

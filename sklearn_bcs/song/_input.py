@@ -2,13 +2,26 @@
 
 from dataclasses import replace
 from typing import Any
+from zlib import crc32
 
 import numpy as np
 from scipy import sparse
 
 from .._core import Array, check_limit
-from .._tables import Schema, Table, Vocabulary
+from .._tables import (
+    TEXT,
+    Schema,
+    Table,
+    Vocabulary,
+    check_same_length,
+    factorize,
+    follow_rows,
+    hash_rows,
+    hour_and_weekday,
+    key_of,
+)
 from .._tables.cells import refuse_infinity
+from ._rows import Rows
 
 MAX_FEATURES = 100_000
 MOST_CATEGORIES = 10_000  # of a column, or an id in an endless stream would fill the memory
@@ -31,12 +44,9 @@ def declare(table: Table, categorical_features: Any) -> Schema:
 
 
 def width_for(table: Table, schema: Schema) -> int:
-    """How many values a grove that starts with this table reads from each row."""
-    return (
-        min(table.n_columns, FOLDED)
-        if table.sparse is not None and schema.is_numeric
-        else table.n_columns
-    )
+    """How many values a grove that starts with this table reads from each row, hours apart."""
+    is_folded = table.sparse is not None and schema.is_numeric
+    return min(table.n_columns, FOLDED) if is_folded else table.n_columns
 
 
 def n_categories(schema: Schema) -> dict[int, int]:
@@ -72,12 +82,12 @@ def _folded(values: Any, width: int) -> Any:
 
 
 def read_values(schema: Schema, table: Table, width: int) -> Any:
-    """The encoded table, `width` wide. A sparse one stays sparse if its columns are numeric."""
+    """The encoded table, at most `width` wide. A sparse one of numbers stays sparse."""
     if table.sparse is not None and schema.is_numeric:
         values = _sparse_values(schema, table.sparse)
     else:
         values = schema.encode(table)
-    return values if width == table.n_columns else _folded(values, width)
+    return values if width >= table.n_columns else _folded(values, width)
 
 
 def learn_values(schema: Schema, table: Table, width: int) -> tuple[Schema, Any]:
@@ -94,21 +104,42 @@ def learn_values(schema: Schema, table: Table, width: int) -> tuple[Schema, Any]
     return learned, values
 
 
-def with_weight(values: Any, labels: Array, weights: Array | None) -> tuple[Any, Array, Array]:
-    """The rows that weigh anything, with their weights."""
+def with_hours(values: Any, time_columns: list[int]) -> Any:
+    """The values, and then the hour and the weekday of each of some columns."""
+    if not time_columns:
+        return values
+    parts = [part for j in time_columns for part in hour_and_weekday(values[:, j])]
+    return np.column_stack([values, *parts])
+
+
+def _group_keys(groups: Any, table: Table) -> Array:
+    """A number for each row's group, which is the same in every batch."""
+    groups = follow_rows(groups, table, "groups")
+    if np.ndim(groups) != 1:
+        raise ValueError(f"groups must have one value for each row, not shape {np.shape(groups)}.")
+    check_same_length(table.n_rows, len(groups))
+    distinct, positions = factorize(np.array(groups, object) if type(groups) is list else groups)
+    names = [key_of(group, TEXT, "groups") for group in distinct]
+    sums = np.array([np.nan if name is None else crc32(name.encode()) for name in names])
+    return np.asarray(np.where(np.isnan(sums), np.nan, hash_rows(sums[:, None]))[positions])
+
+
+def weighted_rows(
+    table: Table, values: Any, labels: Array, weights: Array | None, groups: Any
+) -> Rows:
+    """The rows that weigh anything. They have no keys yet."""
+    unset = np.full(len(labels), np.nan)
+    groups = unset if groups is None else _group_keys(groups, table)
     if weights is None:
-        return values, labels, np.ones(len(labels))
+        return Rows(values, labels, np.ones(len(labels)), groups, unset)
     if weights.max() > _HEAVIEST or 0 < weights.max() < 1 / _HEAVIEST:
         raise ValueError(
             f"The largest sample_weight is {weights.max():g}. Rescale the weights, to bring it "
             f"between {1 / _HEAVIEST:g} and {_HEAVIEST:g}."
         )
-    kept = np.flatnonzero(weights > _LIGHTEST)
-    return (
-        (values, labels, weights)
-        if len(kept) == len(labels)
-        else (values[kept], labels[kept], weights[kept])
-    )
+    rows = Rows(values, labels, weights, groups, unset)
+    is_kept = weights > _LIGHTEST
+    return rows if is_kept.all() else rows.take(np.flatnonzero(is_kept))
 
 
 def log_class_weights(class_weight: Any, classes: Array, numbers: Array, totals: Array) -> Array:

@@ -45,11 +45,12 @@ def prototypes(grove: Grove, values: Any) -> Array:
     ends = np.hstack(
         [_ends(grove, forest, part, experts.voting.min_split) for part in in_chunks(values)]
     )
-    found = np.empty((ends.shape[1], len(ends), values.shape[1]))
+    found = np.empty((ends.shape[1], len(ends), len(experts.bins.places)))
     for t, slots in enumerate(ends):
         found[:, t] = experts.metric.features.to_values(
             _features_at(grove, t, slots), experts.bins, categories
         )
+    found = found[..., : len(grove.schema.header)]  # without hours and weekdays
     if not categories:
         return found
     named = found.astype(object)
@@ -85,7 +86,7 @@ def importances(grove: Grove) -> Array:
     That is the mean squared change, scaled to a sum of 1. Unlike a loss it is never negative, and
     it is little moved by the trees' having learned those very rows.
     """
-    rows = grove.memory.everything(grove.seed)
+    rows = grove.memory.before(grove.memory.size, grove.seed)
     n_columns = rows.values.shape[1]
     read = np.union1d(grove.experts.metric.features.numeric, grove.experts.bins.columns)
     n_rows = int(np.clip(_IMPORTANCE_CELLS // len(read) ** 2, *_IMPORTANCE_ROWS))
@@ -98,5 +99,7 @@ def importances(grove: Grove) -> Array:
         values[:, j] = np.roll(column, 1)
         changes[j] = np.square(grove.probabilities(values) - usual).sum()
         values[:, j] = column
-    changes = np.resize(changes, len(grove.schema.header))  # folded columns share theirs
+    n_own = n_columns - 2 * len(grove.time_columns)
+    changes[grove.time_columns] += changes[n_own:].reshape(-1, 2).sum(axis=1)
+    changes = np.resize(changes[:n_own], len(grove.schema.header))  # folded columns share theirs
     return changes / changes.sum() if changes.any() else np.full(len(changes), 1 / len(changes))

@@ -14,12 +14,10 @@ from scipy.optimize import brentq
 
 from .._core import Array
 from .._tables import Schema, encode_labels, read_labels, read_table, read_weights
-from ._experts import frequencies
-from ._grove import Tally
-from ._input import read_values, with_weight
+from ._classes import Classes
+from ._input import read_values, weighted_rows, with_hours
 from ._rows import Rows, boosts, concatenate, draw, hash_keys
 from ._song import SONGClassifier
-from .stream._refit import tally_of
 
 # Partitions offer a few more rows than the grove takes, since the sample's counts are not exact.
 _SPARE = 1.03
@@ -29,6 +27,7 @@ class Plan(NamedTuple):
     """What every partition must agree on."""
 
     schema: Schema
+    time_columns: list[int]
     n_columns: int
     classes: Array
     counts: Array  # of each class in the sample, which decide how far rare classes are favoured
@@ -41,7 +40,7 @@ class Part(NamedTuple):
     """The rows that some partitions offer to the grove, and a count of all their rows."""
 
     rows: Rows
-    tally: Tally
+    classes: Classes
     n_rows: int
 
 
@@ -59,11 +58,18 @@ def _chances(counts: Array, n_rows: int, most_rows: int) -> Array:
 def make_plan(pilot: SONGClassifier, n_rows: int) -> Plan:
     """From an estimator fitted on a uniform sample of `n_rows`, with every category and class."""
     grove = pilot._fitted
-    counts = grove.tally.counts[grove.class_numbers]
+    counts = grove.experts.classes.counts[grove.class_numbers]
     most_rows = grove.settings.most_rows(grove.n_columns)
     chances = _chances(counts, n_rows, most_rows)
     return Plan(
-        grove.schema, grove.n_columns, pilot.classes_, counts, most_rows, chances, grove.seed
+        grove.schema,
+        grove.time_columns,
+        grove.n_columns,
+        pilot.classes_,
+        counts,
+        most_rows,
+        chances,
+        grove.seed,
     )
 
 
@@ -74,12 +80,12 @@ def make_part(plan: Plan, X: Any, y: Any, sample_weight: Any = None) -> Part:
     if classes is not plan.classes:
         new = np.setdiff1d(classes, plan.classes)
         raise ValueError(f"A partition has the class {new[0]!r}, which the sample does not.")
-    values = read_values(plan.schema, table, plan.n_columns)
+    values = with_hours(read_values(plan.schema, table, plan.n_columns), plan.time_columns)
     weights = read_weights(sample_weight, table, may_be_zero=True)
-    values, labels, weights = with_weight(values, labels, weights)
-    rows = Rows(values, labels, weights, _keys(values, plan.seed))
-    offered = rows.take(np.flatnonzero(rows.keys < plan.chances[labels]))
-    return Part(offered, tally_of(rows, len(classes)), table.n_rows)
+    rows = weighted_rows(table, values, labels, weights, None)
+    rows = rows._replace(keys=_keys(rows.values, plan.seed))
+    offered = rows.take(np.flatnonzero(rows.keys < plan.chances[rows.labels]))
+    return Part(offered, Classes.among(rows, len(classes)), table.n_rows)
 
 
 def _keys(values: Any, seed: int) -> Array:
@@ -92,17 +98,15 @@ def _keys(values: Any, seed: int) -> Array:
 
 def merge_parts(plan: Plan, parts: Sequence[Part]) -> Part:
     """One part for several, with no more rows than one may have. Any grouping gives the same."""
-    totals = np.sum([part.tally.totals for part in parts], axis=0)
-    counts = np.sum([part.tally.counts for part in parts], axis=0)
+    totals = np.sum([part.classes.totals for part in parts], axis=0)
+    counts = np.sum([part.classes.counts for part in parts], axis=0)
     rows = concatenate([part.rows for part in parts])
     rows = rows.take(draw(rows.labels, rows.keys, plan.most_rows, plan.counts))
-    return Part(
-        rows, Tally(counts, totals, frequencies(totals)), sum(part.n_rows for part in parts)
-    )
+    return Part(rows, Classes.of(counts, totals), sum(part.n_rows for part in parts))
 
 
 def finish(pilot: SONGClassifier, part: Part) -> SONGClassifier:
     """An ordinary fitted estimator with the pilot's parameters, from the merge of all parts."""
     model = copy.copy(pilot)
-    grove = model._grow(pilot._fitted.schema, part.rows, part.tally, pilot._fitted.seed)
+    grove = model._grow(pilot._fitted.schema, part.rows, part.classes, pilot._fitted.seed)
     return model._adopt(grove, pilot.classes_, part.n_rows)

@@ -24,6 +24,8 @@ class Rows(NamedTuple):
     labels : int32 of shape (rows,)
         Classes, numbered in the order in which the model met them.
     weights : float64 of shape (rows,)
+    groups : float64 of shape (rows,)
+        A number from 0 up to 1 for the group of each row, as good as random; or NaN.
     keys : float64 of shape (rows,)
         A number from 0 up to 1 for each row, as good as random, which decides every draw.
     """
@@ -31,6 +33,7 @@ class Rows(NamedTuple):
     values: Any
     labels: Array
     weights: Array
+    groups: Array
     keys: Array
 
     def to_fields(self) -> dict[str, Any]:
@@ -97,35 +100,35 @@ def hash_keys(values: Any, seed: int) -> Array:
     return np.concatenate([hash_rows(chunk, seed) for chunk in in_chunks(values)])
 
 
+def _merged(rows: Rows, order: Array, *identity: Array) -> Rows:
+    """The rows in an order, with one for each run that is equal in all of `identity`."""
+    is_new = np.any([np.diff(field[order], prepend=-1) != 0 for field in identity], axis=0)
+    starts = np.flatnonzero(is_new)
+    return rows.take(order[starts])._replace(weights=np.add.reduceat(rows.weights[order], starts))
+
+
 def canonical(rows: Rows, seed: int) -> Rows:
     """The rows in the order of their values' hashes, with equal ones merged.
 
     So a fit depends neither on their order nor on whether a row is repeated or weighted. Where
     equal rows are separate observations they are spelled out again, so that some can be held out.
     """
-    keys = hash_keys(rows.values, seed)
-    order = np.argsort(keys)
-    if (np.diff(keys[order]) == 0).any():
-        order = _by_key_and_label(order, keys, rows.labels)
-    is_new = (np.diff(keys[order], prepend=-1) != 0) | (
-        np.diff(rows.labels[order], prepend=-1) != 0
-    )
-    starts = np.flatnonzero(is_new)
-    weights = np.add.reduceat(rows.weights[order], starts)
-    merged = rows._replace(keys=keys).take(order[starts])._replace(weights=weights)
-    are_counts = weights.max() > 1 and (weights == np.rint(weights)).all()
+    rows = rows._replace(keys=hash_keys(rows.values, seed))
+    groups = np.nan_to_num(rows.groups)
+    order = np.argsort(rows.keys)
+    if (np.diff(rows.keys[order]) == 0).any():
+        order = np.lexsort([groups, rows.labels, rows.keys])
+    merged = _merged(rows, order, rows.keys, rows.labels)
+    are_counts = merged.weights.max() > 1 and (merged.weights == np.rint(merged.weights)).all()
     if not are_counts or not repeats_by_chance(chain.from_iterable(in_chunks(merged.values.T))):
         return merged
+    merged = _merged(rows, order, rows.keys, rows.labels, groups)
+    weights = merged.weights
     repeats = np.ceil(weights * min(_MOST_REPEATS / weights.sum(), 1)).astype(np.int64)
     rng = np.random.default_rng(seed)
     copies = rng.permutation(np.repeat(np.arange(len(repeats)), repeats))
     spelled = merged._replace(weights=weights / repeats).take(copies)
     return spelled._replace(keys=np.sort(rng.random(len(copies))))
-
-
-def _by_key_and_label(order: Array, keys: Array, labels: Array) -> Array:
-    ranks = np.cumsum(np.diff(keys[order], prepend=-1) != 0)
-    return np.asarray(order[np.argsort(ranks * (labels.max() + 1) + labels[order], kind="stable")])
 
 
 def boosts(counts: Array) -> Array:

@@ -1,6 +1,5 @@
 """The SONGClassifier estimator."""
 
-from collections.abc import Iterator
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
@@ -12,15 +11,23 @@ from sklearn.utils import Tags, column_or_1d
 from .._core import Array, Estimator, draw_seed, first_best, fit_method, run_tasks
 from .._core.sklearn_private import Interval, StrOptions
 from .._tables import Schema, encode_labels, read_features, read_labels, read_weights
-from . import _inspection
-from . import _migration as _format1
-from ._grove import Grove, Tally
-from ._input import declare, learn_values, log_class_weights, read_values, width_for, with_weight
-from ._methods import METHODS, settings_of
+from . import _inspection, _migration
+from ._blend import SOURCES
+from ._classes import Classes
+from ._grove import Grove
+from ._input import (
+    declare,
+    learn_values,
+    log_class_weights,
+    read_values,
+    weighted_rows,
+    width_for,
+    with_hours,
+)
 from ._rows import Rows, dense
-from ._training import Task, Trained
-from .stream._refit import tally_of
-from .stream._update import start_grove, with_classes, with_settings
+from ._settings import settings_of
+from ._steps import Job
+from .stream._update import start_grove, update, with_classes, with_schema, with_settings
 from .tree._nodes import MAX_COUNT
 
 _CELLS_AT_ONCE = 2**19  # columns and classes of the rows that one task predicts
@@ -34,8 +41,8 @@ def _probabilities(grove: Grove, values: Any) -> Array:
 class SONGClassifier(ClassifierMixin, Estimator):
     """A self-organizing neural grove: a forest of prototype trees that learns incrementally.
 
-    It takes raw tables, with text and missing values, and follows a stream that drifts. Like a
-    nearest-neighbour model, a fitted grove and its ONNX file contain training rows.
+    It takes raw tables, with text, times and missing values, and follows a stream that drifts. Like
+    a nearest-neighbour model, a fitted grove and its ONNX file contain training rows.
 
     Parameters
     ----------
@@ -43,9 +50,8 @@ class SONGClassifier(ClassifierMixin, Estimator):
         Number of trees.
     metric : {"learned", "euclidean"}, default="learned"
         "learned" scales, weights and mixes the features to suit the classes, and blends the
-        trees' vote with an additive model and, under drift, with the latest rows. "euclidean"
-        is a plain vote on the data's own distances; with ``max_children=None`` it is the paper's
-        method.
+        trees' vote with an additive model. "euclidean" is a plain vote on the data's own
+        distances; with ``max_children=None`` it is the paper's method.
     max_children : int or None, default=8
         The most children of a node. None bounds neither them nor the depth.
     min_samples_split : int or "auto", default="auto"
@@ -59,6 +65,11 @@ class SONGClassifier(ClassifierMixin, Estimator):
         The most nodes of a tree. At the bound, the leaves longest out of use are dropped. "auto"
         is 32,768, down to 8,192 for wide rows, and with "euclidean" no bound. None is unbounded
         and forgets nothing, so it does not follow drift.
+    label_delay : int or "auto", default="auto"
+        In a stream, the rows between a prediction and its label. The model is tested on rows that
+        far ahead, and is as sure as it deserves to be there. With a number, the latest rows also
+        vote, which pays if labels come within some hundred rows. "auto" is safe for labels that
+        come late or never, and for rows in any order.
     class_weight : dict, "balanced" or None, default=None
         A factor for each class's odds, as if its rows had that much more weight. "balanced" makes
         the classes weigh the same, in a stream too.
@@ -80,6 +91,11 @@ class SONGClassifier(ClassifierMixin, Estimator):
         The value in use.
     merge_threshold_ : float
         The threshold in use.
+    evidence_weights_ : dict
+        What each source of evidence counts for in the log-odds, by name. 1 takes a source at its
+        word, and 0 ignores it.
+    drifts_ : ndarray of shape (n_drifts,)
+        The values of `n_samples_seen_` at which drift was found, and older rows were dropped.
     feature_importances_ : ndarray of shape (n_features,)
         How far shuffling each column moves the probabilities. They sum to 1.
     n_samples_seen_ : int
@@ -111,7 +127,7 @@ class SONGClassifier(ClassifierMixin, Estimator):
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         "n_estimators": [Interval(Integral, 1, None, closed="left")],
-        "metric": [StrOptions(set(METHODS))],
+        "metric": [StrOptions({"learned", "euclidean"})],
         "max_children": [Interval(Integral, 2, None, closed="left"), None],
         "min_samples_split": [
             Interval(Integral, 2, MAX_COUNT, closed="both"),
@@ -119,13 +135,21 @@ class SONGClassifier(ClassifierMixin, Estimator):
         ],
         "merge_threshold": [Interval(Real, 0.5, 1, closed="both"), StrOptions({"auto"})],
         "max_nodes": [Interval(Integral, 3, None, closed="left"), StrOptions({"auto"}), None],
+        "label_delay": [Interval(Integral, 0, None, closed="left"), StrOptions({"auto"})],
         "class_weight": [dict, StrOptions({"balanced"}), None],
         "categorical_features": ["array-like", StrOptions({"auto"})],
         "n_jobs": [Integral, None],
         "random_state": ["random_state"],
     }
     _adjustable_parameters = frozenset(
-        {"min_samples_split", "merge_threshold", "max_nodes", "class_weight", "n_jobs"}
+        {
+            "min_samples_split",
+            "merge_threshold",
+            "max_nodes",
+            "label_delay",
+            "class_weight",
+            "n_jobs",
+        }
     )
     _fitted: Grove
 
@@ -138,6 +162,7 @@ class SONGClassifier(ClassifierMixin, Estimator):
         min_samples_split: int | str = "auto",
         merge_threshold: float | str = 1.0,
         max_nodes: int | str | None = "auto",
+        label_delay: int | str = "auto",
         class_weight: dict[Any, float] | str | None = None,
         categorical_features: Any = "auto",
         n_jobs: int | None = None,
@@ -149,6 +174,7 @@ class SONGClassifier(ClassifierMixin, Estimator):
         self.min_samples_split = min_samples_split
         self.merge_threshold = merge_threshold
         self.max_nodes = max_nodes
+        self.label_delay = label_delay
         self.class_weight = class_weight
         self.categorical_features = categorical_features
         self.n_jobs = n_jobs
@@ -162,39 +188,46 @@ class SONGClassifier(ClassifierMixin, Estimator):
         return tags
 
     @fit_method
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Grow a new grove. The order of the rows does not matter.
 
         Parameters
         ----------
         X : {array-like, sparse matrix, data frame} of shape (n_samples, n_features)
-            Numbers in any units, text and missing values.
+            Numbers in any units, text, times and missing values.
         y : array-like of shape (n_samples,)
             Class labels.
         sample_weight : array-like of shape (n_samples,), default=None
             A whole number is the same as repeating the row.
+        groups : array-like of shape (n_samples,), default=None
+            Each row's person, device or site, if predictions will be for new ones. Rows of one
+            group are held out together.
 
         Returns
         -------
         self
             The fitted estimator.
         """
-        return self._start(X, y, None, sample_weight)
+        return self._start(X, y, None, sample_weight, groups)
 
     @fit_method
-    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+    def partial_fit(
+        self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None, groups: Any = None
+    ) -> Self:
         """Learn from one more batch, of any size.
 
         Parameters
         ----------
         X : {array-like, sparse matrix, data frame} of shape (n_samples, n_features)
-            Numbers, text and missing values. Categories may be new.
+            Numbers, text, times and missing values. Categories may be new.
         y : array-like of shape (n_samples,)
             Class labels. They may be new.
         classes : array-like, default=None
             Labels to list in `classes_` before they are seen. Never needed.
         sample_weight : array-like of shape (n_samples,), default=None
             On the same scale in every batch.
+        groups : array-like of shape (n_samples,), default=None
+            As in `fit`. A group may go on in a later batch.
 
         Returns
         -------
@@ -202,7 +235,7 @@ class SONGClassifier(ClassifierMixin, Estimator):
             The updated estimator.
         """
         if not self.__sklearn_is_fitted__():
-            return self._start(X, y, classes, sample_weight)
+            return self._start(X, y, classes, sample_weight, groups)
         grove = self._fitted
         table = read_features(self, X, reset=False, takes_sparse=True)
         known = self.classes_
@@ -214,16 +247,17 @@ class SONGClassifier(ClassifierMixin, Estimator):
         if known is not self.classes_:
             grove = with_classes(grove, np.searchsorted(known, self.classes_), len(known))
         if schema is not grove.schema:
-            grove = grove.replace(schema=schema)
+            grove = with_schema(grove, schema)
         settings = settings_of(self.__dict__)
         if settings != grove.settings:
             grove = with_settings(grove, settings)
-        values, labels, weights = with_weight(values, grove.class_numbers[labels], weights)
-        if len(labels):
-            grove = METHODS[self.metric].update(grove, values, labels, weights)
+        values = with_hours(values, grove.time_columns)
+        rows = weighted_rows(table, values, grove.class_numbers[labels], weights, groups)
+        if len(rows.labels):
+            grove = update(grove, rows)
         return self._adopt(grove, known, self.n_samples_seen_ + table.n_rows)
 
-    def _start(self, X: Any, y: Any, classes: Any, sample_weight: Any) -> Self:
+    def _start(self, X: Any, y: Any, classes: Any, sample_weight: Any, groups: Any) -> Self:
         table = read_features(self, X, reset=True, takes_sparse=True)
         schema = declare(table, self.categorical_features)
         schema, values = learn_values(schema, table, width_for(table, schema))
@@ -231,30 +265,44 @@ class SONGClassifier(ClassifierMixin, Estimator):
             classes, _ = encode_labels(column_or_1d(classes), None, "classes")
         classes, labels = encode_labels(read_labels(self, y, table), classes)
         weights = read_weights(sample_weight, table)
-        values, labels, weights = with_weight(values, labels, weights)
-        rows = Rows(values, labels, weights, np.zeros(len(labels)))
-        grove = self._grow(schema, rows, tally_of(rows, len(classes)), draw_seed(self.random_state))
+        values = with_hours(values, schema.time_columns)
+        rows = weighted_rows(table, values, labels, weights, groups)
+        seed = draw_seed(self.random_state)
+        grove = self._grow(schema, rows, Classes.among(rows, len(classes)), seed)
+        self.drifts_ = np.empty(0, np.int64)
         return self._adopt(grove, classes, table.n_rows)
 
-    def _grow(self, schema: Schema, rows: Rows, tally: Tally, seed: int) -> Grove:
-        def stages(task: Task) -> Iterator[Trained]:
-            return self._progress(METHODS[self.metric].train(task), "stage", None)
-
-        return start_grove(schema, rows, tally, settings_of(self.__dict__), seed, stages)
+    def _grow(self, schema: Schema, rows: Rows, classes: Classes, seed: int) -> Grove:
+        job = Job(lambda: start_grove(schema, rows, classes, settings_of(self.__dict__), seed))
+        for _ in self._progress(job, "step", None):
+            pass
+        return job.result
 
     def _adopt(self, grove: Grove, classes: Array, n_rows: int) -> Self:
         if self.class_weight is not None or grove.weighs_classes:
-            logs = log_class_weights(
-                self.class_weight, classes, grove.class_numbers, grove.tally.totals
-            )
+            totals = grove.experts.classes.totals
+            logs = log_class_weights(self.class_weight, classes, grove.class_numbers, totals)
             grove = grove.replace(log_class_weights=logs)
+        if grove.n_drifts > len(self.drifts_):
+            self.drifts_ = np.pad(
+                self.drifts_, (0, grove.n_drifts - len(self.drifts_)), constant_values=n_rows
+            )
         self._fitted = grove
         self.classes_ = classes
         self.n_samples_seen_ = n_rows
         return self
 
     def _from_format_1(self, state: dict[str, Any]) -> dict[str, Any]:
-        return _format1.migrate(state, settings_of(state))
+        return _migration.from_format_1(state)
+
+    def _from_format_2(self, state: dict[str, Any]) -> dict[str, Any]:
+        return _migration.from_format_2(state)
+
+    @property
+    def evidence_weights_(self) -> dict[str, float]:
+        """What each source of evidence counts for."""
+        self._check_fitted()
+        return dict(zip(SOURCES, self._fitted.experts.blend.weights.tolist(), strict=True))
 
     @property
     def n_nodes_(self) -> Array:
@@ -282,7 +330,8 @@ class SONGClassifier(ClassifierMixin, Estimator):
 
     def _read(self, X: Any) -> Any:
         table = read_features(self, X, reset=False, takes_sparse=True)
-        return read_values(self._fitted.schema, table, self._fitted.n_columns)
+        grove = self._fitted
+        return with_hours(read_values(grove.schema, table, grove.n_columns), grove.time_columns)
 
     def predict_proba(self, X: Any) -> Array:
         """Compute class probabilities.

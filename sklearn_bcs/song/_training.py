@@ -1,154 +1,156 @@
-"""Learning the experts from rows that are all at hand."""
+"""Learning the experts from rows that are all at hand.
 
-from collections.abc import Iterator
+It goes in short steps, to report progress and to spread a stream's refit over several rows.
+"""
+
 from typing import NamedTuple
 
 import numpy as np
 
 from .._core import Array
-from ._blend import RECENT, VOTE_ALONE, Blend
-from ._experts import Experts, Settings, encode, frequencies
-from ._rows import HOLDING_OUT, STAMPS, TREES, Rows, boosts, draw
+from ._blend import VOTE, Blend, Trials
+from ._classes import Classes, frequencies
+from ._experts import Experts, encode
+from ._rows import STAMPS, TREES, Rows, boosts, draw
+from ._settings import Settings
+from ._steps import Steps
 from .additive._additive import Additive, fit_additive
 from .additive._bins import Bins, learn_bins
+from .additive._pairs import with_pairs
 from .metric._learning import euclidean, learn_metric
-from .metric._metric import Metric
-from .stream._class_order import SMALL_LEAF
 from .tree._forest import Batch, grow, merged, round_if_harmless, within_budget
 from .tree._growth import UNBOUNDED
 from .tree._nodes import Forest
-from .tree._votes import Voting, vote
+from .tree._votes import Voting, doubt_of
 
 SPLITS = 2, 5, 12, 30, 80  # the values of `min_split` that are tried
 _THRESHOLDS = 0.5, 0.6, 0.7, 0.8, 0.9, 1.0
 # A tree's own weights for the coordinates are drawn from these. Powers of two keep products exact
 # in float32, which halves an ONNX file.
 _STRETCHES = 0.5, 1.0
-_DOUBT = 0.4  # of one tree's vote, which follows the class frequencies
-_FEWEST_TO_HOLD_OUT = 48
-_SMALLEST_HELD_CLASS = 4
-_HELD_SHARE = 0.2
-_MOST_HELD = 1024
-_UNTESTED_WEIGHTS = 0.9, 0.2, 0.0  # for a blend with no rows to test it on
+_UNTESTED_WEIGHTS = 0.9, 0.2  # for a blend with no rows to test it on
 _FIRST_SHARE = 0.25  # of the rows that a tree is first given
 _FEWEST_TREE_ROWS = 64
 # Where so many rows vote together, more rows in one tree would only be averaged away. The trees
 # do that for nothing, because each has other rows.
 _ENOUGH_AVERAGING = 12
 _LEAST_GROWTH = 1.2  # for another stage to be worth its test
-_SWEEPS = 5  # of the additive model; more gain little
-_LAST_SWEEPS = 2  # with the held-out rows
+_BUDGET_AIM = 0.95  # of the budget, since the nodes that more rows will make are only estimated
+_SWEEPS = 3, 3, 2  # of the additive model: its columns, then with pairs, then with held-out rows
 _ADDITIVE_CELLS = 2**20  # rows × columns × classes in one sweep
-_FEWEST_ADDITIVE_ROWS = 1024
-_NEWTON_STEPS = 6
+_NEWTON_STEPS = 5
 # The most rows of each sample. Wide rows make it smaller, but only so far.
 _ROWS_FOR_BINS = 2**14
 _ROWS_FOR_THE_METRIC = 2**12
 _SAMPLE_CELLS = 2**23
-_FEWEST_SAMPLE_ROWS = 512
-_BUDGET_AIM = 0.95  # of the budget, since the nodes that more rows will make are only estimated
+_FEWEST_SAMPLE_ROWS = 1024
+# A class that comes alone has no rival yet, and on-line pruning would shrink it to one prototype.
+# So a leaf with this many of its rows absorbs no more.
+SMALL_LEAF = 2
 
 
 class Task(NamedTuple):
-    """What is known about the rows to learn.
-
-    `totals` and `counts` are each class's weight and rows, among the rows that these stand for.
-    A leaf with `absorb_below` rows takes in no more.
-    """
+    """Rows to learn, which may be a sample of those that `classes` counts."""
 
     rows: Rows
-    totals: Array
-    counts: Array
+    classes: Classes
     n_categories: dict[int, int]
     settings: Settings
     seed: tuple[int, ...]
-    absorb_below: int = UNBOUNDED
 
+    def sample(self, among: Array, most_rows: int) -> Rows:
+        """Dense rows, from those in a mask."""
+        rows = self.rows
+        size = min(most_rows, max(_SAMPLE_CELLS // rows.values.shape[1], _FEWEST_SAMPLE_ROWS))
+        places = np.flatnonzero(among)
+        return rows.take(places[draw(rows.labels[places], rows.keys[places], size)]).dense()
 
-class _Encoded(NamedTuple):
-    rows: Rows  # without values
-    cells: Array
-    points: Array
-
-    def take(self, index: Array) -> "_Encoded":
-        return _Encoded(self.rows.take(index), self.cells[index], self.points[index])
-
-    def batch(self, task: Task, low: Array, high: Array) -> Batch:
-        """For trees that take each class's rows from one share of them up to another."""
-        labels = self.rows.labels
-        stamps = self.rows.draws(STAMPS) * task.counts[labels]
-        batch = Batch.of(self.points, labels, self.rows.weights, stamps)
-        batch.rows["absorb_below"] = task.absorb_below
-        batch.rows["phase"] = self.rows.draws(TREES)
+    def batch(self, points: Array, among: Array, low: Array, high: Array) -> Batch:
+        """For trees that take each class's rows in a mask, from one share of them up to another."""
+        rows = self.rows
+        labels = rows.labels[among]
+        stamps = rows.draws(STAMPS)[among] * self.classes.counts[labels]
+        batch = Batch.of(points[among], labels, rows.weights[among], stamps)
+        if not self.settings.is_published:
+            batch.rows["absorb_below"] = absorb_below(self.classes)
+        batch.rows["phase"] = rows.draws(TREES)[among]
         batch.rows["low"] = low[labels]
         batch.rows["high"] = high[labels]
         return batch
 
+    def shares_at_hand(self) -> Array:
+        """How much of each class the rows hold, beside the class of which they hold the most."""
+        held = self.rows.class_weights(len(self.classes.totals))
+        shares = np.divide(held, self.classes.totals, out=np.zeros_like(held), where=held > 0)
+        return np.where(held > 0, shares / shares.max(), 1)
 
-def _sample(rows: Rows, candidates: Array, most_rows: int) -> Rows:
-    size = min(most_rows, max(_SAMPLE_CELLS // rows.values.shape[1], _FEWEST_SAMPLE_ROWS))
-    chosen = draw(rows.labels[candidates], rows.keys[candidates], size)
-    return rows.take(candidates[chosen]).dense()
+    def trials(self, evidence: Array, held: Array) -> Trials:
+        """Of held-out rows, against their own frequencies: rare classes are held out more often."""
+        labels = self.rows.labels[held]
+        weights = self.rows.weights[held] / self.rows.weights[held].mean()
+        n_classes = len(self.classes.totals)
+        prior = frequencies(np.bincount(labels, weights, n_classes) + self.classes.prior)
+        return Trials(evidence, np.log(prior), labels, weights)
 
 
-def _additive_size(bins: Bins, n_classes: int) -> int:
+def absorb_below(classes: Classes, n_new: int = 0) -> int:
+    """The rows from which a leaf takes in no more of the latest `n_new`."""
+    return SMALL_LEAF if np.count_nonzero(classes.are_arriving(n_new)) == 1 else UNBOUNDED
+
+
+def _additive_rows(bins: Bins, n_classes: int) -> int:
     n_moving = n_classes if n_classes > 2 else 1
-    return max(_ADDITIVE_CELLS // (len(bins.columns) * n_moving + 1), _FEWEST_ADDITIVE_ROWS)
+    return max(_ADDITIVE_CELLS // (len(bins.columns) * n_moving + 1), _FEWEST_SAMPLE_ROWS)
 
 
-def learn_columns(task: Task, learned: Array) -> tuple[Bins, Additive, Metric]:
-    """The bins, the additive model and the metric, from samples of the rows with these indices."""
-    n_classes = len(task.totals)
-    bins = learn_bins(_sample(task.rows, learned, _ROWS_FOR_BINS), task.n_categories)
-    sample = _sample(task.rows, learned, _additive_size(bins, n_classes))
+def _learn_columns(task: Task, is_learned: Array) -> Steps[Experts]:
+    """The bins, the additive model and the metric, with trees that have no rows yet."""
+    settings = task.settings
+    n_classes = len(task.classes.totals)
+    rng = np.random.default_rng(task.seed)
+    bins = learn_bins(task.sample(np.ones_like(is_learned), _ROWS_FOR_BINS), task.n_categories)
+    yield
+    sample = task.sample(is_learned, _additive_rows(bins, n_classes))
     cells = bins.locate(sample.values)
-    start = Additive.zero(bins, n_classes)
-    additive = fit_additive(start, bins, cells, sample.labels, sample.weights, _SWEEPS)
-    sample = _sample(task.rows, learned, _ROWS_FOR_THE_METRIC)
-    return bins, additive, learn_metric(sample, bins, additive, np.random.default_rng(task.seed))
+    additive = fit_additive(Additive.zero(bins, n_classes), bins, cells, sample, _SWEEPS[0])
+    yield
+    bins, additive = with_pairs(bins, additive, cells, sample)
+    yield
+    additive = fit_additive(additive, bins, bins.locate(sample.values), sample, _SWEEPS[1])
+    yield
+    sample = task.sample(is_learned, _ROWS_FOR_THE_METRIC)
+    metric = yield from learn_metric(sample, bins, additive, rng)
+    stretch = rng.choice(np.array(_STRETCHES, np.float32), (settings.n_trees, metric.width))
+    doubt = doubt_of(settings.n_trees)
+    return Experts(
+        classes=task.classes._replace(fitted=task.classes.counts),
+        bins=bins,
+        additive=additive,
+        metric=metric,
+        forest=Forest.allocate(stretch, 0),
+        voting=Voting(settings.min_split or SPLITS[0], True, doubt, np.ones(n_classes)),
+        blend=Blend.before_any_row(_UNTESTED_WEIGHTS),
+        merge_threshold=1.0,
+        usual=bins.usual_range(sample.values, settings.margin),
+    )
 
 
-def random_stretch(task: Task, width: int) -> Array:
-    """Each tree's own weights for the coordinates, which make the trees differ."""
-    rng = np.random.default_rng([*task.seed, width])
-    return rng.choice(np.array(_STRETCHES, np.float32), (task.settings.n_trees, width))
+def _vote_trials(task: Task, experts: Experts, points: Array, is_held: Array) -> Trials:
+    evidence = experts.votes(points[is_held])
+    return task.trials(evidence[None], is_held)
 
 
-def hold_out(rows: Rows) -> Array:
-    """A mask of rows to test on. Rows with equal values fall on the same side."""
-    is_held = np.zeros(len(rows.labels), bool)
-    if len(is_held) >= _FEWEST_TO_HOLD_OUT:
-        counts = np.bincount(rows.labels)
-        boost = boosts(counts)
-        rates = np.minimum(_MOST_HELD * boost / (counts @ boost), _HELD_SHARE)
-        is_held = rows.draws(HOLDING_OUT) < (rates * (counts >= _SMALLEST_HELD_CLASS))[rows.labels]
-    return is_held
-
-
-def _vote_evidence(experts: Experts, held: _Encoded, prior: Array) -> Array:
-    evidence = np.zeros((len(held.points), len(prior)))
-    vote(experts.forest, experts.voting, held.points, prior, evidence)
-    return evidence
-
-
-def _held_prior(held: _Encoded, n_classes: int) -> Array:
-    """Rare classes are held out more often, so evidence is tested against these frequencies."""
-    return frequencies(held.rows.class_weights(n_classes) + held.rows.weights.mean() / n_classes)
-
-
-def best_split(experts: Experts, held: _Encoded, prior: Array) -> int:
+def _best_split(task: Task, experts: Experts, points: Array, is_held: Array) -> int:
     """The first of SPLITS after which the vote predicts held-out rows worse."""
-    labels = held.rows.labels
-    held_prior = _held_prior(held, len(prior))
     n_tree_rows = experts.forest.nodes["count"][experts.forest.roots].mean()
     best = SPLITS[0]
     least_loss = np.inf
     for split in SPLITS:
         if split > max(n_tree_rows / 4, SPLITS[0]):  # the trees would have hardly a vote to choose
             break
-        voting = experts.voting._replace(min_split=split)
-        odds = np.exp(_vote_evidence(experts._replace(voting=voting), held, prior)) * held_prior
-        loss = held.rows.weights @ np.log(odds.sum(axis=1) / odds[np.arange(len(odds)), labels])
+        candidate = experts._replace(voting=experts.voting._replace(min_split=split))
+        trials = _vote_trials(task, candidate, points, is_held)
+        loss = float(trials.weights @ trials.losses(np.ones(1))[:, 0])
         if loss >= least_loss:
             break
         best = split
@@ -156,160 +158,129 @@ def best_split(experts: Experts, held: _Encoded, prior: Array) -> int:
     return best
 
 
-def best_threshold(experts: Experts, held: _Encoded, prior: Array) -> float:
+def _best_threshold(task: Task, experts: Experts, points: Array, is_held: Array) -> float:
     """The lowest of the merge thresholds that are most accurate on held-out rows."""
+    prior = task.classes.prior
     right = []
     for threshold in _THRESHOLDS:
         pruned = experts._replace(forest=merged(experts.forest, threshold, len(prior)))
-        votes = _vote_evidence(pruned, held, prior) + np.log(prior)
-        right.append(held.rows.weights @ (votes.argmax(axis=1) == held.rows.labels))
+        trials = _vote_trials(task, pruned, points, is_held)
+        winners = (trials.evidence[VOTE] + np.log(prior)).argmax(axis=1)
+        right.append(trials.weights @ (winners == trials.labels))
     return _THRESHOLDS[np.argmax(right)]
 
 
-def _encoded(rows: Rows, bins: Bins, metric: Metric) -> _Encoded:
-    return _Encoded(rows._replace(values=rows.keys), *encode(rows.values, bins, metric))
-
-
-def _shares_at_hand(task: Task) -> Array:
-    """How much of each class the task's rows hold, beside the class of which they hold the most."""
-    held = task.rows.class_weights(len(task.totals))
-    shares = np.divide(held, task.totals, out=np.zeros_like(held), where=held > 0)
-    return np.where(held > 0, shares / shares.max(), 1)
-
-
-def _grown(experts: Experts, batch: Batch, task: Task) -> Experts:
+def _grown(task: Task, experts: Experts, batch: Batch) -> Steps[Experts]:
     settings = task.settings
-    forest = grow(experts.forest, batch, settings.max_children, settings.n_jobs)
+    forest = yield from grow(experts.forest, batch, settings.max_children, settings.n_jobs)
     budget = settings.budget(experts.metric.width)
-    return experts._replace(forest=within_budget(forest, budget, task.counts))
+    return experts._replace(forest=within_budget(forest, budget, task.classes.counts))
 
 
-def _grow_in_stages(
-    task: Task, experts: Experts, learned: _Encoded, held: _Encoded
-) -> Iterator[tuple[Experts, Array]]:
-    """Give each tree more of the rows for as long as that pays and its budget has room.
-
-    Yields the experts, and the share of each class's rows that a tree has taken.
-    """
+def _grow_in_stages(task: Task, experts: Experts, points: Array, is_held: Array) -> Steps[Experts]:
+    """Give each tree more of the rows for as long as that pays and its budget has room."""
     settings = task.settings
-    n_rows = len(learned.points)
-    prior = frequencies(task.totals)
-    at_hand = _shares_at_hand(task)
+    n_rows = np.count_nonzero(~is_held)
     budget = settings.budget(experts.metric.width)
-    boost = boosts(np.bincount(task.rows.labels, minlength=len(prior)))
-    may_stop_early = settings.may_forget and settings.min_split is None and len(held.points)
+    boost = boosts(np.bincount(task.rows.labels, minlength=len(task.classes.counts)))
+    chooses_split = settings.min_split is None and is_held.any()
+    may_stop_early = settings.may_forget and chooses_split
     share = max(_FIRST_SHARE, _FEWEST_TREE_ROWS / n_rows) if may_stop_early else 1.0
     share = min(share, budget / 2 / n_rows, 1.0)  # a row makes at most two nodes
-    rates = np.zeros(len(prior))
+    rates = np.zeros(len(boost))
     while True:
         taken = rates
         rates = np.minimum(share * boost, 1)
-        experts = _grown(experts, learned.batch(task, taken, rates), task)
-        voting = experts.voting._replace(rates=rates * at_hand)
+        experts = yield from _grown(task, experts, task.batch(points, ~is_held, taken, rates))
+        voting = experts.voting._replace(rates=rates * task.shares_at_hand())
         experts = experts._replace(voting=voting)
-        if settings.min_split is None and len(held.points):
-            voting = voting._replace(min_split=best_split(experts, held, prior))
+        if chooses_split:
+            voting = voting._replace(min_split=_best_split(task, experts, points, is_held))
             experts = experts._replace(voting=voting)
-        yield experts, rates
+            yield
         growth = _BUDGET_AIM * budget / experts.forest.sizes.max()
         if may_stop_early:
             is_settled = taken.any() and voting.min_split > SPLITS[0]
             growth = min(growth, 1 if is_settled else _ENOUGH_AVERAGING / voting.min_split)
         if share == 1 or (growth < _LEAST_GROWTH and share * growth < 1):
-            return
+            return experts
         share = min(share * growth, 1.0)
 
 
-def _finish(task: Task, experts: Experts, held: _Encoded, rates: Array) -> Experts:
-    """Choose the merge threshold on the held-out rows, learn them too, and prune."""
+def _fit_without(task: Task, is_held: Array) -> Steps[tuple[Experts, Array, Array]]:
+    """Experts that have not learned some rows, and how they read all of them."""
+    experts = yield from _learn_columns(task, ~is_held)
+    cells, points = encode(task.rows.values, experts.bins, experts.metric)
+    yield
+    experts = yield from _grow_in_stages(task, experts, points, is_held)
+    return experts, cells, points
+
+
+def _finish(task: Task, experts: Experts, points: Array, is_held: Array) -> Steps[Experts]:
+    """Choose the merge threshold on the held-out rows, let the trees learn them too, and prune."""
     threshold = task.settings.merge_threshold
-    if len(held.points):
-        threshold = threshold or best_threshold(experts, held, frequencies(task.totals))
-        experts = _grown(experts, held.batch(task, 0 * rates, rates), task)
+    if is_held.any():
+        threshold = threshold or _best_threshold(task, experts, points, is_held)
+        rates = experts.voting.rates / task.shares_at_hand()
+        experts = yield from _grown(task, experts, task.batch(points, is_held, 0 * rates, rates))
     threshold = threshold or 1.0
     if threshold < 1:
-        experts = experts._replace(forest=merged(experts.forest, threshold, len(rates)))
+        forest = merged(experts.forest, threshold, len(task.classes.counts))
+        experts = experts._replace(forest=forest)
     return experts._replace(merge_threshold=threshold)
 
 
-class Trained(NamedTuple):
-    """Experts, and their log losses on the held-out rows before they learned those."""
+def train(task: Task, folds: list[Array]) -> Steps[tuple[Experts, Array]]:
+    """The default method: the experts, and their evidence on the first fold before they learned it.
 
-    experts: Experts
-    losses: Array
-
-
-def train(task: Task, is_held: Array | None = None) -> Iterator[Trained]:
-    """The default method. Yields after each stage; the last is the result."""
+    Each fold is predicted from the other rows, and the blend is fitted to that.
+    """
     rows = task.rows
-    settings = task.settings
-    n_classes = len(task.totals)
-    if np.count_nonzero(task.totals) == 1:  # a sorted stream's start, or else it costs only room
-        task = task._replace(absorb_below=SMALL_LEAF)
-    is_held = hold_out(rows) if is_held is None else is_held
-    bins, additive, metric = learn_columns(task, np.flatnonzero(~is_held))
-    doubt = _DOUBT / (settings.n_trees + 4)
-    experts = Experts(
-        bins=bins,
-        additive=additive,
-        metric=metric,
-        forest=Forest.allocate(random_stretch(task, metric.width), 0),
-        voting=Voting(settings.min_split or SPLITS[0], True, doubt, np.ones(n_classes)),
-        blend=Blend.before_any_row(_UNTESTED_WEIGHTS),
-        merge_threshold=1.0,
-    )
-    encoded = _encoded(rows, bins, metric)
-    held = encoded.take(np.flatnonzero(is_held))
-    losses = np.empty(0)
-    for stage in _grow_in_stages(task, experts, encoded.take(np.flatnonzero(~is_held)), held):
-        yield Trained(stage[0], losses)
-    experts, rates = stage
-    if len(held.points):
-        prior = frequencies(task.totals)
-        labels = held.rows.labels
-        evidence = experts.evidence(held.cells, held.points, prior, RECENT)
-        weights = held.rows.weights / held.rows.weights.mean()
-        held_prior = np.log(_held_prior(held, n_classes))
-        blend, _ = Blend.before_any_row().updated(
-            evidence, held_prior, labels, weights, _NEWTON_STEPS
-        )
-        losses = blend.updated(evidence, np.log(prior), labels, weights, 1)[1]
-        chosen = draw(rows.labels, rows.keys, _additive_size(bins, n_classes))
+    is_held = folds[0] if folds else np.zeros(len(rows.labels), bool)
+    experts, cells, points = yield from _fit_without(task, is_held)
+    evidence = [experts.evidence(cells[is_held], points[is_held])]
+    alike = task._replace(settings=task.settings._replace(min_split=experts.voting.min_split))
+    for fold in folds[1:]:
+        other, other_cells, other_points = yield from _fit_without(alike, fold)
+        evidence.append(other.evidence(other_cells[fold], other_points[fold]))
+    if folds:
+        held = np.concatenate([np.flatnonzero(fold) for fold in folds])
+        trials = task.trials(np.concatenate(evidence, axis=1), held)
+        blend = Blend.before_any_row().updated(trials, _NEWTON_STEPS)
+        yield
+        chosen = draw(rows.labels, rows.keys, _additive_rows(experts.bins, len(trials.log_prior)))
         additive = fit_additive(
-            additive,
-            bins,
-            encoded.cells[chosen],
-            rows.labels[chosen],
-            rows.weights[chosen],
-            _LAST_SWEEPS,
+            experts.additive, experts.bins, cells[chosen], rows.take(chosen), _SWEEPS[2]
         )
         experts = experts._replace(blend=blend, additive=additive)
-    experts = _finish(task, experts, held, rates)
+        yield
+    experts = yield from _finish(task, experts, points, is_held)
     round_if_harmless(experts.forest)
-    yield Trained(experts, losses)
+    return experts, evidence[0]
 
 
-def train_as_published(task: Task) -> Iterator[Trained]:
+def train_as_published(task: Task, folds: list[Array]) -> Steps[Experts]:
     """The paper's method: Euclidean distance, every row in every tree, and a plain vote."""
-    rows = task.rows
     settings = task.settings
-    everything = np.ones(len(task.totals))
-    bins = Bins.of(np.full(rows.values.shape[1], np.nan), {}, task.n_categories)
-    sample = _sample(rows, np.arange(len(rows.labels)), _ROWS_FOR_THE_METRIC)
+    n_rows, n_columns = task.rows.values.shape
+    everything = np.ones(len(task.classes.counts))
+    bins = Bins.of(n_columns, {}, task.n_categories)
+    sample = task.sample(np.ones(n_rows, bool), _ROWS_FOR_THE_METRIC)
     metric = euclidean(sample.values, bins, np.random.default_rng(task.seed))
     experts = Experts(
+        classes=task.classes,
         bins=bins,
         additive=Additive.zero(bins, len(everything)),
         metric=metric,
         forest=Forest.allocate(np.ones((settings.n_trees, metric.width)), 0),
-        voting=Voting(settings.min_split or SPLITS[0], False, 0.0, _shares_at_hand(task)),
-        blend=Blend.before_any_row(VOTE_ALONE),
+        voting=Voting(settings.min_split or SPLITS[0], False, 0.0, task.shares_at_hand()),
+        blend=Blend.before_any_row((1.0,)),
         merge_threshold=1.0,
+        usual=bins.usual_range(sample.values, settings.margin),
     )
-    is_held = hold_out(rows) & (settings.merge_threshold is None)
-    encoded = _encoded(rows, bins, metric)
-    learned = encoded.take(np.flatnonzero(~is_held))
-    experts = _grown(experts, learned.batch(task, 0 * everything, everything), task)
-    yield Trained(experts, np.empty(0))
-    held = encoded.take(np.flatnonzero(is_held))
-    yield Trained(_finish(task, experts, held, everything), np.empty(0))
+    is_held = folds[0] if folds and settings.merge_threshold is None else np.zeros(n_rows, bool)
+    _, points = encode(task.rows.values, bins, metric)
+    batch = task.batch(points, ~is_held, 0 * everything, everything)
+    experts = yield from _grown(task, experts, batch)
+    yield
+    return (yield from _finish(task, experts, points, is_held))

@@ -57,7 +57,7 @@ def test_on_the_edges_of_many_bins():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(5000, 2))
     model = SONGClassifier(2, random_state=0).fit(X, np.sin(9 * X[:, 0]) > X[:, 1])
-    edges = model._fitted.experts.bins.floors
+    edges = model._fitted.experts.bins.edges
     edges = edges[np.isfinite(edges)]
     assert len(edges) > 400
     assert_onnx_agrees(model, np.r_[edges, np.nextafter(edges, 9)][:, None].repeat(2, axis=1))
@@ -67,11 +67,26 @@ def test_a_model_that_leans_on_the_latest_rows():
     rng = np.random.default_rng(0)
     labels = rng.integers(3, size=905)
     X = rng.normal(size=(905, 2)) + np.c_[3 * labels + np.arange(905) / 20, 0 * labels]
-    model = SONGClassifier(3, random_state=0)
+    model = SONGClassifier(3, label_delay=0, random_state=0)
     for k in range(905):
         model.partial_fit(X[k : k + 1], labels[k : k + 1])
     assert model._fitted.uses_window
     assert_onnx_agrees(model, X)
+
+
+def test_times_pairs_codes_and_a_young_class():
+    rng = np.random.default_rng(0)
+    when = pd.Timestamp("1969") + pd.to_timedelta(rng.integers(10**8, size=3000), unit="s")
+    table = pd.DataFrame(
+        {"when": when, "a": rng.normal(size=3000), "k": rng.choice([*"xyz"], 3000)}
+    )
+    labels = 1 * ((when.hour < 8) ^ (table.a > 0) | (when.day_of_week == 5) & (table.k == "x"))
+    table.loc[:200, "a"] = rng.choice([np.nan, -98, -99], 201)
+    table.loc[::50, "when"] = pd.NaT
+    model = SONGClassifier(3, random_state=0).fit(table, labels).partial_fit(table[:5], [2] * 5)
+    grove = model._fitted
+    assert len(grove.experts.bins.pairs) and grove.experts.bins.is_code.any() and grove.young[2]
+    assert_onnx_agrees(model, table, to_onnx(model, table))
 
 
 def test_a_projected_and_folded_model(monkeypatch):
@@ -83,9 +98,9 @@ def test_a_projected_and_folded_model(monkeypatch):
 def test_a_large_forest_is_rounded_to_two_bytes_unless_it_needs_more(monkeypatch):
     X = np.random.default_rng(0).normal(size=(3000, 16))
     y = np.argsort(X[:, :9]).argmax(axis=1)
-    plain = SONGClassifier(8, random_state=0).fit(X, y)
+    plain = SONGClassifier(16, min_samples_split=2, random_state=0).fit(X, y)
     monkeypatch.setattr(_forest, "_FEWEST_TO_ROUND", 0)
-    rounded = SONGClassifier(8, random_state=0).fit(X, y)
+    rounded = SONGClassifier(16, min_samples_split=2, random_state=0).fit(X, y)
     assert (rounded.predict(-X) == plain.predict(-X)).mean() > 0.99
     assert assert_onnx_agrees(rounded, -X).ByteSize() < 0.7 * to_onnx(plain, X[:9]).ByteSize()
     assert len(pickle.dumps(rounded)) < 0.9 * len(pickle.dumps(plain))

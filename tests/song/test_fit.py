@@ -19,7 +19,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 from sklearn_bcs import SONGClassifier
-from sklearn_bcs.song import _experts, _input, _partitions
+from sklearn_bcs.song import _input, _partitions, _settings
 from support import python
 
 X, X_test, y, y_test = train_test_split(*load_digits(return_X_y=True), random_state=0)
@@ -57,8 +57,49 @@ def test_a_code_does_not_hide_an_interaction(rng):
     rows[:, 2:][rng.random((4000, 4)) < 0.2] = -999
     rows[rng.random(4000) < 0.12, 0] = 9999
     model = fit(rows[::2], labels[::2])
-    np.testing.assert_array_equal(model._fitted.experts.bins.sentinels, [9999, np.nan, *[-999] * 4])
+    bins = model._fitted.experts.bins
+    assert bins.terms[bins.is_code].tolist() == [0, 2, 3, 4, 5]
     assert model.score(rows[1::2], labels[1::2]) > 0.88
+
+
+@pytest.mark.parametrize("codes", [[0], [997, 998, 999]])
+def test_a_suspected_code_is_neither_missing_nor_another_code(rng, codes):
+    volts = rng.normal(230, 5, 3000)
+    volts[:900] = rng.choice([np.nan, *codes], 900)
+    model = fit(np.c_[volts, rng.normal(size=3000)], volts == codes[0])
+    found = model.predict_proba([[value, 0] for value in (*codes, np.nan, 230)])[:, 1]
+    np.testing.assert_allclose(found, np.arange(len(found)) == 0, atol=0.1)
+
+
+def test_a_control_group_can_matter_only_together_with_another_column(rng):
+    dose = rng.normal(100, 5, 3000) * (rng.random(3000) < 0.7)
+    age = rng.normal(size=3000)
+    assert half_score(np.c_[dose, age], (dose == 0) ^ (age > 0)) > 0.97
+
+
+def test_pairs_of_thresholds_among_weak_columns(rng):
+    rows = rng.normal(size=(10_000, 10))
+    truth = expit(0.4 * rows.sum(axis=1) + 4 * (rows[:, 0] > 0.5) * (rows[:, 1] < 0) - 0.5)
+    labels = rng.random(10_000) < truth
+    model = fit(rows[::2], labels[::2])
+    assert sorted(model._fitted.experts.bins.pairs[0]) == [0, 1]
+    best = log_loss(labels[1::2], truth[1::2])
+    assert log_loss(labels[1::2], model.predict_proba(rows[1::2])) < best + 0.04
+    assert len(fit(rows, rng.random(10_000) < expit(rows[:, 0]))._fitted.experts.bins.pairs) <= 1
+
+
+@pytest.mark.parametrize("as_text", [False, True])
+@pytest.mark.parametrize("part", ["order", "hour", "weekday"])
+def test_times(rng, part, as_text):
+    when = pd.Timestamp("2020") + pd.to_timedelta(rng.integers(20_000, size=2000), unit="h")
+    labels = {"order": when.year > 2020, "hour": when.hour < 8, "weekday": when.day_of_week == 2}[
+        part
+    ]
+    table = pd.DataFrame({"when": when.astype(str) if as_text else when, "idle": rng.random(2000)})
+    model = fit(table[::2], labels[::2])
+    assert model.score(table[1::2], labels[1::2]) > 0.97
+    assert model.feature_importances_[0] > 0.9
+    assert model.prototypes(table[:3]).shape == (3, 24, 2)
 
 
 def test_a_missing_value_can_be_the_signal(rng):
@@ -294,7 +335,7 @@ def test_partitions_that_fit_the_budget_give_the_fit():
 
 
 def test_more_rows_than_the_budget_can_use(monkeypatch):
-    monkeypatch.setattr(_experts, "_FEWEST_ROWS", 16_000)
+    monkeypatch.setattr(_settings, "_ROW_BOUNDS", (16_000, 2**20))
     rows, labels = make_classification(90_000, 6, weights=[0.9], flip_y=0.1, random_state=0)
     rows, test = np.split(rows, [60_000])
     labels, truth = np.split(labels, [60_000])
@@ -309,7 +350,7 @@ def test_more_rows_than_the_budget_can_use(monkeypatch):
 def test_it_runs_without_the_compiler():
     script = (
         "from sklearn.datasets import load_iris; from sklearn_bcs import SONGClassifier;"
-        "X, y = load_iris(return_X_y=True); m = SONGClassifier(2, max_nodes=9, random_state=0);"
+        "X, y = load_iris(return_X_y=True); m = SONGClassifier(2, max_nodes=12, random_state=0);"
         "print(m.fit(X[::2], y[::2]).partial_fit(X[::7], y[::7]).score(X, y))"
     )
     assert (

@@ -64,6 +64,7 @@ class Twins(RuleBasedStateMachine):
         metric=st.sampled_from(["learned", "learned", "euclidean"]),
         max_children=st.sampled_from([2, 8, None]),
         max_nodes=st.sampled_from(["auto", None, 20]),
+        label_delay=st.sampled_from(["auto", 0, 100]),
         merge_threshold=st.sampled_from([1.0, 0.6, "auto"]),
     )
     def create(self, batch, **options):

@@ -13,7 +13,7 @@ from sklearn.metrics import log_loss
 from sklearn.model_selection import train_test_split
 
 from sklearn_bcs import SONGClassifier
-from sklearn_bcs.song.stream import _memory
+from sklearn_bcs.song import _memory
 from support import seeds
 
 X, X_test, y, y_test = train_test_split(*load_digits(return_X_y=True), random_state=0)
@@ -33,7 +33,8 @@ def stream(X, y, batch, n_estimators=12, **options):
 
 def hits(X, y, batch, **options):
     """Whether each row was predicted right before it was learned."""
-    model = SONGClassifier(12, random_state=0, **options).partial_fit(X[:batch], y[:batch])
+    model = SONGClassifier(12, label_delay=0, random_state=0, **options)
+    model.partial_fit(X[:batch], y[:batch])
     right = [np.zeros(batch, bool)]
     for start in range(batch, len(X), batch):
         own = slice(start, start + batch)
@@ -65,7 +66,7 @@ def test_a_steady_noisy_stream_loses_nothing_to_the_watch_for_drift(rng, batch, 
     whole = SONGClassifier(random_state=0).fit(rows[:20_000], labels[:20_000])
     ours, best = (log_loss(labels[20_000:], m.predict_proba(rows[20_000:])) for m in (model, whole))
     assert ours < best * (1.05 if by_class else 1.02)
-    assert model._fitted.tally.counts.sum() > 19_900
+    assert not len(model.drifts_)
 
 
 @pytest.mark.parametrize("change", ["labels flip", "other columns matter"])
@@ -134,10 +135,11 @@ def test_the_effects_of_many_new_categories_are_learned_without_a_review(rng):
     truth = expit(rng.normal(0, 1.5, 420))[codes]
     labels = rng.random(len(codes)) < truth
     rows = np.c_[codes, rng.normal(size=(len(codes), 3))]
-    model = SONGClassifier(8, categorical_features=[0], max_nodes=None, random_state=0)
+    model = SONGClassifier(8, categorical_features=[0], random_state=0)
     model.fit(rows[:20_000], labels[:20_000])
     for start in range(20_000, 32_000, 500):
         model.partial_fit(rows[start : start + 500], labels[start : start + 500])
+    assert model._fitted.n_fitted == 20_000
     new = np.flatnonzero(codes[32_000:] >= 300) + 32_000
     assert np.abs(model.predict_proba(rows[new])[:, 1] - truth[new]).mean() < 0.09
 
@@ -149,6 +151,21 @@ def test_a_text_column_that_is_empty_at_first(rng, monkeypatch):
     labels = (table.x > 0) ^ (table.k == "b")
     model = stream(table[:6000], labels[:6000], 100, max_nodes=None)
     assert model.score(table[6000:], labels[6000:]) > 0.95
+
+
+def test_a_column_of_times_that_is_empty_at_first(rng, monkeypatch):
+    monkeypatch.setattr(_memory, "_ROW_BOUNDS", (600, 600))
+    when = pd.date_range("2020", periods=5000, freq="h").to_series().reset_index(drop=True)
+    table = pd.DataFrame({"when": when.astype(str).mask(when.index < 1500), "x": rng.random(5000)})
+    labels = (when.dt.hour < 8) & table.when.notna()
+    assert stream(table[:4500], labels[:4500], 100).score(table[4500:], labels[4500:]) > 0.95
+
+
+def test_an_unbounded_grove_forgets_nothing():
+    rows = np.arange(100_000.0)[:, None]
+    labels = np.arange(100_000) // 500 % 2
+    model = stream(rows, labels, 10_000, 3, max_nodes=None)
+    assert model.score(rows[250::500], labels[250::500]) > 0.9
 
 
 def test_a_new_class_costs_no_copy_of_the_forest():

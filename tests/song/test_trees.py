@@ -131,7 +131,7 @@ def test_a_node_is_the_mean_of_its_rows(data, max_children, batch, budget):
     mean = np.average(encode(X, experts.bins, experts.metric)[1], axis=0, weights=weights)
     np.testing.assert_allclose(forest.points[forest.roots], [mean, mean], atol=1e-3)
     assert_nodes_sum_their_children(forest, max(max_children, 3))  # equal rows: one a class
-    thinned = within_budget(forest, budget, model._fitted.runs.counts).packed()
+    thinned = within_budget(forest, budget, experts.classes.counts).packed()
     assert 1 <= thinned.sizes.min() <= thinned.sizes.max() <= budget
     assert_nodes_sum_their_children(thinned, max(max_children, 3))
 

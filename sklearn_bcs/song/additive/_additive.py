@@ -11,18 +11,18 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._core import Array, kernel, overwrite, saved_as
+from .._rows import Rows
 from ._bins import Bins
 
 # The prior variances to choose from: of a numeric column's whole walk, or of 4 categories' effects.
-_VARIANCES = (0.0, 0.04, 0.2, 1.0, 5.0, 30.0, 200.0)
+_VARIANCES = (0.04, 0.2, 1.0, 5.0, 30.0, 200.0)
 _CATEGORY_SHARE = 0.25
-_MISSING_VARIANCE = 0.5
+_APART_VARIANCE = 0.5  # of the effect of a missing number, or of a code
 _SLOPE_PRECISION = 1.0  # of the prior, for a standardised column
-_STEP = 0.6  # of a column's Newton step, so that correlated columns come to share an effect
+_STEP = 0.8  # of a column's Newton step, so that correlated columns come to share an effect
 _CAUTION = 1.25  # on the curvature, where all classes move at once
 _LONGEST_STEP = 3.0  # log-odds that one sweep can move a row by
 _LEAST_VARIANCE = 0.01  # of an effect before any row, so that a stream can wake a column up
-_NEW_CLASS_VARIANCE = 0.2
 
 
 @saved_as("song.additive")
@@ -48,11 +48,9 @@ class Additive(NamedTuple):
 
     def with_classes(self, n_classes: int) -> "Additive":
         """With room for new classes."""
-        extra = (0, n_classes - len(self.intercepts))
-        variances = np.pad(self.variances, ((0, 0), extra), constant_values=_NEW_CLASS_VARIANCE)
-        return Additive(
-            np.pad(self.intercepts, extra), np.pad(self.effects, ((0, 0), extra)), variances
-        )
+        extra = 0, n_classes - len(self.intercepts)
+        effects, variances = (np.pad(table, ((0, 0), extra)) for table in self[1:])
+        return Additive(np.pad(self.intercepts, extra), effects, variances)
 
     def follow(self, cells: Array, labels: Array, weights: Array, log_prior: Array) -> None:
         """Learn more rows, in place and with an undo log."""
@@ -138,10 +136,14 @@ def _walk_forward(
 
 @kernel
 def _fit_column(
-    pulls: Array, masses: Array, positions: Array, is_categorical: bool, fitted: Array
+    pulls: Array, masses: Array, positions: Array, is_ordered: Array, fitted: Array
 ) -> float:
-    """Write a column's effects, as (classes, bins), and return the variance of a step."""
+    """Write a term's effects, as (classes, bins), and return the variance of a step."""
     n_classes, n_bins = pulls.shape
+    is_numeric = False
+    for b in range(n_bins):
+        is_numeric |= is_ordered[b]
+    walk_masses = np.empty((n_classes, n_bins))
     for k in range(n_classes):
         mass = 1e-9
         level = 0.0
@@ -161,45 +163,43 @@ def _fit_column(
         for b in range(n_bins):
             fitted[k, b] = level + slope * (positions[b] - middle)
             pulls[k, b] -= masses[k, b] * fitted[k, b]
-        fitted[k, 0] += pulls[k, 0] / (masses[k, 0] + 1 / _MISSING_VARIANCE)
-    memory = 0.0 if is_categorical else 1.0
-    step_share = _CATEGORY_SHARE if is_categorical else 1 / n_bins
+            walk_masses[k, b] = masses[k, b]
+            if is_numeric and not is_ordered[b]:  # a missing number or a code stands apart
+                fitted[k, b] += pulls[k, b] / (masses[k, b] + 1 / _APART_VARIANCE)
+                pulls[k, b] = 0
+                walk_masses[k, b] = 0
+    memory = 1.0 if is_numeric else 0.0
+    step_share = 1 / n_bins if is_numeric else _CATEGORY_SHARE
     means = np.empty(n_bins)
     variances = np.empty(n_bins)
     best = 0.0
     best_fit = 1.0  # a walk must beat none by this much
-    for whole in _VARIANCES[1:]:
+    for whole in _VARIANCES:
+        first = whole * _CATEGORY_SHARE
+        step = whole * step_share
         fit = 0.0
         for k in range(n_classes):
-            fit += _walk_forward(
-                pulls[k, 1:],
-                masses[k, 1:],
-                memory,
-                whole * _CATEGORY_SHARE,
-                whole * step_share,
-                means,
-                variances,
-            )
+            fit += _walk_forward(pulls[k], walk_masses[k], memory, first, step, means, variances)
         if fit > best_fit:
             best = whole
             best_fit = fit
+    first = best * _CATEGORY_SHARE
     step = best * step_share
     for k in range(n_classes if best else 0):
-        _walk_forward(
-            pulls[k, 1:], masses[k, 1:], memory, best * _CATEGORY_SHARE, step, means, variances
-        )
-        later = means[n_bins - 2]
-        for b in range(n_bins - 2, -1, -1):  # the Rauch-Tung-Striebel smoother
+        _walk_forward(pulls[k], walk_masses[k], memory, first, step, means, variances)
+        later = means[n_bins - 1]
+        for b in range(n_bins - 1, -1, -1):  # the Rauch-Tung-Striebel smoother
             later = means[b] + memory * variances[b] / (variances[b] + step) * (later - means[b])
-            fitted[k, b + 1] += later
+            fitted[k, b] += later * (is_ordered[b] or not is_numeric)
     return float(step)
 
 
 @kernel
 def _sweep(
     by_column: Array,
-    bins: Bins,
+    starts: Array,
     positions: Array,
+    is_ordered: Array,
     residuals: Array,
     curvatures: Array,
     effects: Array,
@@ -208,8 +208,9 @@ def _sweep(
     """Fit each column in turn to what the others leave. Tables are (classes, bins or rows)."""
     n_classes, n_rows = residuals.shape
     for c in range(len(by_column)):
-        start = bins.starts[c]
-        n_bins = bins.starts[c + 1] - start
+        start = starts[c]
+        stop = starts[c + 1]
+        n_bins = stop - start
         pulls = np.zeros((n_classes, n_bins))
         masses = np.zeros((n_classes, n_bins))
         for k in range(n_classes):
@@ -220,9 +221,7 @@ def _sweep(
             for b in range(n_bins):
                 pulls[k, b] += masses[k, b] * effects[k, start + b]
         moves = np.zeros((n_classes, n_bins))
-        step = _fit_column(
-            pulls, masses, positions[start : start + n_bins], bins.is_categorical[c], moves
-        )
+        step = _fit_column(pulls, masses, positions[start:stop], is_ordered[start:stop], moves)
         for k in range(n_classes):
             for b in range(n_bins):
                 moves[k, b] = _STEP * (moves[k, b] - effects[k, start + b])
@@ -234,9 +233,8 @@ def _sweep(
 
 def _positions(bins: Bins, shares: Array) -> Array:
     """Where each bin lies on its column's straight line: the logit of its rank, standardised."""
-    owners = np.repeat(np.arange(len(bins.columns)), np.diff(bins.starts))
-    on_line = ~bins.is_categorical[owners]
-    on_line[bins.starts[:-1]] = False
+    owners = bins.terms
+    on_line = bins.is_ordered
     shares = shares * on_line
     totals = np.bincount(owners, shares)
     below = np.cumsum(shares) - shares / 2 - (np.cumsum(totals) - totals)[owners]
@@ -244,27 +242,30 @@ def _positions(bins: Bins, shares: Array) -> Array:
     return np.asarray(on_line * np.log(ranks / (1 - ranks)) * (np.sqrt(3) / np.pi))
 
 
-def fit_additive(
-    start: Additive, bins: Bins, cells: Array, labels: Array, weights: Array, n_sweeps: int
-) -> Additive:
-    """Improve a model by some sweeps over the columns."""
-    n_rows = len(labels)
-    n_classes = len(start.intercepts)
-    weights = weights / weights.mean()
-    totals = np.bincount(labels, weights, n_classes)
-    present = np.flatnonzero(totals)
+def log_odds(model: Additive, cells: Array, rows: Rows, present: Array) -> Array:
+    """Of the classes that are present among some rows, as float32 of shape (classes, rows)."""
+    n_classes = len(model.intercepts)
+    logits = np.empty((len(cells), n_classes))
+    add_effects(model, cells, logits)
+    log_totals = np.log(rows.class_weights(n_classes)[present] / rows.weights.mean())
+    return np.ascontiguousarray((logits[:, present] + log_totals).T, np.float32)
+
+
+def fit_additive(start: Additive, bins: Bins, cells: Array, rows: Rows, n_sweeps: int) -> Additive:
+    """Improve a model by some sweeps over the terms."""
+    labels = rows.labels
+    weights = rows.weights / rows.weights.mean()
+    present = np.flatnonzero(np.bincount(labels))
     if len(present) < 2 or not len(bins.columns):
         return start
     # Of two classes only one moves. More classes all move at once, and so each by less.
     moving = slice(1, None) if len(present) == 2 else slice(None)
     caution = np.float32(1 if len(present) == 2 else _CAUTION)
-    logits = np.empty((n_rows, n_classes))
-    add_effects(start, cells, logits)
-    logits = np.ascontiguousarray((logits[:, present] + np.log(totals[present])).T, np.float32)
+    logits = log_odds(start, cells, rows, present)
     is_label = (labels == present[moving, None]).astype(np.float32)
-    shares = (
-        np.bincount(cells.ravel(), np.repeat(weights, cells.shape[1]), bins.starts[-1]) / n_rows
-    )
+    shares = np.bincount(cells.ravel(), np.repeat(weights, cells.shape[1]), bins.starts[-1])
+    shares = shares / len(labels)
+    is_ordered = bins.is_ordered
     positions = _positions(bins, shares)
     by_column = np.ascontiguousarray(cells.T)
     effects = np.ascontiguousarray(start.effects.T[present[moving]], np.float64)
@@ -277,7 +278,9 @@ def fit_additive(
         curvatures = (curvatures + np.float32(1e-7)) * weights + np.float32(1e-30)
         before = (is_label - p) * weights
         residuals = before.copy()
-        _sweep(by_column, bins, positions, residuals, curvatures, effects, variances)
+        _sweep(
+            by_column, bins.starts, positions, is_ordered, residuals, curvatures, effects, variances
+        )
         logits[moving] += (before - residuals) / curvatures
     means = np.add.reduceat(effects * shares, bins.starts[:-1], axis=1)
     model = Additive(*(field.copy() for field in start))

@@ -1,9 +1,11 @@
 """Choosing the metric: features for raw columns, a projection for wide rows, and their weights."""
 
 import numpy as np
+from scipy.linalg import helmert
 
 from ..._core import Array
 from .._rows import Rows
+from .._steps import Steps
 from ..additive._additive import Additive
 from ..additive._bins import Bins, class_separation
 from ..tree._nodes import padded
@@ -22,6 +24,7 @@ _IDENTITY_CODES = 3  # tell a column's categories apart, whatever their effects
 _EFFECT_CODES = 2
 _MOST_ONE_HOT = 64
 _INFORMATIVE = 2.5  # standard errors, for a missing value's effect to become a feature
+_FEW_FLAGS = 3  # so many suspected codes get a feature even if they have no effect alone
 _WHITENING = 0.4  # of the within-class covariance's power of 0.5: most of the way
 _LEAST_EIGENVALUE = 0.05  # of the shear, so that points can be turned back into rows
 _BASE_RELEVANCE = 0.25  # of a wide row's column with no effect, beside the strongest's 1
@@ -29,9 +32,7 @@ _CLASS_MEAN_WEIGHT = 3.0  # in a projection, beside the variance of the rows
 
 
 def _numeric_columns(bins: Bins) -> Array:
-    is_numeric = np.ones(len(bins.sentinels), bool)
-    is_numeric[bins.columns[bins.is_categorical]] = False
-    return np.flatnonzero(is_numeric)
+    return np.setdiff1d(np.arange(len(bins.places)), bins.columns[~bins.is_numeric])
 
 
 def _quantile(ordered: Array, share: float) -> Array:
@@ -57,21 +58,21 @@ def euclidean(values: Array, bins: Bins, rng: np.random.Generator) -> Metric:
     reach = np.nan_to_num(np.abs(columns.T - centre)).max(axis=1, initial=0)
     unit = 2.0 ** np.frexp(min(np.median(reach), 1e300))[1]
     tables = {}
-    for c in np.flatnonzero(bins.is_categorical).tolist():
+    for c in np.flatnonzero(~bins.is_numeric).tolist():
         n_bins = bins.starts[c + 1] - bins.starts[c]
         signs = rng.choice([-1, 1], (n_bins, _MOST_ONE_HOT)) / np.sqrt(_MOST_ONE_HOT)
         tables[c] = (np.eye(n_bins) if n_bins <= _MOST_ONE_HOT else signs) / max(unit, 1e-12)
     features = Features.of_numbers(numeric, centre, np.full(len(centre), unit), False)
     features = features.with_codes(bins, tables)
-    z = features.compute(values, bins, bins.locate(values))
-    return Metric.invertible(features, np.ones(z.shape[1]), np.ones(z.shape[1]))
+    ones = np.ones(len(numeric) + len(features.coded))
+    return Metric.invertible(features, ones, ones)
 
 
 @np.errstate(over="ignore")
-def _scaled_numbers(values: Array, bins: Bins) -> Features:
+def _scaled_numbers(values: Array, bins: Bins, cells: Array) -> Features:
     """Each numeric column around its median, in units of four mean deviations."""
     numeric = _numeric_columns(bins)
-    columns = bins.cleaned(values).T[numeric]
+    columns = bins.cleaned(values, cells).T[numeric]
     centre = _quantile(np.sort(columns), 0.5)
     deviations = np.abs(columns / 2 - centre[:, None] / 2)  # halved, so that they stay finite
     # A few wild values must not set a column's width, unless it has little else.
@@ -88,33 +89,36 @@ def _category_codes(effects: Array, shares: Array, rng: np.random.Generator) -> 
     n_codes = min(max(len(seen) - 1, 1), _IDENTITY_CODES)
     codes = rng.normal(size=(len(shares), n_codes))
     if len(seen) <= _IDENTITY_CODES + 1:
-        corners = np.triu(np.ones((len(seen), n_codes))) - np.eye(
-            len(seen), n_codes, -1
-        ) * np.arange(1, n_codes + 1)
-        codes[seen] = corners / np.linalg.norm(corners, axis=0) * np.sqrt(len(seen))  # Helmert's
+        codes[seen] = helmert(len(seen)).T * np.sqrt(len(seen)) if len(seen) > 1 else 0
     else:
         _, _, directions = np.linalg.svd(effects[seen] * np.sqrt(shares[seen, None]), False)
         n_effects = min(max(effects.shape[1] - 1, 1), _EFFECT_CODES)
         codes = np.c_[effects @ directions[:n_effects].T, codes[:, n_effects:]]
     codes -= shares @ codes
-    codes[:2][shares[:2] == 0] = 0  # missing and unknown values lie in the middle
+    ends = np.array([0, -1])
+    codes[ends[shares[ends] == 0]] = 0  # unknown and missing values lie in the middle
     return codes
 
 
 def _bin_codes(
     bins: Bins, additive: Additive, cells: Array, rng: np.random.Generator
 ) -> dict[int, Array]:
-    """Codes for the categories and for missing values that matter."""
+    """Codes for the categories; flags for the suspected codes and missing values that matter."""
     counts = np.bincount(cells.ravel(), minlength=bins.starts[-1])
     effects = additive.effects - additive.effects.mean(axis=1, keepdims=True, dtype=np.float64)
-    sizes = (effects**2).sum(axis=1)
+    surprises = (effects**2).sum(axis=1) * counts / 2
+    are_codes_few = len(np.unique(bins.terms[bins.is_code])) <= _FEW_FLAGS
     tables = {}
-    for c, start in enumerate(bins.starts[:-1].tolist()):
-        own = slice(start, bins.starts[c + 1])
-        if bins.is_categorical[c]:
+    for c, is_numeric in enumerate(bins.is_numeric):
+        own = bins.own(c)
+        if not is_numeric:
             tables[c] = _category_codes(effects[own], counts[own] / len(cells), rng)
-        elif sizes[start] * counts[start] / 2 > _INFORMATIVE**2:
-            tables[c] = np.eye(own.stop - start, 1)
+            continue
+        is_code = bins.is_code[own]
+        flags = np.column_stack([is_code, np.arange(len(is_code)) == 0])
+        is_wanted = surprises[own] @ flags > _INFORMATIVE**2
+        is_wanted[0] |= are_codes_few and is_code.any()
+        tables[c] = flags[:, is_wanted].astype(np.float64)
     return tables
 
 
@@ -168,13 +172,16 @@ def _most_separating(features: Features, sample: Rows, bins: Bins, cells: Array)
     )
 
 
-def learn_metric(sample: Rows, bins: Bins, additive: Additive, rng: np.random.Generator) -> Metric:
+def learn_metric(
+    sample: Rows, bins: Bins, additive: Additive, rng: np.random.Generator
+) -> Steps[Metric]:
     """Tame the tails, even out the spread within classes, then sharpen class neighbourhoods."""
     labels = sample.labels
     cells = bins.locate(sample.values)
-    features = _scaled_numbers(sample.values, bins)
+    features = _scaled_numbers(sample.values, bins, cells)
     if len(features.numeric) > _MOST_PROJECTED:
         features = _most_separating(features, sample, bins, cells)
+    yield
     features = features.with_codes(bins, _bin_codes(bins, additive, cells, rng))
     z = features.compute(sample.values, bins, cells)
     spread = _spread(z)
@@ -190,7 +197,8 @@ def learn_metric(sample: Rows, bins: Bins, additive: Additive, rng: np.random.Ge
     else:
         mixing = np.diag(1 / spread)
     mixing = mixing @ _shrink_within_classes(z @ mixing, labels)
-    weights, shear = sharpen(z @ mixing, labels, rng)
+    yield
+    weights, shear = yield from sharpen(z @ mixing, labels, sample.groups, rng)
     values, vectors = np.linalg.eigh(np.eye(len(shear)) + shear)
     mixing = (
         mixing * weights @ (vectors * np.maximum(np.abs(values), _LEAST_EIGENVALUE) @ vectors.T)

@@ -7,7 +7,7 @@ from scipy.spatial import KDTree
 
 from ..._core import Array, kernel, saved_as
 from .._rows import dense
-from ..additive._bins import Bins, find_bins, is_absent
+from ..additive._bins import Bins, find_cells
 from ..tree._nodes import padded
 from ..tree._simd import LANES
 
@@ -21,7 +21,7 @@ class Features(NamedTuple):
     Attributes
     ----------
     numeric : int64 of shape (numbers,)
-        Columns. Each gives (x - centre) / width, and 0 if it is missing.
+        Columns. Each gives (x - centre) / width, and 0 if it is missing or a code.
     centre, width : float64 of shape (numbers,)
     tames_tails : bool
         Whether those go through arcsinh.
@@ -57,38 +57,44 @@ class Features(NamedTuple):
     def compute(self, values: Array, bins: Bins, cells: Array) -> Array:
         """The features of rows, given their bins."""
         into = np.empty((len(values), len(self.numeric) + len(self.coded)))
-        _compute(values, bins.sentinels, cells, self, into)
+        _compute(values, bins, cells, self, into)
         return into
 
     @np.errstate(over="ignore")
     def to_values(self, features: Array, bins: Bins, n_categories: dict[int, int]) -> Array:
-        """The rows that have about these features, each with the category whose code is nearest."""
-        values = np.full((len(features), len(bins.sentinels)), np.nan)
+        """The rows that have about these features, each in the bin whose codes are nearest."""
+        values = np.full((len(features), len(bins.places)), np.nan)
         z = features[:, : len(self.numeric)]
         values[:, self.numeric] = (np.sinh(z) if self.tames_tails else z) * self.width + self.centre
         for c in np.unique(self.coded):
             j = int(bins.columns[c])
             own = np.flatnonzero(self.coded == c)
-            # A column's bins, without the one for unknown categories, or else missing and present.
-            n_known = min(n_categories.get(j, 0), bins.starts[c + 1] - bins.starts[c] - 2)
-            choices = np.r_[2 : 2 + n_known, 0] if bins.is_categorical[c] else np.array([1, 0])
-            codes = self.codes[self.shifts[own] + bins.starts[c] + choices[:, None]]
-            found = choices[KDTree(codes).query(features[:, len(self.numeric) + own])[1]]
-            present = found - 1 if bins.is_categorical[c] else values[:, j]
-            values[:, j] = np.where(found == 0, np.nan, present)
+            states, meanings = _states_to_tell_apart(bins, c, n_categories.get(j, 0))
+            codes = self.codes[self.shifts[own] + bins.starts[c] + states[:, None]]
+            found = meanings[KDTree(codes).query(features[:, len(self.numeric) + own])[1]]
+            values[:, j] = np.where(np.isinf(found), values[:, j], found)
         return values
 
 
+def _states_to_tell_apart(bins: Bins, c: int, n_categories: int) -> tuple[Array, Array]:
+    """Some of a column's states, and a value for each. Infinity stands for any plain number."""
+    if not bins.is_numeric[c]:
+        known = np.arange(1, min(n_categories + 1, bins.missing_states[c]))
+        return np.append(known, bins.missing_states[c]), np.append(known, np.nan)
+    coded = np.flatnonzero(bins.is_code[bins.own(c)])
+    codes = bins.edges[c, coded - 2] / 2 + bins.edges[c, coded - 1] / 2
+    return np.r_[1, 0, coded], np.r_[np.inf, np.nan, codes]
+
+
 @kernel(allocates=False)
-def _compute(
-    values: Array, sentinels: Array, cells: Array, features: Features, into: Array
-) -> None:
+def _compute(values: Array, bins: Bins, cells: Array, features: Features, into: Array) -> None:
     n_numbers = len(features.numeric)
     for r in range(len(values)):
         for k in range(n_numbers):
             j = features.numeric[k]
             z = min(max((values[r, j] - features.centre[k]) / features.width[k], -LIMIT), LIMIT)
-            if is_absent(values[r, j], sentinels[j]):
+            c = bins.places[j]
+            if values[r, j] != values[r, j] or (c >= 0 and bins.is_code[cells[r, c]]):
                 z = 0.0
             if features.tames_tails and z:  # arcsinh, by the formula that ONNX uses
                 z = np.copysign(np.log(abs(z) + np.sqrt(z * z + 1)), z)
@@ -144,10 +150,9 @@ class Metric(NamedTuple):
 def read_rows(values: Array, bins: Bins, metric: Metric) -> tuple[Array, Array]:
     """The rows' bins; and their float32 points, padded with zeros."""
     mixing = metric.mixing
-    cells = np.empty((len(values), len(bins.columns)), np.int32)
-    find_bins(values, bins, cells)
+    cells = find_cells(values, bins)
     z = np.empty((len(values), len(metric.spread)))
-    _compute(values, bins.sentinels, cells, metric.features, z)
+    _compute(values, bins, cells, metric.features, z)
     is_diagonal = len(mixing) == 1
     if not is_diagonal:
         z = np.dot(z, mixing)

@@ -3,7 +3,9 @@
 import numpy as np
 
 from ..._core import Array, kernel
+from .._steps import Steps
 
+_FAR = np.finfo(np.float32).min / 2
 _QUERIES = 128  # rows of a batch whose neighbours are scored
 _ROWS_FOR_A_CLASS = 24  # in a batch, within the bounds below
 _BATCH_BOUNDS = 192, 768
@@ -22,12 +24,15 @@ _ZOOM_RATE = 0.1  # for the common scale, which sets how many neighbours count
 
 
 @kernel(reorder=True, allocates=False)
-def _neighbour_logits(products: Array, norms: Array) -> None:
-    """In place: minus the squared distances, less each query's largest; itself is far away."""
+def _neighbour_logits(products: Array, norms: Array, groups: Array) -> None:
+    """In place: minus the squared distances, less each query's largest.
+
+    The query itself is far away, and so are the other rows of its group.
+    """
     for i in range(len(products)):
         row = products[i]
         for j in range(len(row)):
-            row[j] = np.float32(2) * row[j] - norms[j]
+            row[j] = _FAR if groups[j] == groups[i] else np.float32(2) * row[j] - norms[j]
         row[i] = -np.inf
         best = row[0]
         for j in range(len(row)):
@@ -52,11 +57,11 @@ def _neighbour_forces(odds: Array, labels: Array) -> None:
             row[j] *= factor * (share - np.float32(labels[j] == labels[i]))
 
 
-def neighbour_gradient(points: Array, labels: Array, n_queries: int) -> Array:
+def neighbour_gradient(points: Array, labels: Array, groups: Array, n_queries: int) -> Array:
     """Half the gradient, in the points, of the first points' log-probability of a right vote."""
     queries = points[:n_queries]
     forces = queries @ points.T
-    _neighbour_logits(forces, np.einsum("ij,ij->i", points, points))
+    _neighbour_logits(forces, np.einsum("ij,ij->i", points, points), groups)
     _neighbour_forces(np.exp(forces, out=forces), labels)
     gradient = (np.ones(n_queries, np.float32) @ forces)[:, None] * points - forces.T @ queries
     gradient[:n_queries] -= forces @ points
@@ -69,7 +74,9 @@ def _neighbourhood_size(z: Array, n_queries: int) -> float:
     return float(np.ptp(np.sort(distances, axis=1)[:, 1:9], axis=1).mean()) + 1e-6
 
 
-def sharpen(z: Array, labels: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+def sharpen(
+    z: Array, labels: Array, groups: Array, rng: np.random.Generator
+) -> Steps[tuple[Array, Array]]:
     """Feature weights, and a symmetric shear after them, that put rows near their own class."""
     n_rows, n_features = z.shape
     n_classes = np.count_nonzero(np.bincount(labels))
@@ -77,7 +84,9 @@ def sharpen(z: Array, labels: Array, rng: np.random.Generator) -> tuple[Array, A
     batch = min(n_rows, int(np.clip(wanted, *_BATCH_BOUNDS)))
     n_queries = min(batch // 2, _QUERIES)
     n_steps = int(np.clip(n_rows // _ROWS_FOR_A_STEP, *_STEP_BOUNDS))
-    z = (z / np.sqrt(_neighbourhood_size(z[:batch], n_queries))).astype(np.float32)
+    z = (z / np.sqrt(_neighbourhood_size(z[rng.permutation(n_rows)[:batch]], n_queries))).astype(
+        np.float32
+    )
     log_weights = np.zeros(n_features, np.float32)
     drift = np.zeros_like(log_weights)
     power = np.zeros_like(log_weights)
@@ -85,10 +94,13 @@ def sharpen(z: Array, labels: Array, rng: np.random.Generator) -> tuple[Array, A
     shear_drift = np.zeros_like(shear)
     shear_power = 0.0
     zoom = 0.0
+    groups = groups.astype(np.float32)
     for step in range(1, n_steps + 1):
+        if not step % _STEP_BOUNDS[0]:
+            yield
         rows = rng.permutation(n_rows)[:batch]
         x = z.take(rows, axis=0) * np.exp(log_weights + zoom)
-        gradient = neighbour_gradient(x + x @ shear, labels[rows], n_queries)
+        gradient = neighbour_gradient(x + x @ shear, labels[rows], groups[rows], n_queries)
         outer = x.T @ gradient / n_queries
         left = 1 - step / n_steps
         unbias = 1 - _POWER_MEMORY**step

@@ -1,91 +1,138 @@
-"""Noticing drift: a blend that may lean on the latest rows, and a test for a rise in the loss."""
-
-from typing import NamedTuple
+"""Following drift. When the loss rises, a challenger learns the rows since, and may take over."""
 
 import numpy as np
+from scipy.spatial.distance import cdist
+from scipy.special import entr
 
-from ..._core import Array, saved_as
-from .._blend import Blend
-from ._window import N_SOURCES
+from ..._core import Array
+from .._blend import Trials
+from .._classes import RECENT_ROWS, Classes
+from .._experts import encode
+from .._grove import Grove
+from .._memory import Memory
+from .._rows import Rows, concatenate, draw
+from .._steps import Steps
+from .._training import train
+from ._refit import adopt, task_of
 
-_LEAD_MEMORY = 400  # trials
-_CLEAR_LEAD = 2.0  # nats
-_ADAPTIVE_MEMORY = 400  # trials
-FEWEST_ROWS = 48  # since a change, to learn from and to test on
-CHECK_EVERY = 32  # rows
-# Rows between challengers, which each cost a small fit.
-_LEAST_PATIENCE = 256
-_MOST_PATIENCE = 2048
+_FEWEST_ROWS = 48  # since a change, to learn from and to test on
+_WATCHED = 2048  # latest rows, among which a change is looked for; and the most to wait for that
 _ALARM = 4.0  # standard errors; a false alarm costs only the test of a challenger
-_CLEAR_WIN = 1.0  # standard errors
+_TESTED_SHARE = 1 / 3  # of a challenger's rows: the latest
 _BLEND_OPTIMISM = 1.5  # nats that a challenger gains from fitting its blend to the test rows
+# The latest rows reach as far as this share of them is from a neighbour; and cover a class that
+# has this share of its rows within their reach.
+_REACH, _COVERED = 0.95, 0.75
 
 
-@saved_as("song.watch")
-class Watch(NamedTuple):
-    """The signs of drift.
-
-    Attributes
-    ----------
-    blend : Blend
-        Of the experts and the window.
-    lead : float
-        How much less that has lost of late than the blend of the experts alone.
-    next_check : int
-        The rows after which to look for a change again.
-    patience : int
-        The rows to wait after a challenger has lost. It doubles each time.
-    """
-
-    blend: Blend
-    lead: float
-    next_check: int
-    patience: int
-
-    @classmethod
-    def beside(cls, steady: Blend) -> "Watch":
-        """Before any sign."""
-        return cls(
-            Blend.before_any_row((*steady.weights, *[0.0] * N_SOURCES)), 0.0, 0, _LEAST_PATIENCE
-        )
-
-    @property
-    def window_helps(self) -> bool:
-        """Whether the latest rows say something that the experts do not."""
-        return self.lead > _CLEAR_LEAD
-
-    def tried(
-        self, evidence: Array, log_prior: Array, labels: Array, weights: Array, rival_losses: Array
-    ) -> "Watch":
-        """After rows on which the experts alone had `rival_losses`."""
-        blend = self.blend.loosened(np.exp(-len(labels) / _ADAPTIVE_MEMORY))
-        blend, losses = blend.updated(evidence, log_prior, labels, weights, 2)
-        lead = self.lead * np.exp(-len(labels) / _LEAD_MEMORY) + weights @ (rival_losses - losses)
-        return Watch(blend, float(lead), self.next_check, self.patience)
-
-    def after_challenge(self, n_rows: int, has_won: bool) -> "Watch":
-        """With the next check put off."""
-        patience = _LEAST_PATIENCE if has_won else min(2 * self.patience, _MOST_PATIENCE)
-        return self._replace(next_check=n_rows + patience, patience=patience)
+def spell_length(losses: Array) -> float:
+    """How many losses in a row tell as much as one independent loss does."""
+    deviations = losses - losses.sum() / max(len(losses), 1)
+    correlation = max(deviations[1:] @ deviations[:-1], 0) / (deviations @ deviations + 1e-9)
+    return float((1 + correlation) / (1 - correlation))
 
 
-def change_point(losses: Array) -> int | None:
-    """Where the losses, some of which are NaN, begin to be clearly higher."""
-    places = np.flatnonzero(losses == losses)
-    n = len(places)
-    if n < FEWEST_ROWS:
-        return None
-    deviations = losses[places]
+def change_point(losses: Array, usual: float) -> int | None:
+    """The index from which the losses are clearly higher. Before the first, they were `usual`."""
+    deviations = np.append(np.full(_FEWEST_ROWS, usual), losses)
+    n = len(deviations)
     deviations -= deviations.sum() / n
     n_before = np.arange(1, n)
-    scores = deviations[:-1].cumsum() / np.sqrt(n_before * (n - n_before))
-    best = scores.argmin()
+    scores = -deviations[:-1].cumsum() * n / np.sqrt(n_before * (n - n_before))
+    change = max(int(scores.argmax()) + 1 - _FEWEST_ROWS, 0)
     spread = np.sqrt(deviations @ deviations + 0.01 * n)  # a floor, for losses that are all tiny
-    return int(places[best + 1]) if -scores[best] * n > _ALARM * spread else None
+    excess = scores.max() / (_ALARM * spread)
+    return change if excess > 1 and excess**2 > spell_length(losses[:change]) else None
 
 
-def challenger_wins(losses: Array, incumbent_losses: Array) -> bool:
-    """Whether the first losses are clearly lower, where both are known."""
-    gains = incumbent_losses - losses
+def suspected_change(grove: Grove) -> int | None:
+    """The entry of the log from which the experts have done clearly worse."""
+    if grove.n_rows < grove.next_check:
+        return None
+    memory = grove.memory
+    first = max(memory.size - _WATCHED, 0)
+    losses = memory.log.losses[first : memory.size, 0]
+    tried = np.flatnonzero(losses == losses)
+    if not len(tried):
+        return None
+    losses = losses[tried]
+    change = change_point(losses, min(entr(grove.experts.classes.prior).sum(), losses.mean()))
+    if change is None:
+        return None
+    start = first + int(tried[change])
+    # A change that is only one more bad spell is over before late labels could follow it.
+    n_awaited = min(RECENT_ROWS * (spell_length(losses[:change]) - 1), grove.settings.delay)
+    return start if memory.size - start >= _FEWEST_ROWS + n_awaited else None
+
+
+def _are_covered(grove: Grove, older: Rows, latest: Rows) -> Array:
+    """For each class, whether the latest rows lie about wherever its older rows do."""
+    older, latest = (
+        rows.take(draw(rows.labels, rows.keys, 2 * RECENT_ROWS)) for rows in (older, latest)
+    )
+    experts = grove.experts
+    old, new = (encode(rows.values, experts.bins, experts.metric)[1] for rows in (older, latest))
+    reach = np.quantile(np.partition(cdist(new, new), 1)[:, 1], _REACH)
+    is_reached = cdist(old, new).min(axis=1) <= reach
+    return np.bincount(older.labels, is_reached - _COVERED, len(grove.class_numbers)) > 0
+
+
+def _are_outdated(grove: Grove, older: Rows, latest: Rows) -> Array:
+    """For each class, whether the latest rows should take the place of its older rows.
+
+    They do if they have every class that was still arriving. Otherwise they may be only more
+    examples of a few classes, unless the experts do worse on them than the prior. Even then they
+    speak against no rows but those that they cover, and no class that stopped before theirs began.
+    """
+    classes = grove.experts.classes
+    n_latest = len(latest.labels)
+    were_arriving = classes.are_arriving(n_latest)
+    is_present = np.bincount(latest.labels, minlength=len(were_arriving)) > 0
+    is_expected = were_arriving & (classes.prior * n_latest >= 1)
+    if is_present[is_expected].all():
+        return np.asarray(is_present)
+    ours, by_the_prior = np.nansum(grove.memory.log.losses[: grove.memory.size][-n_latest:], axis=0)
+    if ours <= by_the_prior:
+        return np.zeros_like(is_present)
+    were_rivals = is_present | (classes.absences < classes.ages[is_present].min())
+    return np.asarray(were_arriving & were_rivals & _are_covered(grove, older, latest))
+
+
+def _wins(losses: Array, incumbent_losses: Array) -> bool:
+    """Whether the first losses are lower by a standard error, where both are known.
+
+    Both come from the incumbent's prior: other class frequencies are no reason to forget.
+    """
+    gains = np.diff(losses - incumbent_losses)[:, 0]
     gains = gains[gains == gains]
-    return bool(gains.sum() > _CLEAR_WIN * np.sqrt(gains @ gains) + _BLEND_OPTIMISM)
+    return bool(gains.sum() > np.sqrt(gains @ gains) + _BLEND_OPTIMISM)
+
+
+def challenge(grove: Grove, start: int) -> Steps[Grove]:
+    """Start again from the log's rows from `start` on, if they alone predict the latest better."""
+    memory = grove.memory
+    known = grove.experts.classes
+    latest = memory.logged(start, memory.size, grove.n_rows)
+    older = memory.before(start, grove.n_rows)
+    is_kept = ~_are_outdated(grove, older, latest)[older.labels]
+    patience = min(max(2 * grove.patience, 2 * RECENT_ROWS), _WATCHED)  # each costs a small fit
+    defended = grove.replace(next_check=grove.n_rows + patience, patience=patience)
+    if is_kept.all():
+        return defended
+    yield
+    kept = older.take(is_kept)
+    rows = concatenate([kept, latest])
+    classes = Classes.among(rows, len(known.counts))
+    classes = classes._replace(ages=known.ages, absences=known.absences)
+    n_tested = int(_TESTED_SHARE * len(latest.labels))
+    is_held = np.arange(len(rows.labels)) >= len(rows.labels) - n_tested
+    experts, evidence = yield from train(task_of(grove, rows, classes), [is_held])
+    trials = Trials(evidence, np.log(known.prior), rows.labels[is_held], rows.weights[is_held])
+    incumbent_losses = memory.log.losses[memory.size - n_tested : memory.size]
+    if not _wins(trials.losses(experts.blend.weights), incumbent_losses):
+        return defended
+    log = memory.log.copy(start, memory.size, 0)
+    log.losses[:] = np.nan
+    grove = adopt(grove, experts, Memory(kept, True, log, len(log.labels), len(log.labels)))
+    next_check = grove.n_rows + RECENT_ROWS
+    return grove.replace(n_drifts=grove.n_drifts + 1, next_check=next_check, patience=0)

@@ -1,223 +1,244 @@
 """A grove's start, and each later batch."""
 
-from collections.abc import Callable, Iterator
-from typing import Any
-
 import numpy as np
 
-from ..._core import Array
+from ..._core import Array, on_rollback
 from ..._tables import Schema
-from .._experts import Experts, Settings, encode, frequencies
-from .._grove import Grove, Tally
+from .._blend import Blend
+from .._classes import Classes
+from .._experts import Experts, encode
+from .._grove import Grove
+from .._holdout import folds, implied_groups
 from .._input import n_categories
+from .._memory import Memory
 from .._rows import Rows, canonical, draw, in_chunks
-from .._training import Task, Trained
+from .._settings import Settings
+from .._steps import Job, Steps, finished
+from .._training import Task, absorb_below, train, train_as_published
 from ..metric._metric import read_rows
-from ..tree._forest import GOLDEN, Batch, grow_undoably, merged, within_budget
-from ._class_order import Runs
-from ._drift import Watch
-from ._memory import Memory
-from ._refit import basis_of, follow_drift, is_due, review
-from ._window import ask_window
+from ..tree._forest import Batch, grow_undoably, merged, within_budget
+from ._drift import challenge, suspected_change
+from ._refit import is_due, refit
+from ._trials import MOST_WAITING, try_waiting_rows
 
-# Single rows wait to be learned together, which takes far less time. The window sees them at once.
-_MOST_WAITING = 64
-_ROWS_FOR_ONE_WAITING = 2
-_MOST_TRIALS = 32  # rows of a batch that are predicted before they are learned
-_STEADY_MEMORY = 4000  # trials, for the blend of the experts
+_FEWEST_TO_SPREAD = 256  # rows; a refit of fewer is too short to be worth spreading
 _MOST_FILTERED = 2**18  # rows × columns × classes of a batch that the additive model follows
 _MERGE_EVERY = 2**16  # rows; before that, whenever they have doubled
 
 
 def start_grove(
-    schema: Schema,
-    rows: Rows,
-    tally: Tally,
-    settings: Settings,
-    seed: int,
-    learn: Callable[[Task], Iterator[Trained]],
-) -> Grove:
-    """A grove of rows, which may be a sample of those in `tally`. `learn` is the method."""
-    n_classes = len(tally.counts)
-    is_everything = len(rows.labels) == tally.counts.sum()
+    schema: Schema, rows: Rows, classes: Classes, settings: Settings, seed: int
+) -> Steps[Grove]:
+    """A grove of rows, which may be a sample of those that `classes` counts."""
+    n_classes = len(classes.counts)
+    is_everything = len(rows.labels) == classes.counts.sum()
     rows = canonical(rows, seed)
-    # From here on, a repeated row counts as one with more weight would.
-    counts = np.bincount(rows.labels, minlength=n_classes) if is_everything else tally.counts
-    totals = rows.class_weights(n_classes) if is_everything else tally.totals
+    if is_everything:  # from here on, a repeated row counts as one with more weight would
+        classes = Classes.among(rows, n_classes)
     if (n_used := settings.most_rows(rows.values.shape[1])) < len(rows.labels):
         rows = rows.take(draw(rows.labels, rows.keys, n_used))
-    for trained in learn(Task(rows, totals, counts, n_categories(schema), settings, (seed,))):
-        experts = trained.experts
-    memory = Memory.of(rows, len(experts.bins.columns), experts.metric.width)
+    task = Task(rows, classes, n_categories(schema), settings, (seed,))
+    if settings.is_published:
+        experts = yield from train_as_published(task, folds(rows))
+    else:
+        if np.isnan(rows.groups).all():
+            task = task._replace(rows=rows._replace(groups=implied_groups(rows)))
+        experts, _ = yield from train(task, folds(task.rows))
     return Grove(
         schema=schema,
+        time_columns=schema.time_columns,
         class_numbers=np.arange(n_classes),
         log_class_weights=np.zeros(n_classes),
         experts=experts,
-        tally=Tally(counts, totals, frequencies(totals)),
-        basis=basis_of(memory.sample, experts, counts, int(counts.sum())),
-        memory=memory,
-        runs=Runs.shuffled(counts),
-        watch=Watch.beside(experts.blend),
+        memory=Memory.of(rows, experts.metric.width),
         settings=settings,
         seed=seed,
+        n_rows=int(classes.counts.sum()),
+        n_fitted=int(classes.counts.sum()),
     )
 
 
 def with_classes(grove: Grove, places: Array, n_classes: int) -> Grove:
     """With new classes, where `places` says where the old ones now stand among all, sorted."""
-    extra = 0, n_classes - len(places)
+    grove = _go_on_refitting(grove, np.inf)
     numbers = np.full(n_classes, -1)
     numbers[places] = grove.class_numbers
     numbers[numbers < 0] = np.arange(len(places), n_classes)
-    totals = np.pad(grove.tally.totals, extra)
     return grove.replace(
         class_numbers=numbers,
-        log_class_weights=np.pad(grove.log_class_weights, extra),
+        log_class_weights=np.pad(grove.log_class_weights, (0, n_classes - len(places))),
         experts=grove.experts.with_classes(n_classes),
-        tally=Tally(np.pad(grove.tally.counts, extra), totals, frequencies(totals)),
-        basis=grove.basis._replace(counts=np.pad(grove.basis.counts, extra)),
-        runs=grove.runs.with_classes(n_classes),
+        stale=grove.stale and grove.stale.with_classes(n_classes),
     )
+
+
+def with_schema(grove: Grove, schema: Schema) -> Grove:
+    """With new categories, or with values in a column that was empty."""
+    if new := [j for j in schema.time_columns if j not in grove.time_columns]:
+        grove = _go_on_refitting(grove, np.inf)
+        memory = grove.memory.widened(grove.n_columns + 2 * len(new))
+        grove = grove.replace(time_columns=grove.time_columns + new, memory=memory)
+    return grove.replace(schema=schema)
 
 
 def with_settings(grove: Grove, settings: Settings) -> Grove:
     """With parameters that the user has changed."""
+    grove = _go_on_refitting(grove, np.inf)
     experts = grove.experts
     threshold = settings.merge_threshold or experts.merge_threshold
-    forest = within_budget(experts.forest, settings.budget(experts.metric.width), grove.runs.counts)
+    budget = settings.budget(experts.metric.width)
+    forest = within_budget(experts.forest, budget, experts.classes.counts)
     if threshold < experts.merge_threshold:
         forest = merged(forest, threshold, len(grove.class_numbers))
     voting = experts.voting._replace(min_split=settings.min_split or experts.voting.min_split)
     experts = experts._replace(forest=forest, voting=voting, merge_threshold=threshold)
-    return grove.replace(settings=settings, experts=experts)
+    is_retimed = settings.label_delay != grove.settings.label_delay or not settings.asks_window
+    if grove.uses_window and is_retimed:  # its weights came from trials of another kind
+        experts = experts._replace(blend=Blend.before_any_row())
+    return grove.replace(settings=settings, experts=experts, stale=None)
 
 
-def _tallied(tally: Tally, labels: Array, weights: Array) -> Tally:
-    n_classes = len(tally.counts)
-    totals = tally.totals + np.bincount(labels, weights, n_classes)
-    return Tally(
-        tally.counts + np.bincount(labels, minlength=n_classes), totals, frequencies(totals)
-    )
-
-
-def _batch(grove: Grove, points: Array, labels: Array, weights: Array, stamps: Array) -> Batch:
-    """Rows of which each tree takes the same share as it did of the earlier ones."""
-    batch = Batch.of(points, labels, weights, stamps)
-    batch.rows["phase"] = (np.sqrt(2) * stamps + GOLDEN * labels) % 1
-    batch.rows["high"] = grove.experts.voting.rates[labels]
-    return batch
-
-
-def _inserted(grove: Grove, batch: Batch) -> Experts:
-    """The experts with a batch in their trees. The grove has counted its rows already."""
+def _inserted(grove: Grove, points: Array, labels: Array, weights: Array) -> Grove:
+    """With rows counted and in the trees. Each tree takes the same share as of the earlier rows."""
     experts = grove.experts
-    n_new = len(batch.rows)
-    n_rows = grove.n_rows
-    if n_new > _MOST_WAITING:
+    settings = grove.settings
+    n_new = len(labels)
+    classes = experts.classes.extended(labels, weights)
+    places = np.arange(1, n_new + 1)
+    before = experts.classes.counts[labels]
+    stamps = before + (classes.counts[labels] - before) * places / n_new
+    batch = Batch.of(points, labels, weights, stamps)
+    batch.rows["phase"] = np.sqrt(2) * (grove.n_rows + places) % 1
+    batch.rows["high"] = experts.voting.rates[labels]
+    if settings.is_published:
+        classes = classes._replace(fitted=classes.counts)
+    else:
+        batch.rows["absorb_below"] = absorb_below(classes, n_new)
+    n_rows = grove.n_rows + n_new
+    if n_new > MOST_WAITING:
         order = np.random.default_rng([grove.seed, n_rows]).permutation(n_new)
         batch = Batch(batch.points[order], batch.rows[order])
-    forest = grow_undoably(
-        experts.forest, batch, grove.settings.max_children, grove.settings.n_jobs
-    )
-    forest = within_budget(forest, grove.settings.budget(experts.metric.width), grove.runs.counts)
-    interval = min(2 ** int(n_rows - n_new).bit_length(), _MERGE_EVERY)
-    if experts.merge_threshold < 1 and n_rows // interval > (n_rows - n_new) // interval:
-        forest = merged(forest, experts.merge_threshold, len(grove.class_numbers))
-    return experts._replace(forest=forest)
+    forest = grow_undoably(experts.forest, batch, settings.max_children, settings.n_jobs)
+    forest = within_budget(forest, settings.budget(experts.metric.width), classes.counts)
+    interval = min(2 ** grove.n_rows.bit_length(), _MERGE_EVERY)
+    if experts.merge_threshold < 1 and n_rows // interval > grove.n_rows // interval:
+        forest = merged(forest, experts.merge_threshold, len(classes.counts))
+    return grove.replace(experts=experts._replace(classes=classes, forest=forest), n_rows=n_rows)
 
 
-def update_as_published(grove: Grove, values: Any, labels: Array, weights: Array) -> Grove:
-    """Learn a batch by the paper's method: every tree takes every row, and that is all."""
-    _, points = encode(values, grove.experts.bins, grove.experts.metric)
-    runs, stamps, _ = grove.runs.extended(labels)
-    tally = _tallied(grove.tally, labels, weights)
-    grove = grove.replace(runs=runs, tally=tally, basis=grove.basis._replace(counts=tally.counts))
-    return grove.replace(experts=_inserted(grove, _batch(grove, points, labels, weights, stamps)))
+def _follow_additive(experts: Experts, cells: Array, labels: Array, weights: Array) -> None:
+    """Teach the additive model to tell the steady classes apart, in place."""
+    classes = experts.classes
+    is_steady = classes.are_steady & ~classes.are_young
+    stride = cells.size * len(is_steady) // _MOST_FILTERED + 1
+    chosen = np.flatnonzero(is_steady[labels])[::stride].copy()
+    if len(chosen):
+        weights = weights[chosen] / classes.mean_weight
+        log_prior = classes.log_prior_among(is_steady)
+        experts.additive.follow(cells[chosen], labels[chosen], weights, log_prior)
 
 
-def _try_waiting_rows(grove: Grove, unit: float) -> Grove:
-    """Predict some of the waiting rows as the user could have, and weigh the sources by that."""
+def _learn_waiting_rows(grove: Grove, n_together: int) -> Grove:
+    """Try them, and then learn them. The last `n_together` came as one batch."""
     memory = grove.memory
-    log = memory.log
-    stride = -(-(memory.size - memory.n_learned) // _MOST_TRIALS)
-    tried = np.arange(memory.n_learned, memory.size, stride)
-    points = log.points[tried]
-    prior = grove.tally.prior
-    evidence = grove.experts.evidence(
-        log.cells[tried], points, prior, len(grove.watch.blend.weights)
-    )
-    ask_window(memory.window, points, np.maximum(tried - log.ranks[tried], 0), prior, evidence)
-    trials = evidence, np.log(prior), log.labels[tried], log.weights[tried] / unit
-    blend = grove.experts.blend.loosened(np.exp(-len(tried) / _STEADY_MEMORY))
-    blend, losses = blend.updated(*trials, 1)
-    log.losses[tried] = losses
-    return grove.replace(
-        experts=grove.experts._replace(blend=blend), watch=grove.watch.tried(*trials, losses)
-    )
-
-
-def _read_log(grove: Grove, rows: slice) -> None:
-    log = grove.memory.log
     experts = grove.experts
-    log.cells[rows], log.points[rows] = read_rows(log.values[rows], experts.bins, experts.metric)
-
-
-def _may_wait(grove: Grove, label: int) -> bool:
-    """Whether the last row stands behind so many of its class that it could hardly matter."""
-    n_waiting = grove.memory.size - grove.memory.n_learned
-    n_alike = grove.tally.counts.item(label)
-    return bool(n_waiting < _MOST_WAITING and n_alike >= _ROWS_FOR_ONE_WAITING * n_waiting)
-
-
-def _learn_waiting_rows(grove: Grove) -> Grove:
-    memory = grove.memory
-    log = memory.log
     waiting = slice(memory.n_learned, memory.size)
-    _read_log(grove, waiting)
-    labels = log.labels[waiting]
-    weights = log.weights[waiting]
-    runs, stamps, absorb_below = grove.runs.extended(labels)
-    tally = _tallied(grove.tally, labels, weights)
-    unit = tally.totals.sum() / tally.counts.sum()
-    is_mixed = not runs.is_sorted
-    log.losses[waiting] = np.nan
-    if is_mixed:
-        grove = _try_waiting_rows(grove, unit)
-    basis = grove.basis
-    is_unlike = (log.values[waiting] < basis.low) | (log.values[waiting] > basis.high)
-    basis = basis._replace(n_unlike=basis.n_unlike + int(np.count_nonzero(is_unlike.any(axis=1))))
-    grove = grove.replace(
-        runs=runs, tally=tally, basis=basis, memory=memory._replace(n_learned=memory.size)
+    values, labels, weights, *_ = (field[waiting] for field in memory.log)
+    cells, points = read_rows(values, experts.bins, experts.metric)
+    memory.log.points[waiting] = points
+    grove = try_waiting_rows(grove, n_together)
+    _follow_additive(experts, cells, labels, weights)
+    low, high = experts.usual
+    known = values[:, : len(low)]
+    n_unlike = grove.n_unlike + int(((known < low) | (known > high)).any(axis=1).sum())
+    grove = _inserted(grove, points, labels, weights)
+    return grove.replace(memory=memory._replace(n_learned=memory.size), n_unlike=n_unlike)
+
+
+def _renewal(grove: Grove) -> Steps[Grove]:
+    """Refit the experts if they have fallen behind, and replace them if the stream has changed."""
+    if (start := suspected_change(grove)) is not None:
+        grove = yield from challenge(grove, start)
+    if is_due(grove):
+        grove = yield from refit(grove)
+    return _within_bounds(grove)
+
+
+def _within_bounds(grove: Grove) -> Grove:
+    memory = grove.memory.within_bounds(grove.experts.classes.counts, grove.n_rows)
+    return grove.replace(memory=memory)
+
+
+def _go_on_refitting(grove: Grove, n_steps: float) -> Grove:
+    """Take the steps of a renewal that is spread over single rows, up to so many in all.
+
+    Those rows wait meanwhile, so the job follows from the grove alone. It is never saved: a model
+    that was loaded or interrupted starts it again, and comes to the same result at the same row.
+    """
+    if grove.refit_schema is None:
+        return grove
+    memory = grove.memory
+    if "job" not in grove.__dict__:
+        learned = memory._replace(size=memory.n_learned)
+        before = grove.replace(schema=grove.refit_schema, memory=learned, refit_schema=None)
+        grove.__dict__["job"] = Job(lambda: _renewal(before))
+    job: Job[Grove] = grove.__dict__["job"]
+    on_rollback(job.restart)
+    if not job.advance(n_steps):
+        return grove
+    renewed = job.result
+    waiting = (field[memory.n_learned : memory.size] for field in memory.log[:4])
+    memory = renewed.memory.appended(*waiting)
+    grove = renewed.replace(
+        schema=grove.schema, log_class_weights=grove.log_class_weights, memory=memory
     )
-
-    needs_review = is_due(grove)
-    if not (needs_review and memory.is_complete):  # such a review starts from nothing
-        batch = _batch(grove, log.points[waiting], labels, weights, stamps)
-        batch.rows["absorb_below"] = absorb_below
-        grove = grove.replace(experts=_inserted(grove, batch))
-    if needs_review:
-        grove = review(grove)
-    elif is_mixed:
-        cells = log.cells[waiting]
-        stride = cells.size * len(tally.prior) // _MOST_FILTERED + 1
-        cells, labels = (np.ascontiguousarray(field[::stride]) for field in (cells, labels))
-        grove.experts.additive.follow(cells, labels, weights[::stride] / unit, np.log(tally.prior))
-    if is_mixed and grove.settings.may_forget:
-        grove = follow_drift(grove)
-    return grove.replace(memory=grove.memory.within_bounds(grove.tally.counts, grove.n_rows))
+    _place_in_window(grove, memory.n_learned)
+    return grove
 
 
-def update(grove: Grove, values: Any, labels: Array, weights: Array) -> Grove:
-    """Learn a batch by the default method."""
+def _place_in_window(grove: Grove, start: int) -> None:
+    log = grove.memory.log
+    own = slice(start, grove.memory.size)
+    log.points[own] = read_rows(log.values[own], grove.experts.bins, grove.experts.metric)[1]
+
+
+def _learn_one(grove: Grove, row: Rows) -> Grove:
+    """Single rows wait to be learned together, which takes far less time."""
+    memory = grove.memory.appended(*row.dense()[:4])
+    grove = grove.replace(memory=memory)
+    if grove.uses_window:
+        _place_in_window(grove, memory.size - 1)
+    n_waiting = memory.size - memory.n_learned
+    n_alike = grove.experts.classes.counts.item(row.labels.item())
+    if grove.refit_schema is not None:
+        grove = _go_on_refitting(
+            grove, n_waiting if n_waiting < MOST_WAITING and n_alike else np.inf
+        )
+        if grove.refit_schema is not None:
+            return grove
+    if n_waiting < MOST_WAITING and n_alike >= 2 * n_waiting:  # it could hardly matter yet
+        return grove
+    grove = _learn_waiting_rows(grove, 1)
+    if not is_due(grove) and suspected_change(grove) is None:
+        return _within_bounds(grove)
+    if grove.n_rows < _FEWEST_TO_SPREAD:
+        return finished(_renewal(grove))
+    return grove.replace(refit_schema=grove.schema)
+
+
+def update(grove: Grove, rows: Rows) -> Grove:
+    """Learn a batch. By the paper's method, the trees take it and that is all."""
+    if grove.settings.is_published:
+        _, points = encode(rows.values, grove.experts.bins, grove.experts.metric)
+        return _inserted(grove, points, rows.labels, rows.weights)
+    if len(rows.labels) == 1:
+        return _learn_one(grove, rows)
+    grove = _go_on_refitting(grove, np.inf)
     start = 0
-    for chunk in in_chunks(values):
+    for chunk in in_chunks(rows.values):
         own = slice(start, start + len(chunk))
         start = own.stop
-        memory = grove.memory.appended(chunk, labels[own], weights[own])
-        grove = grove.replace(memory=memory)
-        if len(chunk) > 1 or not _may_wait(grove, labels.item(own.start)):
-            grove = _learn_waiting_rows(grove)
-        elif grove.uses_window:
-            _read_log(grove, slice(memory.size - 1, memory.size))
+        memory = grove.memory.appended(chunk, rows.labels[own], rows.weights[own], rows.groups[own])
+        grove = _learn_waiting_rows(grove.replace(memory=memory), len(chunk))
+        grove = finished(_renewal(grove))
     return grove

@@ -9,6 +9,7 @@ import numpy as np
 from joblib import effective_n_jobs
 
 from ..._core import Array, check_limit, on_rollback, overwrite, run_tasks
+from .._steps import Steps, finished
 from ._growth import (
     ARRIVAL,
     DONE,
@@ -196,13 +197,13 @@ def grow_undoably(forest: Forest, batch: Batch, max_children: int, n_jobs: int |
     n_rows = len(batch.rows)
     journal_length = len(forest.roots) * (_USUAL_DEPTH * n_rows + 2)
     if n_rows > _ROWS_FOR_GROUPS:  # groups are copies
-        return grow(forest, batch, max_children, n_jobs)
+        return finished(grow(forest, batch, max_children, n_jobs))
     if n_rows > 1 and journal_length > 2 * forest.usage[0]["n_slots"]:  # a copy is cheaper
         return _insert(_with_room(forest, n_rows), batch, max_children)
     return _insert(forest, batch, max_children, journal_length=journal_length)
 
 
-def grow(forest: Forest, batch: Batch, max_children: int, n_jobs: int | None) -> Forest:
+def grow(forest: Forest, batch: Batch, max_children: int, n_jobs: int | None) -> Steps[Forest]:
     """The forest with a batch inserted. A small batch changes the given one."""
     n_trees = len(forest.roots)
     if len(batch.rows) <= _ROWS_FOR_GROUPS:
@@ -218,6 +219,7 @@ def grow(forest: Forest, batch: Batch, max_children: int, n_jobs: int | None) ->
     for group in run_tasks(_grow_some, tasks, n_jobs):
         _check_size(group, n_trees)
         grown.append(group)
+        yield
     return joined(grown)
 
 

@@ -14,7 +14,13 @@ from ._nodes import INNER, Forest
 from ._simd import REACH, nearest, prefetch, stretch
 
 _ABREAST = 64
+_DOUBT = 0.4  # of one tree's vote, which follows the class frequencies
 SMALLEST = 1e-300  # stands in for a share of 0 under a logarithm
+
+
+def doubt_of(n_trees: int) -> float:
+    """The share of a forest's vote that follows the class frequencies."""
+    return _DOUBT / (n_trees + 4)
 
 
 @saved_as("song.voting")

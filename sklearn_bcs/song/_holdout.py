@@ -1,0 +1,93 @@
+"""Which rows to hold out, so that they are as new to the model as the rows it will be asked."""
+
+import numpy as np
+
+from .._core import Array
+from .._tables import repeats_by_chance
+from ._rows import HOLDING_OUT, Rows, boosts, dense, hash_keys
+
+_FOLDS = 5  # a fold is one in so many rows, but no more than:
+_MOST_HELD = 1024
+_FEWEST_TRIALS = 64  # rows, or groups; until there are so many, another fold is tried
+_SMALLEST_HELD_CLASS = 4
+_TWIN_CELLS = 2**16  # among which some rows look for their twins
+_TWIN_SEEKERS = 32
+_SHARED = 0.9  # of the twins agree on a column that describes their subject
+
+
+def _rates(labels: Array) -> Array:
+    """Each class's share of rows in a fold. It is higher for a rare class."""
+    counts = np.bincount(labels)
+    boost = boosts(counts)
+    rates = np.minimum(_MOST_HELD * boost / (counts @ boost), 1 / _FOLDS)
+    return np.asarray(rates * (counts >= _SMALLEST_HELD_CLASS))
+
+
+def _with_known_classes(is_held: Array, labels: Array) -> Array:
+    """Without the rows of a class that would have no others: nobody asks for such a class."""
+    return np.asarray(is_held & (np.bincount(labels, ~is_held) > 0)[labels])
+
+
+def folds(rows: Rows) -> list[Array]:
+    """Masks of rows to test on, one after another. A group's rows fall on the same side."""
+    draws = rows.draws(HOLDING_OUT)
+    rates = _rates(rows.labels)[rows.labels]
+    if not np.isnan(rows.groups).all():
+        draws = np.where(np.isnan(rows.groups), draws, rows.groups)
+        # As ranks, so that a few large groups are shared out too.
+        draws = np.searchsorted(np.sort(draws), draws) / len(draws)
+        rates = (rates > 0) * rates.mean()
+    masks = []
+    n_trials = 0
+    for k in range(_FOLDS):
+        is_held = _with_known_classes((k * rates <= draws) & (draws < (k + 1) * rates), rows.labels)
+        if is_held.any():
+            masks.append(is_held)
+            n_trials += len(np.unique(draws[is_held]))
+        if n_trials >= _FEWEST_TRIALS:
+            break
+    return masks
+
+
+def latest_fold(rows: Rows) -> list[Array]:
+    """For rows in time order, a mask of each class's latest, which the others have to foretell."""
+    counts = np.bincount(rows.labels)
+    n_later = np.empty(len(rows.labels), np.int64)
+    by_class = np.argsort(rows.labels, kind="stable")
+    n_later[by_class] = np.repeat(np.cumsum(counts), counts) - np.arange(len(by_class)) - 1
+    is_held = n_later < np.rint(_rates(rows.labels) * counts)[rows.labels]
+    _, firsts, copies = np.unique(hash_keys(rows.values, 0), return_index=True, return_inverse=True)
+    if not repeats_by_chance(rows.values[firsts].T):  # a batch that is given again is nothing new
+        is_held = _with_known_classes(is_held[firsts][copies], rows.labels)
+    return [is_held] if is_held.any() else []
+
+
+def _subject_columns(values: Array) -> Array:
+    """The columns on which rows agree with their twins: those that share their rarest values."""
+    surprises = []
+    agreements = []
+    for r in range(min(_TWIN_SEEKERS, len(values))):
+        is_equal = (values == values[r]).astype(np.float32)
+        surprise = is_equal @ np.log(len(values) / (is_equal.sum(axis=0) + 1))
+        surprise[r] = -np.inf
+        twin = surprise.argmax()
+        surprises.append(surprise[twin])
+        agreements.append(is_equal[twin])
+    is_clear = np.array(surprises) >= np.median(surprises)
+    return np.flatnonzero(np.mean(agreements, axis=0, where=is_clear[:, None]) >= _SHARED)
+
+
+def implied_groups(rows: Rows) -> Array:
+    """Groups for rows that were given none: those that repeat one subject's attributes.
+
+    A patient's visits agree on more columns than chance allows. Testing on one after learning
+    another would say nothing about new patients.
+    """
+    some = dense(rows.values[: _TWIN_CELLS // rows.values.shape[1] + 2])
+    columns = _subject_columns(np.nan_to_num(some))
+    if len(columns) < 2:
+        return rows.groups
+    subjects = np.unique(hash_keys(some[:, columns], 0), return_index=True)[1]
+    if repeats_by_chance(some[subjects][:, columns].T):
+        return rows.groups
+    return hash_keys(rows.values[:, columns], 0)

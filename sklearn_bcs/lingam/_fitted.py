@@ -9,7 +9,7 @@ from .._core import Array, saved_as
 from .._tables import Schema, Table
 from ._model import StructuralModel
 from .preprocessing._adjustments import Adjustment
-from .preprocessing._cleaning import Cells, find_codes, ignored_cells, masked, with_far_cells
+from .preprocessing._cleaning import Cells, find_suspects, ignored_cells, masked
 from .preprocessing._context import Context
 from .preprocessing._time import Clock, Timeline, series_codes, windows_of
 
@@ -142,7 +142,6 @@ class FittedLiNGAM:
 
     def bad_cells(self, rows: Rows) -> tuple[list[Cells], list[Cells]]:
         """The codes and the wild cells among any rows, found as `fit` finds them."""
-        codes, heaps = find_codes(rows.columns)
-        codes, suspects = with_far_cells(rows.columns, codes, heaps, self.context, rows.levels)
+        codes, suspects = find_suspects(rows.columns, self.context, rows.levels)
         readings = rows._replace(columns=masked(rows.columns, codes))
         return codes, self.wild_cells(readings, suspects) if suspects else []

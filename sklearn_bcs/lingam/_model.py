@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import solve_triangular
+from scipy.linalg.lapack import dtrtrs
 
 from .._core import Array, Constraints, saved_as
 from .preprocessing._columns import ColumnModel
@@ -30,12 +30,10 @@ LEAST_NOISE = 1e-4  # in a column's deviations; keeps the precision of a derived
 
 def total_effects(adjacency: Array, order: Array) -> Array:
     """(I - B)⁻¹ - I, exactly zero where there is no path."""
-    ordered = np.ix_(order, order)
+    ordered = order[:, None], order
     lower = adjacency[ordered]
     effects = np.empty_like(adjacency)
-    effects[ordered] = solve_triangular(
-        np.eye(len(order)) - lower, lower, lower=True, check_finite=False
-    )
+    effects[ordered], _ = dtrtrs(-lower, lower, lower=True, unitdiag=True)
     return effects
 
 

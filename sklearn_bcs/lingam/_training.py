@@ -16,8 +16,14 @@ from ._fitted import UNKNOWN, FittedLiNGAM, Rows
 from ._model import model_of
 from .preprocessing._adjustments import CODE, DETERMINED, DRIFT, EFFECT, FAR, WILD, Adjustment
 from .preprocessing._calendar import calendar_terms, explained
-from .preprocessing._cleaning import Cells, find_codes, masked, with_far_cells
-from .preprocessing._columns import MAX_VARIABLES, ColumnModel, check_columns, describe_columns
+from .preprocessing._cleaning import Cells, find_codes, find_suspects, masked
+from .preprocessing._columns import (
+    MAX_VARIABLES,
+    ColumnModel,
+    check_columns,
+    describe_columns,
+    sorted_rows,
+)
 from .preprocessing._context import Context
 from .preprocessing._roles import Knowledge, Roles
 from .preprocessing._sample import NEGLIGIBLY_MISSING, Sample, standardize, with_outcomes
@@ -86,9 +92,10 @@ class Design(NamedTuple):
         )
 
 
-def _design(columns: Array, context: Context, levels: Array, precedes: Array) -> Design:
+def _design(
+    columns: Array, kinds: ColumnModel, context: Context, levels: Array, precedes: Array
+) -> Design:
     """The columns less their contexts' shifts. `precedes` is as `Context.after` takes it."""
-    kinds = describe_columns(columns)
     if not context.columns:
         return Design(columns, kinds, context)
     context = context.fitted_to(columns, levels).after(precedes, columns, levels)
@@ -178,7 +185,10 @@ class Training:
     def _design_without(self, cells: list[Cells]) -> Design:
         columns, levels, earlier, _ = self.rows
         precedes = _precedes(self.roles, self.knowledge)
-        design = _design(masked(columns, cells), self.searched.context, levels, precedes)
+        columns = masked(columns, cells)
+        design = _design(
+            columns, describe_columns(columns), self.searched.context, levels, precedes
+        )
         return design.with_courses_removed(self.terms, levels).with_past(earlier)
 
     def _fitted(
@@ -234,11 +244,17 @@ def _cell_records(roles: Roles, rows: Rows, kind: str, cells: list[Cells]) -> li
 
 def _precedes(roles: Roles, knowledge: Knowledge) -> Array:
     """(contexts, p): a mask of the variables that are in an earlier tier than a context."""
-    return np.asarray(knowledge.of_table.after[roles.context][:, roles.variables])
+    return np.asarray(knowledge.of_table.after.take(roles.context, 0).take(roles.variables, 1))
 
 
-def _without_effects(roles: Roles, knowledge: Knowledge, columns: Array, encoded: Array) -> Roles:
+def _without_effects(
+    roles: Roles, knowledge: Knowledge, columns: Array, encoded: Array, cleans: bool
+) -> Roles:
     """Without the text columns that are effects: adjusting for one would link its causes."""
+    if not roles.guessed:
+        return roles
+    if cleans:
+        columns = masked(columns, find_codes(columns)[0])
     after = knowledge.of_table.after
     effects = []
     for j in roles.guessed:
@@ -314,22 +330,23 @@ def prepare(
     values = encoded if len(roles.variables) == table.n_columns else encoded[:, roles.variables]
     columns = check_columns(values, [roles.schema.header.names[j] for j in roles.variables])
 
-    codes, heaps = find_codes(columns) if cleans else ([], [])
-    roles = _without_effects(roles, knowledge, masked(columns, codes), encoded)
+    roles = _without_effects(roles, knowledge, columns, encoded, cleans)
     context = Context.unfitted(roles.schema, roles.context, len(columns))
     levels = context.levels(encoded)
-    codes, suspects = with_far_cells(columns, codes, heaps, context, levels) if cleans else ([], [])
+    some = sorted_rows(columns)
+    codes, suspects = find_suspects(columns, context, levels, some) if cleans else ([], [])
     rows = Rows(masked(columns, codes), levels, timeline.earlier(0), timeline.order)
     readings = masked(rows.columns, suspects)
-    design = _design(readings, context, levels, _precedes(roles, knowledge))
+    kinds = describe_columns(readings, some if readings is columns else None)
+    design = _design(readings, kinds, context, levels, _precedes(roles, knowledge))
     adjustments = roles.left_out + _cell_records(roles, rows, CODE, codes)
     adjustments += _determined(roles, knowledge, rows, design)
 
     terms = np.empty((0, table.n_rows))
     if cleans:
         in_time_order = is_timed or lags != 0
-        terms, kinds = calendar_terms(design.columns, readings, timeline.dates, in_time_order)
-        adjustments += [Adjustment(j, kind) for kind in kinds for j in roles.variables]
+        terms, courses = calendar_terms(design.columns, readings, timeline.dates, in_time_order)
+        adjustments += [Adjustment(j, kind) for kind in courses for j in roles.variables]
         design = design.with_courses_removed(terms, levels)
     if isinstance(lags, str):
         lags = choose_lags(design.columns, timeline, knowledge.lag_allowed)

@@ -7,18 +7,17 @@ left of them. Any fixed function of time can be taken out of both sides of a tru
 import numpy as np
 from numpy.polynomial.legendre import legvander
 from scipy import fft
-from scipy.ndimage import median_filter
+from scipy.special import ndtri
 
 from ..._core import Array
 from ._adjustments import SEASON, TREND
 from ._missing import partial_correlations
-from ._time import autocorrelations
 
 SERIAL = 4.0  # standard errors of a correlation that show dependence
 _SORTED = 0.95  # the share of a column's steps that go one way, if the table is sorted by it
 _FEWEST_STEPS = 48  # in fewer, no season or trend could be told from noise
-_HINT = 2.5  # standard errors of a correlation, below which a series is spared the further tests
-_FAINT = 0.05  # and so it is below this correlation, however long it is
+_HINT = 0.02  # the chance that noise in any series passes one quick test, and gets the further ones
+_FAINT = 0.05  # a series is spared those below this correlation, however long it is
 _GLANCE = 4096  # steps, which are enough to measure such a correlation
 _TREND_DEGREE = 3
 _ROUGH_DEGREE = 12
@@ -114,13 +113,18 @@ def _waves(series: Array) -> Array:
     n = fft.prev_fast_len(series.shape[1] - 1)
     spectra = fft.fft(_innovations(series), n)[:, : n // 2 + 2]
     powers = spectra.real**2 + spectra.imag**2
-    heights = np.array([power / (median_filter(power, _BAND) + 1e-300) for power in powers])
+    # Each band of frequencies shares a median; the last one reaches back to be as wide.
+    firsts = np.minimum(np.arange(0, powers.shape[1], _BAND), powers.shape[1] - _BAND)
+    medians = np.sort(powers[:, firsts[:, None] + np.arange(_BAND)])[..., _BAND // 2]
+    heights = powers / (medians.repeat(_BAND, axis=1)[:, : powers.shape[1]] + 1e-300)
     shared = np.partition(heights, -2, axis=0)[-2]
     is_peak = shared[1:-1] >= np.maximum(np.maximum(shared[:-2], shared[2:]), _SEASON_EVIDENCE)
     peaks = np.flatnonzero(is_peak) + 1
     peaks = peaks[peaks >= _FEWEST_CYCLES]
     peaks = peaks[np.argsort(-shared[peaks])[:_MOST_WAVES]]
     cycles = [_frequency(spectra[heights[:, peak].argmax()], int(peak)) for peak in peaks]
+    if not cycles:
+        return np.empty((0, series.shape[1]))
     turns_a_step = _with_overtones(np.array(cycles), n) / n
     angles = 2 * np.pi * np.outer(turns_a_step, np.arange(series.shape[1]))
     return np.vstack([np.cos(angles), np.sin(angles)])
@@ -133,9 +137,9 @@ def _is_periodic(columns: Array, waves: Array) -> Array:
     return np.asarray(unexplained < (1 - least_share) * _centred(columns).var(axis=1))
 
 
-def _polynomials(n_steps: int, degree: int) -> Array:
+def _polynomials(n_steps: int) -> Array:
     """From degree 1. They have length 1, and are all but orthogonal."""
-    curves = legvander((2 * np.arange(n_steps) + 1) / n_steps - 1, degree).T[1:]
+    curves = legvander((2 * np.arange(n_steps) + 1) / n_steps - 1, _ROUGH_DEGREE).T[1:]
     return np.asarray(curves / np.linalg.norm(curves, axis=1, keepdims=True))
 
 
@@ -155,12 +159,14 @@ def _may_follow_time(series: Array) -> Array:
     """A quick mask, by correlation with a ramp and with two lags, of which a wave shows in one."""
     stride = -(-series.shape[1] // _GLANCE)
     found = np.zeros(len(series), bool)
+    least = -ndtri(_HINT / len(series))
     for glance in [series] if stride == 1 else [series[:, ::stride], series[:, :_GLANCE]]:
         centred = _centred(glance)
-        (ramp,) = _polynomials(glance.shape[1], 1)
-        slope = centred @ ramp / (np.sqrt(np.einsum("is,is->i", centred, centred)) + 1e-300)
-        signs = np.abs([slope, autocorrelations(centred, 1), autocorrelations(centred, 2)])
-        found |= signs.max(axis=0) > max(_HINT / np.sqrt(len(ramp)), _FAINT)
+        n = glance.shape[1]
+        norms = np.sqrt(np.vecdot(centred, centred)) + 1e-150
+        slopes = centred @ np.arange(float(n)) * np.sqrt(12 / n**3) * norms
+        lagged = [np.vecdot(centred[:, lag:], centred[:, :-lag]) for lag in (1, 2)]
+        found |= np.abs([slopes, *lagged]).max(axis=0) > max(least / np.sqrt(n), _FAINT) * norms**2
     return found
 
 
@@ -192,10 +198,11 @@ def calendar_terms(
     if n_steps < _FEWEST_STEPS:
         return none
     means = _means_by_step(columns, steps)
-    series = _centred(means[_may_follow_time(means)])
-    if len(series) < 2:
+    is_hinted = _may_follow_time(means)
+    if is_hinted.sum() < 2:
         return none
-    curves = _polynomials(n_steps, _ROUGH_DEGREE)
+    series = _centred(means[is_hinted])
+    curves = _polynomials(n_steps)
     trend = curves[:_TREND_DEGREE]
     detrended = series - series @ trend.T @ trend
     terms = _waves(detrended)

@@ -16,7 +16,7 @@ from scipy.special import ndtri
 
 from ..._core import Array
 from ..._tables import suspected_codes
-from ._columns import has_two_values, sorted_rows, standard_scores
+from ._columns import Sorted, has_two_values, sorted_rows, standard_scores
 from ._context import Context
 
 # Distances, in robust deviations on a cell's own side of the median. Skewed and heavy-tailed noise
@@ -112,20 +112,24 @@ def _heaps(columns: Array, ordered: Array, counts: Array) -> Iterator[tuple[Cell
                 yield Cells(i, np.flatnonzero(sign * column >= sign * limit)), False
 
 
-def find_codes(columns: Array) -> tuple[list[Cells], list[Cells]]:
-    """The cells that are codes for "missing", and the repeated values that are only suspects."""
+def find_codes(columns: Array, some: Sorted | None = None) -> tuple[list[Cells], list[Cells]]:
+    """The cells that are codes for "missing", and the repeated values that are only suspects.
+
+    `some` are the columns' `sorted_rows`, if those are at hand.
+    """
     codes: list[Cells] = []
     suspects: list[Cells] = []
     if columns.shape[1] < _LEAST_ROWS:
         return codes, suspects
-    heaps = list(_heaps(columns, *sorted_rows(columns)))
+    heaps = list(_heaps(columns, *(some or sorted_rows(columns))))
     witnesses = (
         standard_scores(masked(columns, (cells for cells, _ in heaps))) if heaps else columns
     )
     for cells, is_spelled in heaps:
         values = np.unique(columns[cells.variable, cells.rows])
         # 99 and 999 are prices too. A lone 99 is so often one that its spelling is no evidence.
-        if is_spelled and not 0 < values[0] < 1000:
+        is_fill = np.abs(values).min() > _ABSURD * (1 + abs(np.nanmedian(columns[cells.variable])))
+        if is_fill or (is_spelled and not 0 < values[0] < 1000):
             codes.append(cells)
         elif not _is_followed(witnesses, cells, np.ones(len(cells.rows))):
             is_code = is_spelled and (values[0] > 100 or len(values) > 1)
@@ -133,14 +137,14 @@ def find_codes(columns: Array) -> tuple[list[Cells], list[Cells]]:
     return codes, suspects
 
 
-def find_far_cells(columns: Array) -> tuple[list[Cells], list[Cells]]:
+def find_far_cells(columns: Array, some: Sorted | None = None) -> tuple[list[Cells], list[Cells]]:
     """The cells that are absurdly far, and the far ones that no other column follows."""
     n = columns.shape[1]
-    ordered, counts = sorted_rows(columns)
+    ordered, counts = some or sorted_rows(columns)
     centres, spreads = _centres_and_spreads(ordered, counts)
     low, high = centres + _UNUSUAL * spreads * [[-1], [1]]
     is_unusual = (columns < low[:, None]) | (columns > high[:, None])
-    variables, rows = np.nonzero(is_unusual)
+    variables, rows = np.divmod(np.flatnonzero(is_unusual), n)
     deviations = columns[variables, rows] - centres[variables]
     distances = np.abs(deviations) / spreads[(deviations > 0).astype(int), variables]
     added = np.bincount(variables, np.minimum(distances, _FAR) ** 2, len(columns))
@@ -161,14 +165,15 @@ def find_far_cells(columns: Array) -> tuple[list[Cells], list[Cells]]:
     return absurd, [cells for cells, away in far if not _is_followed(witnesses, cells, away)]
 
 
-def with_far_cells(
-    columns: Array, codes: list[Cells], heaps: list[Cells], context: Context, levels: Array
+def find_suspects(
+    columns: Array, context: Context, levels: Array, some: Sorted | None = None
 ) -> tuple[list[Cells], list[Cells]]:
-    """What `find_codes` gave, with the cells that are far by the standard of their context."""
+    """The codes, and the suspects. A cell is far by the standard of its own context."""
+    codes, heaps = find_codes(columns, some)
     readings = masked(columns, codes + heaps)
     if context.columns:
         readings = context.less_medians(readings, levels)
-    absurd, far = find_far_cells(readings)
+    absurd, far = find_far_cells(readings, some if readings is columns else None)
     return _by_variable(codes + absurd), _by_variable(heaps + far)
 
 

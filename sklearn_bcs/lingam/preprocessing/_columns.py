@@ -11,8 +11,8 @@ import numpy as np
 from ..._core import Array, check_limit, saved_as
 
 MAX_VARIABLES = 2000
-BLOCK_CELLS = 2**20  # as many as any step copies at a time
-_SORTED_ROWS = 2048  # enough to measure ties and quantiles
+BLOCK_CELLS = 2**18  # as many as any step copies at a time
+_SORTED_ROWS = 2048
 _WORKABLE = 1e140  # the square of a value, or of its inverse, must stay finite
 # An end of a column is a floor or a ceiling if it holds this share of the rows, and this many
 # times the rows of the next value.
@@ -85,13 +85,21 @@ def some_rows(n_rows: int, most: int) -> Array | slice:
     return np.asarray(edges[:-1] + (golden_fractions * np.diff(edges)).astype(int))
 
 
-def sorted_rows(columns: Array) -> tuple[Array, Array]:
+class Sorted(NamedTuple):
     """Some of the rows, each column in order with its NaN last; and how many values each has."""
-    ordered = np.sort(columns[:, some_rows(columns.shape[1], _SORTED_ROWS)], axis=1)
+
+    values: Array
+    counts: Array
+
+
+def sorted_rows(columns: Array) -> Sorted:
+    """Enough of the rows to measure ties and quantiles, in order."""
+    ordered = np.array(columns[:, some_rows(columns.shape[1], _SORTED_ROWS)], order="C")
+    ordered.sort(axis=1)
     counts = np.full(len(ordered), ordered.shape[1])
     for i in np.flatnonzero(np.isnan(ordered[:, -1])):
         counts[i] = ordered[i].searchsorted(np.nan)
-    return ordered, counts
+    return Sorted(ordered, counts)
 
 
 def standard_scores(columns: Array) -> Array:
@@ -105,9 +113,9 @@ def standard_scores(columns: Array) -> Array:
     return scores
 
 
-def _with_ties(columns: Array) -> Iterator[tuple[int, Array]]:
+def _with_ties(some: Sorted) -> Iterator[tuple[int, Array]]:
     """The columns that repeat a value, and their values in order."""
-    ordered, counts = sorted_rows(columns)
+    ordered, counts = some
     for i in np.flatnonzero((ordered[:, 1:] == ordered[:, :-1]).any(axis=1)).tolist():
         yield i, ordered[i, : counts[i]]
 
@@ -137,7 +145,7 @@ def rounding_noise(columns: Array) -> Array:
     Without this floor a density could put infinite likelihood on a repeated value.
     """
     rounding = np.zeros(len(columns))
-    for i, ordered in _with_ties(columns):
+    for i, ordered in _with_ties(sorted_rows(columns)):
         rounding[i] = _rounding(ordered)
     return rounding
 
@@ -161,17 +169,20 @@ def _limits(ordered: Array) -> tuple[float, float]:
     return (ordered[0] if is_heap[0] else -np.inf, ordered[-1] if is_heap[1] else np.inf)
 
 
-def describe_columns(columns: Array) -> ColumnModel:
-    """Find each column's rounding noise, and its two values or its limits."""
+def describe_columns(columns: Array, some: Sorted | None = None) -> ColumnModel:
+    """Find each column's rounding noise, and its two values or its limits.
+
+    `some` are their `sorted_rows`, if those are at hand.
+    """
     p = len(columns)
     rounding = np.zeros(p)
     two_valued = np.zeros(p, bool)
     low = np.full(p, -np.inf)
     high = np.full(p, np.inf)
-    for i, ordered in _with_ties(columns):
+    for i, ordered in _with_ties(some or sorted_rows(columns)):
         rounding[i] = _rounding(ordered)
         two_valued[i] = has_two_values(columns[i])
         low[i], high[i] = _limits(ordered)
-    low[two_valued] = np.fmin.reduce(columns[two_valued], axis=1)
-    high[two_valued] = np.fmax.reduce(columns[two_valued], axis=1)
+        if two_valued[i]:
+            low[i], high[i] = np.fmin.reduce(columns[i]), np.fmax.reduce(columns[i])
     return ColumnModel(rounding, two_valued, low, high)

@@ -119,9 +119,19 @@ class Moments(NamedTuple):
 
     def plus(self, rows: Array, weights: Array) -> "Moments":
         """With more rows (n, p)."""
-        weighted = rows.T * weights
+        if len(weights) and weights.min() == weights.max():
+            products = weights[0] * (rows.T @ rows)
+        else:
+            scaled = rows.T * np.sqrt(weights)
+            products = scaled @ scaled.T
         size = self.size + float(weights.sum())
-        return Moments(size, self.totals + weighted.sum(axis=1), self.products + weighted @ rows)
+        return Moments(size, self.totals + weights @ rows, self.products + products)
+
+    def about(self, centre: Array) -> "Moments":
+        """Of the rows' deviations from `centre`."""
+        totals = self.totals - self.size * centre
+        products = self.products - np.outer(centre, self.totals) - np.outer(totals, centre)
+        return Moments(self.size, totals, products)
 
 
 def _pairwise_start(whole: Moments, rows: Array, weights: Array) -> Array:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._core import Array
-from ._columns import ColumnModel
+from ._columns import BLOCK_CELLS, ColumnModel
 from ._missing import Moments, impute
 
 RIDGE = 1e-12  # keeps the correlations of collinear columns positive definite
@@ -85,6 +85,8 @@ class Sample(NamedTuple):
 
     def take(self, rows: Array | slice) -> "Sample":
         """Some of the rows, in the units of all."""
+        if isinstance(rows, slice) and rows == slice(None):
+            return self
 
         def taken(cells: Array) -> Array:
             return np.ascontiguousarray(cells[..., rows])
@@ -128,48 +130,34 @@ def _origin(columns: Array, weights: Array) -> Array:
     return origin
 
 
-def _centre(deviations: Array, weights: Array) -> tuple[Array, Array]:
-    """Centre complete columns in place. Return their mean, and the weighted sums of products."""
-    mean = deviations @ weights / max(weights.sum(), 1e-300)
-    deviations -= mean[:, None]
-    if weights.min() == weights.max():
-        return mean, weights[0] * (deviations @ deviations.T)
-    weighted = deviations * np.sqrt(weights)
-    return mean, weighted @ weighted.T
-
-
-def _fill(
-    rows: Array, weights: Array, size: float, mean: Array, products: Array, start: Sample | None
-) -> Array:
+def _fill(rows: Array, weights: Array, whole: Moments, start: Sample | None) -> Array:
     """Fill `rows` (n, p) in place; return the summed covariance that their filled cells lack.
 
-    The complete rows have this `size`, `mean` and these sums of `products` about it. `start` is in
-    the same coordinates.
+    `whole` sums up the complete rows. It and `start` are in the coordinates of `rows`.
     """
     is_missing = np.isnan(rows)
     shares = ~is_missing * weights[:, None]
-    sizes = np.maximum(size + shares.sum(axis=0), 1e-30)
+    sizes = np.maximum(whole.size + shares.sum(axis=0), 1e-30)
     zeroed = np.where(shares > 0, rows, 0.0)
-    centre = (size * mean + np.einsum("ri,ri->i", shares, zeroed)) / sizes
-    zeroed -= centre
-    squares = np.einsum("ri,ri,ri->i", shares, zeroed, zeroed)
-    scale = np.sqrt((squares + products.diagonal() + size * (mean - centre) ** 2) / sizes)
+    shares *= zeroed
+    centre = (whole.totals + shares.sum(axis=0)) / sizes
+    squares = (whole.products.diagonal() + np.einsum("ri,ri->i", shares, zeroed)) / sizes
+    scale = np.sqrt(np.maximum(squares - centre**2, 0))
     varies = np.flatnonzero(scale > 0)
     among = np.ix_(varies, varies)
     if start is not None:
         centre[varies] = start.mean[varies]
         scale[varies] = start.scale[varies]
-    uncertainty = np.zeros(products.shape)
+    uncertainty = np.zeros(whole.products.shape)
     filled = np.zeros(rows.shape)
     if len(varies):
-        offset = (mean - centre)[varies] / scale[varies]
         units = np.outer(scale[varies], scale[varies])
-        whole = Moments(
-            size, size * offset, products[among] / units + size * np.outer(offset, offset)
-        )
-        standardized = (rows - centre)[:, varies] / scale[varies]
+        size, totals, products = whole.about(centre)
         found = impute(
-            whole, standardized, weights, None if start is None else start.correlation[among]
+            Moments(size, totals[varies] / scale[varies], products[among] / units),
+            (rows - centre)[:, varies] / scale[varies],
+            weights,
+            None if start is None else start.correlation[among],
         )
         filled[:, varies] = found.rows * scale[varies]
         uncertainty[among] = found.uncertainty * units
@@ -177,31 +165,25 @@ def _fill(
     return uncertainty
 
 
-def _centred(
-    columns: Array, weights: Array, start: Sample | None
-) -> tuple[Array, Array, Array, Array]:
-    """The deviations with NaN filled in, the mean, the sums of products, and the rows with NaN."""
-    origin = _origin(columns, weights)
-    deviations = np.subtract(columns, origin[:, None], dtype=np.float64, order="C")
-    incomplete = np.flatnonzero(np.isnan(deviations.sum(axis=0)))
-    shares = weights.astype(np.float64)
-    if not len(incomplete):
-        mean, products = _centre(deviations, shares)
-        return deviations, origin + mean, products, incomplete
-    rows = np.ascontiguousarray(deviations[:, incomplete].T)
-    row_weights = shares[incomplete]
-    deviations[:, incomplete] = 0
-    shares[incomplete] = 0
-    size = shares.sum()
-    mean, products = _centre(deviations, shares)
-    start = None if start is None else start._replace(mean=start.mean - origin)
-    uncertainty = _fill(rows, row_weights, size, mean, products, start)
-    rows -= mean
-    size, totals, products = Moments(size, np.zeros(len(mean)), products).plus(rows, row_weights)
-    deviations[:, incomplete] = rows.T
-    deviations -= (totals / size)[:, None]
-    products += uncertainty - np.outer(totals, totals) / size
-    return deviations, origin + mean + totals / size, (products + products.T) / 2, incomplete
+def _blocks(columns: Array) -> list[slice]:
+    p, n = columns.shape
+    step = max(BLOCK_CELLS // p, p)
+    return [slice(start, start + step) for start in range(0, n, step)]
+
+
+def _complete_moments(columns: Array, origin: Array, weights: Array) -> tuple[Moments, Array]:
+    """Of the rows that lack nothing, about `origin`; and the positions of the other rows."""
+    p, n = columns.shape
+    moments = Moments(0.0, np.zeros(p), np.zeros((p, p)))
+    is_incomplete = np.empty(n, bool)
+    for block in _blocks(columns):
+        deviations = np.subtract(columns[:, block], origin[:, None], dtype=np.float64, order="C")
+        shares = weights[block].astype(np.float64)
+        is_incomplete[block] = lacks = np.isnan(deviations.sum(axis=0))
+        if lacks.any():
+            deviations[:, lacks] = shares[lacks] = 0
+        moments = moments.plus(deviations.T, shares)
+    return moments, np.flatnonzero(is_incomplete)
 
 
 def standardize(
@@ -212,10 +194,19 @@ def standardize(
     With missing values, `start` is an earlier estimate from which EM takes a single step.
     """
     p = len(columns)
-    deviations, mean, products, incomplete = _centred(columns, weights, start)
-    observed = ~np.isnan(columns) if len(incomplete) else None
-    size = float(weights.sum(dtype=np.float64))
-    covariance = products / size
+    origin = _origin(columns, weights)
+    moments, incomplete = _complete_moments(columns, origin, weights)
+    if len(incomplete):
+        rows = np.subtract(columns[:, incomplete].T, origin, dtype=np.float64, order="C")
+        shares = weights[incomplete].astype(np.float64)
+        start = None if start is None else start._replace(mean=start.mean - origin)
+        uncertainty = _fill(rows, shares, moments, start)
+        moments = moments.plus(rows, shares)
+        moments.products[:] += (uncertainty + uncertainty.T) / 2
+    size = moments.size
+    offset = moments.totals / max(size, 1e-300)
+    covariance = moments.products / size - offset * offset[:, None]
+    mean = origin + offset
     scale = np.sqrt(np.maximum(covariance.diagonal(), 0))
     magnitude = np.abs(mean)
     constant = scale <= np.finfo(float).eps * magnitude  # nothing but the last bit varies
@@ -226,8 +217,12 @@ def standardize(
     correlation.flat[:: p + 1] = 1 + RIDGE
     z = np.empty(columns.shape, np.float32)
     with np.errstate(over="ignore"):
-        np.multiply(deviations, 1 / scale[:, None], out=z)
+        for block in _blocks(columns):
+            np.multiply(columns[:, block] - mean[:, None], 1 / scale[:, None], out=z[:, block])
+        if len(incomplete):
+            z[:, incomplete] = ((rows - offset) / scale).T
     z.clip(-_LARGEST_Z, _LARGEST_Z, out=z)
+    observed = ~np.isnan(columns, order="C") if len(incomplete) else None
     return Sample(z, weights, size, mean, scale, correlation, constant, rounding / scale, observed)
 
 

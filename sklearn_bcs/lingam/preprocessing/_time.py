@@ -68,6 +68,8 @@ class Timeline(NamedTuple):
 
     def earlier(self, lags: int) -> Array:
         """(lags, n): the place in this order of the row that each lag refers to."""
+        if not lags:
+            return np.empty((0, len(self.order)), np.int64)
         beyond = lags + 1
         steps = np.cumsum(np.fmin(np.maximum(self.gaps, 1), beyond).astype(np.int64))
         wanted = steps - np.arange(1, beyond)[:, None]
@@ -120,10 +122,10 @@ class Clock(NamedTuple):
     def timeline(self, times: Array | None, series: Array | None, n_rows: int) -> Timeline:
         """Put the rows in order."""
         order, starts = _in_order(times, series, n_rows)
-        places = np.arange(n_rows)
+        places = order if times is None and series is None else np.arange(n_rows)
         dates = places if series is None else places - np.maximum.accumulate(places * starts)
         if times is None:
-            return Timeline(order, starts, np.ones(n_rows), dates)
+            return Timeline(order, starts, np.broadcast_to(1.0, n_rows), dates)
         times = _on_workdays(times[order]) if self.skips_weekends else times[order]
         gaps = np.diff(times, prepend=-np.inf)
         if not self.step:

@@ -13,7 +13,7 @@ from ._density import entropy
 from ._direct import negentropy
 from ._equations import Equations, family, is_exact, logistic_equations
 from ._likelihood import equation_cost, evidence_of
-from ._misfit import KINDS, cross_table, misfit_p_values, quantile_bins, two_valued_p_values
+from ._misfit import KINDS, misfit_p_values, quantile_bins, two_valued_p_values
 from ._prune import EXACT
 
 DECIDED = 0.9  # the least confidence of an edge that is shown without a doubt
@@ -137,20 +137,20 @@ def _compare_with_reversals(
 
 def edge_p_values(sample: Sample, errors: Array, parents: Array, edges: Array) -> Array:
     """For each (effect, cause) in `edges`, the p-value of each kind of misfit in the `errors`."""
-    causes = quantile_bins(sample.z[: edges[:, 1].max() + 1], sample.weights)
-    disturbances = quantile_bins(errors, sample.weights)
-    weights = {i: sample.weights_with(family(parents, i)) for i in set(edges[:, 0].tolist())}
-    tables = [
-        cross_table(causes.bins[j], disturbances.bins[i], weights[i]) for i, j in edges.tolist()
-    ]
-    p_values = misfit_p_values(np.array(tables), causes, disturbances, edges)
+    # The disturbances, and then the causes, are binned together.
+    binned = quantile_bins(np.vstack([errors, sample.z[: edges[:, 1].max() + 1]]), sample.weights)
+    pairs = edges + np.array([0, len(errors)])
+    weights = [sample.weights] * len(errors)
+    if sample.observed is not None:
+        weights = [sample.weights_with(family(parents, i)) for i in range(len(errors))]
+    p_values = misfit_p_values(binned, pairs, [weights[i] for i in edges[:, 0].tolist()])
     if (outcomes := sample.outcomes) is not None:
         slopes, constants = logistic_equations(sample, parents)
         rates = expit(slopes @ sample.z + constants[:, None] + outcomes.offsets)
-        for k, (i, j) in enumerate(edges.tolist()):
+        for k, (i, j) in enumerate(pairs.tolist()):
             if (row := outcomes.row[i]) >= 0:
                 residuals = outcomes.is_high[row] - rates[row]
-                p_values[k] = two_valued_p_values(causes.bins[j], residuals, weights[i])
+                p_values[k] = two_valued_p_values(binned.bins[j], residuals, weights[i])
     return p_values
 
 

@@ -10,11 +10,13 @@ from itertools import combinations_with_replacement
 import numpy as np
 
 from ..._core import Array
+from ..preprocessing._columns import some_rows
 from ..preprocessing._sample import Sample, standardize
 from ._discover import Graph
 from ._equations import fit_equations
 from ._prune import EXACT, edge_cost, regress
 
+_MOST_ROWS = 50_000  # in which a curve is looked for
 _BENT = 4.0  # standard errors by which a disturbance follows a parent's square, if there is a curve
 _BENDING_PARENTS = 5  # the strongest ones get squares, cubes and products
 _FARTHEST = 4.0  # deviations; beyond them a square would rest on a few rows
@@ -63,9 +65,10 @@ def without_curve_edges(sample: Sample, graph: Graph, required: Array, penalty: 
     """The graph without the edges that a curve in the effect's other parents makes needless."""
     parents = graph.parents.copy()
     p = np.flatnonzero(parents.any(axis=1)).max(initial=0) + 1  # lagged columns have no equation
-    equations = fit_equations(sample, parents[:p])
+    some = sample.take(some_rows(len(sample.weights), _MOST_ROWS))
+    equations = fit_equations(some, parents[:p])
     costs = np.full(len(parents), penalty * edge_cost(sample.size, len(parents)))
-    for i in _bent_equations(sample, parents[:p], equations.disturbances):
+    for i in _bent_equations(some, parents[:p], equations.disturbances):
         if equations.variances[i] > EXACT:
             chosen = np.flatnonzero(parents[i])
             chosen = chosen[np.argsort(-np.abs(equations.weights[i, chosen]))]

@@ -23,7 +23,7 @@ _ODD_WEIGHT = 7.4129
 # For an order that is only a start: the standard errors within which a correlation counts as
 # chance, and the rows that are looked at.
 _CHANCE = 2.5
-_STARTING_ROWS = 2000
+_STARTING_ROWS = 1000
 
 
 @kernel(reorder=True, allocates=False)

@@ -16,12 +16,12 @@ from ..preprocessing._columns import some_rows
 KINDS = ("curve or hidden cause", "changing spread or hidden cause", "hidden cause or other misfit")
 
 # Finer in the tails, where misfit shows first.
-_CUTS = np.array([0.015, 0.05, 0.12, 0.22, 0.35, 0.5, 0.65, 0.78, 0.88, 0.95, 0.985])
-_BINS = len(_CUTS) + 1
+_LOWER_CUTS = np.array([0.015, 0.05, 0.12, 0.22, 0.35, 0.5])
+_BINS = 2 * len(_LOWER_CUTS)
 _DEGREE = 3
 # The kind that each pair of degrees, [cause, disturbance], counts for. The disturbance's level
 # bends with the cause; or its spread moves; or they depend in a way that neither explains.
-_KIND_OF_DEGREES = np.array([[2, 1, 2], [0, 1, 2], [0, 2, 2]])
+_COUNTS_FOR = np.eye(len(KINDS))[np.ravel([[2, 1, 2], [0, 1, 2], [0, 2, 2]])]
 _LEAST_TAIL_ROWS = 12  # scores of rarer bins are pulled in, or their products are far from normal
 _DISTURBANCE_TAIL = 0.1  # so are a disturbance's beyond this share: a sharp edge there is unsteady
 _SORTED_ROWS = 1024  # the cuts are found among these
@@ -44,60 +44,67 @@ class Binned(NamedTuple):
     flows: Array
 
 
-@kernel(allocates=False)
-def _count_cuts_below(values: Array, cuts: Array, bins: Array) -> None:
+@kernel(reorder=True, allocates=False)
+def _bin(values: Array, some: Array, cuts: Array, shifts: Array, binned: Binned) -> None:
+    """Fill `binned`. Its moments and flows are sums over `some` of the rows."""
+    bins, moments, flows = binned
     for i in range(len(values)):
         for r in range(values.shape[1]):
             count = np.int32(0)
             for k in range(_BINS - 1):
                 count = np.int32(count + (values[i, r] > cuts[i, k]))
             bins[i, r] = count
+        for k in range(_BINS - 1):
+            cut = cuts[i, k]
+            low = cut - shifts[i]
+            high = cut + shifts[i]
+            total = np.float32(0)
+            near = np.float32(0)
+            for r in range(some.shape[1]):
+                value = some[i, r]
+                total += value * np.float32(value <= cut)
+                near += np.float32((low < value) & (value <= high))
+            moments[i, k] += total
+            moments[i, k + 1] -= total
+            flows[i, k] -= near
+            flows[i, k + 1] += near
 
 
 def quantile_bins(values: Array, weights: Array) -> Binned:
-    """Bin each row of `values`."""
+    """Bin each row of `values`, which are float32. They are centred in place."""
     counted = np.flatnonzero(weights > weights.max() / 2)
-    ordered = np.sort(values.take(counted[some_rows(len(counted), _SORTED_ROWS)], axis=1), axis=1)
-    n = ordered.shape[1]
-    below = (_CUTS[: _BINS // 2] * n).astype(int)
-    cuts = ordered[:, np.concatenate([below, n - 1 - below[-2::-1]])]
-    cuts[:, len(below) :] = np.maximum(
-        np.nextafter(cuts[:, len(below) :], -np.inf), cuts[:, len(below) - 1, None]
+    some = values.take(counted[some_rows(len(counted), _SORTED_ROWS)], axis=1)
+    n = some.shape[1]
+    means = some.mean(axis=1, keepdims=True)
+    values -= means
+    some -= means
+    some.sort(axis=1)
+    # The cuts mirror each other, so that a variable's sign does not matter.
+    below = (_LOWER_CUTS * n).astype(int)
+    lower = some[:, below]
+    upper = np.maximum(np.nextafter(some[:, n - 1 - below[-2::-1]], -np.inf), lower[:, -1:])
+    deviations = np.sqrt(np.vecdot(some, some) / n) + np.float32(1e-20)
+    shift = _USUAL_ERROR / len(counted) ** 0.5
+    bins, moments, flows = binned = Binned(
+        np.empty(values.shape, np.uint8), *np.zeros((2, len(values), _BINS))
     )
-    bins = np.empty(values.shape, np.uint8)
-    _count_cuts_below(
-        np.ascontiguousarray(values, np.float32), np.ascontiguousarray(cuts, np.float32), bins
-    )
-    deviations = np.maximum(ordered.std(axis=1), 1e-20)
-    shift = np.float32(_USUAL_ERROR / np.sqrt(len(counted)))
-    # For each variable: the values up to each cut, as they are, shifted up and shifted down.
-    moved = (
-        cuts[:, None]
-        + np.array([0, -shift, shift], np.float32)[:, None] * deviations[:, None, None]
-    )
-    up_to = np.array(
-        [row.searchsorted(at, "right") for row, at in zip(ordered, moved, strict=True)]
-    )
-    flows = np.diff(up_to[:, 1] - up_to[:, 2], prepend=0, append=0) / (2 * shift * n)
-    totals = np.cumsum(ordered - ordered.mean(axis=1, keepdims=True), axis=1)
-    sums = np.diff(np.take_along_axis(totals, up_to[:, 0] - 1, axis=1), prepend=0, append=0)
-    return Binned(bins, sums / (n * deviations[:, None]), flows)
+    _bin(values, some, np.ascontiguousarray(np.hstack([lower, upper])), shift * deviations, binned)
+    return Binned(bins, moments / (n * deviations[:, None]), flows / (2 * shift * n))
 
 
-def _polynomials(counts: Array, least_tail: float = 0.0) -> Array:
-    """(edges, degree, bins): orthonormal under the bins' counts; zero where they are too few."""
-    size = np.maximum(counts.sum(axis=1, keepdims=True), 1e-9)
+def _polynomials(counts: Array, least_tails: Array | float = 0.0) -> Array:
+    """(tables, degree, bins): orthonormal under the bins' counts; zero where they are too few."""
+    size = counts.sum(axis=1, keepdims=True) + 1e-9
     shares = counts / size
-    least = np.clip(_LEAST_TAIL_ROWS / size, least_tail, _DISTURBANCE_TAIL)
-    scores = ndtri(np.clip(shares.cumsum(axis=1) - shares / 2, least, 1 - least))
-    basis = scores[:, None] ** np.arange(_DEGREE + 1)[:, None]
-    for degree in range(_DEGREE + 1):
-        row = basis[:, degree]
-        for lower in range(degree):
-            row -= (row * basis[:, lower] * shares).sum(axis=1, keepdims=True) * basis[:, lower]
-        norm = np.sqrt((row * row * shares).sum(axis=1, keepdims=True))
-        row *= (norm > 1e-6) / np.maximum(norm, 1e-6)
-    return np.asarray(basis[:, 1:])
+    least = np.minimum(np.maximum(_LEAST_TAIL_ROWS / size, least_tails), _DISTURBANCE_TAIL)
+    scores = ndtri(np.minimum(np.maximum(shares.cumsum(axis=1) - shares / 2, least), 1 - least))
+    basis = np.ones((_DEGREE + 1, *counts.shape))
+    for degree in range(1, _DEGREE + 1):
+        row = scores * basis[degree - 1]
+        row -= (np.vecdot(basis[:degree], row * shares)[..., None] * basis[:degree]).sum(axis=0)
+        norm = np.sqrt(np.vecdot(row * shares, row))[:, None]
+        basis[degree] = row * ((norm > 1e-6) / (norm + 1e-300))
+    return basis[1:].transpose(1, 0, 2)
 
 
 @kernel(allocates=False)
@@ -106,29 +113,25 @@ def _count_pairs(first: Array, second: Array, weights: Array, table: Array) -> N
         table[first[r], second[r]] += weights[r]
 
 
-def cross_table(cause_bins: Array, disturbance_bins: Array, weights: Array) -> Array:
-    """The weight of the rows in each pair of bins."""
-    table = np.zeros((_BINS, _BINS))
-    _count_pairs(cause_bins, disturbance_bins, weights, table)
-    return table
-
-
-def misfit_p_values(tables: Array, causes: Binned, disturbances: Binned, edges: Array) -> Array:
-    """For the cross table of each (effect, cause), the p-value of each of the `KINDS` of misfit."""
-    cause = _polynomials(tables.sum(axis=2))
-    disturbance = _polynomials(tables.sum(axis=1), _DISTURBANCE_TAIL)
-    sizes = np.maximum(tables.sum(axis=(1, 2)), 1)[:, None, None]
-    squares = (cause @ tables @ disturbance.transpose(0, 2, 1)) ** 2 / sizes
+def misfit_p_values(binned: Binned, pairs: Array, weights: list[Array]) -> Array:
+    """For each pair of a disturbance and a cause, the p-value of each of the `KINDS` of misfit."""
+    tables = np.zeros((len(pairs), _BINS, _BINS))
+    for (i, j), shares, table in zip(pairs.tolist(), weights, tables, strict=True):
+        _count_pairs(binned.bins[j], binned.bins[i], shares, table)
+    counts = np.concatenate([tables.sum(axis=2), tables.sum(axis=1)])
+    polynomials = _polynomials(counts, np.repeat([[0], [_DISTURBANCE_TAIL]], len(pairs), axis=0))
+    cause = polynomials[: len(pairs)]
+    disturbance = polynomials[len(pairs) :].transpose(0, 2, 1)
+    sizes = np.maximum(counts[: len(pairs)].sum(axis=1), 1)[:, None, None]
+    squares = (cause @ tables @ disturbance) ** 2 / sizes
     # The error in the edge's weight leaves a trace of the cause in the disturbance. Where that has
     # a sharp edge, the trace moves many rows between bins, and the statistics vary more.
-    linear = cause @ causes.moments[edges[:, 1], :, None]
-    moment = disturbances.moments[edges[:, 0], None] @ disturbance.transpose(0, 2, 1)
-    flow = disturbances.flows[edges[:, 0], None] @ disturbance.transpose(0, 2, 1)
+    linear = cause @ binned.moments[pairs[:, 1], :, None]
+    moment = binned.moments[pairs[:, 0], None] @ disturbance
+    flow = binned.flows[pairs[:, 0], None] @ disturbance
     squares /= np.maximum(1 + linear**2 * flow * (flow - 2 * moment), _LEAST_VARIANCE)
-    exists = np.abs(cause).sum(axis=2)[:, :, None] * np.abs(disturbance).sum(axis=2)[:, None] > 0
-    counts_for = np.arange(len(KINDS))[:, None, None] == _KIND_OF_DEGREES
-    statistics = np.tensordot(squares, counts_for, ((1, 2), (1, 2)))
-    freedom = np.tensordot(exists.astype(int), counts_for, ((1, 2), (1, 2)))
+    exists = cause.any(axis=2)[:, :, None] & disturbance.any(axis=1)[:, None]
+    statistics, freedom = np.reshape([squares, exists], (2, len(pairs), -1)) @ _COUNTS_FOR
     return np.asarray(chdtrc(np.maximum(freedom, 1), statistics))
 
 

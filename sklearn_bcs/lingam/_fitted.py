@@ -9,9 +9,10 @@ from .._core import Array, saved_as
 from .._tables import Schema, Table
 from ._model import StructuralModel
 from .preprocessing._adjustments import Adjustment
-from .preprocessing._cleaning import Cells, find_suspects, ignored_cells, masked
+from .preprocessing._cleaning import Cells, find_suspects, ignored_cells, is_no_tail, masked
 from .preprocessing._context import Context
 from .preprocessing._time import Clock, Timeline, series_codes, windows_of
+from .search._confidence import DECIDED
 
 UNKNOWN = (np.nan, np.nan)  # what stands in for the rows in a hole, and before a series' start
 AT_MEAN = (0.0, 0.0)
@@ -119,7 +120,10 @@ class FittedLiNGAM:
         return self.model.window_log_likelihood(self.windows(rows, UNKNOWN), self.means(rows))
 
     def wild_cells(self, rows: Rows, suspects: list[Cells]) -> list[Cells]:
-        """Those of the `suspects` that their effects ignore. Only decided arrows show an effect."""
+        """Those of the `suspects` that their effects ignore. Only decided arrows show an effect.
+
+        Where only the user or time decides them, the line may not hold far out. More is then asked.
+        """
         model = self.model
         p = len(model.order)
         weights = model.weights * np.resize(model.spread, model.weights.shape[1])
@@ -134,6 +138,8 @@ class FittedLiNGAM:
             for lag, sources in enumerate([np.arange(len(windows)), *rows.earlier]):
                 pull[sources] += disturbances @ weights[:, lag * p + j]
                 information[sources] += is_whole @ weights[:, lag * p + j] ** 2
+            if model.confidence[:, j].max() < DECIDED:
+                cells = cells[is_no_tail(windows[:, j] / model.spread[j], cells, information[cells])]
             distances = windows[cells, j] / model.spread[j]
             implied = distances + pull[cells] / np.maximum(information[cells], 1e-300)
             if len(ignored := ignored_cells(distances, implied, information[cells])):

@@ -101,9 +101,10 @@ def _design(
     context = context.fitted_to(columns, levels).after(precedes, columns, levels)
     shifts = np.ascontiguousarray(context.shift_at(levels).T)
     adjusted = np.subtract(columns, shifts, order="C")
-    # What a context determines is a constant, though rounding errors may be left of it.
+    # What contexts determine is a constant, but for the error with which they were solved.
+    tolerance = 1e-9 if len(context.columns) == 1 else 1e-3
     extent = np.fmax.reduce(adjusted, axis=1) - np.fmin.reduce(adjusted, axis=1)
-    for i in np.flatnonzero(extent < 1e-5 * np.abs(shifts).max(axis=1)):
+    for i in np.flatnonzero(extent < tolerance * np.abs(shifts).max(axis=1)):
         adjusted[i] = np.nanmean(adjusted[i])
     return Design(adjusted, kinds, context, shifts)
 

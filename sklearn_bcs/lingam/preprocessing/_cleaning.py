@@ -30,6 +30,9 @@ _LEVELS = np.array([0.05, 0.15, 0.5, 0.85, 0.95])
 _LONGEST_TAIL = 3.0  # the most by which a tail may widen the deviation that the body shows
 _FOLLOWS = 4.0  # standard errors by which another column moves with far cells that are real
 _IGNORED = 4.0  # nats by which a column's effects must speak against its far cells
+_REMOTE = 100.0  # deviations, which a long tail hardly reaches
+_SKEWED = 0.15  # Kelly's skewness; 0.43 for an exponential variable
+_CLOSE = 0.25  # the precision with which effects show a cause that they follow closely
 _LEAST_ROWS = 20  # in fewer, no cell stands out reliably
 
 
@@ -182,6 +185,17 @@ def _by_variable(found: list[Cells]) -> list[Cells]:
     for variable, rows in found:
         merged[variable] = np.union1d(merged.get(variable, rows), rows)
     return [Cells(*cells) for cells in merged.items()]
+
+
+def is_no_tail(scores: Array, rows: Array, information: Array) -> Array:
+    """A mask of the far cells, at these `rows` of a standardised column, that no tail explains.
+
+    They are remote; or the column is not skewed their way, and has effects that follow it closely.
+    """
+    low, middle, high = np.nanquantile(scores, [0.1, 0.5, 0.9])
+    sides = np.sign(scores[rows])
+    is_skewed = sides * (high + low - 2 * middle) >= _SKEWED * (high - low)
+    return np.asarray((np.abs(scores[rows]) > _REMOTE) | (~is_skewed & (information > _CLOSE)))
 
 
 def ignored_cells(distances: Array, implied: Array, information: Array) -> Array:

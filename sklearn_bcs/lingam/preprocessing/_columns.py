@@ -52,11 +52,6 @@ class ColumnModel(NamedTuple):
         return np.asarray(at_end & ~self.two_valued[:, None])
 
 
-def as_columns(X: Array, names: list[str]) -> Array:
-    """A copy of `check_columns`."""
-    return np.array(check_columns(X, names), order="C")
-
-
 def check_columns(X: Array, names: list[str]) -> Array:
     """X with one variable a row, once it is known to have enough rows and a workable range.
 

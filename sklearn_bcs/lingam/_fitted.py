@@ -139,7 +139,9 @@ class FittedLiNGAM:
                 pull[sources] += disturbances @ weights[:, lag * p + j]
                 information[sources] += is_whole @ weights[:, lag * p + j] ** 2
             if model.confidence[:, j].max() < DECIDED:
-                cells = cells[is_no_tail(windows[:, j] / model.spread[j], cells, information[cells])]
+                cells = cells[
+                    is_no_tail(windows[:, j] / model.spread[j], cells, information[cells])
+                ]
             distances = windows[cells, j] / model.spread[j]
             implied = distances + pull[cells] / np.maximum(information[cells], 1e-300)
             if len(ignored := ignored_cells(distances, implied, information[cells])):

@@ -197,8 +197,15 @@ class LiNGAM(OneToOneFeatureMixin, TransformerMixin, Estimator):
             table, self.context_columns, self.series_column, self.time_column
         )
         knowledge = resolve_knowledge(roles, self.required_edges, self.forbidden_edges, self.tiers)
-        options = {"lags": self.lags, "refines": self.refine, "cleans": self._cleans}
-        return prepare(table, roles, encoded, knowledge, **options)
+        return prepare(
+            table,
+            roles,
+            encoded,
+            knowledge,
+            lags=self.lags,
+            refines=self.refine,
+            cleans=self._cleans,
+        )
 
     @property
     def _cleans(self) -> bool:

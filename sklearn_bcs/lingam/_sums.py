@@ -79,8 +79,8 @@ def with_sums(fitted: FittedLiNGAM, sums: Sums) -> FittedLiNGAM:
     correlation = np.ascontiguousarray((covariance + covariance.T) / 2 / scale / scale[:, None])
     np.fill_diagonal(correlation, 1 + RIDGE)
     weights, variances, uncertainty = least_squares(correlation, model.parents)
-    size = n - np.count_nonzero(counts) + len(fitted.context.columns)
-    errors = standard_errors(uncertainty * model.scarcity, model.parents, float(size))
+    context = replace(fitted.context, counts=counts, shifts=fitted.context.shifts + shifts[:, :p])
+    errors = standard_errors(uncertainty * model.scarcity, model.parents, n - context.n_shifts)
     units = scale[:p, None] / scale
     model = replace(
         model,
@@ -91,5 +91,4 @@ def with_sums(fitted: FittedLiNGAM, sums: Sums) -> FittedLiNGAM:
         noise=np.maximum(np.sqrt(variances), LEAST_NOISE) * scale[:p],
         past_precision=past_precision(correlation, scale, p),
     )
-    context = replace(fitted.context, counts=counts, shifts=fitted.context.shifts + shifts[:, :p])
     return replace(fitted, context=context, model=model)

@@ -352,7 +352,7 @@ def prepare(
     if isinstance(lags, str):
         lags = choose_lags(design.columns, timeline, knowledge.lag_allowed)
     rows = rows._replace(earlier=timeline.earlier(int(lags)))
-    n_shifts = np.count_nonzero(design.context.counts) - len(roles.context)
+    n_shifts = design.context.n_shifts
     _check_rows(roles, rows, n_shifts)
     design = design.with_past(rows.earlier)
     unused = (1 - n_shifts / table.n_rows) * (1 - len(terms) / table.n_rows)

@@ -179,7 +179,7 @@ class RootCauseDisplay(Display):
         colours = np.where(scores > _USUAL_SCORE, INK, MUTED)
         bars = ax.barh(places, np.minimum(scores, longest), color=colours)
         labels = [f"{off:+.3g}" for off in shown["disturbance"]]
-        for k in np.flatnonzero(~is_finite):
+        for k in np.flatnonzero(~is_finite).tolist():
             labels[k] += ", was constant"
         for k, share in enumerate(shown.get("share", ())):
             labels[k] += f", {round(100 * share)}% of the change"

@@ -112,9 +112,13 @@ def test_a_given_arrow_shows_wild_cells_but_spares_a_tail_that_its_effect_ignore
     dose, noise = rng.normal(size=(2, 3000))
     model = LiNGAM(tiers=[[0], [1]])
     misread = np.where(np.arange(3000) % 50, dose, rng.uniform(10, 30, 3000))
-    assert model.fit(np.c_[misread, dose + noise]).adjacency_matrix_[1, 0] == pytest.approx(1, abs=0.06)
+    assert model.fit(np.c_[misread, dose + noise]).adjacency_matrix_[1, 0] == pytest.approx(
+        1, abs=0.06
+    )
     visits = rng.lognormal(0, 1.4, 3000)
-    assert model.fit(np.c_[visits, visits * (visits < 15) + 3 * noise]).mean_[0] == pytest.approx(visits.mean())
+    assert model.fit(np.c_[visits, visits * (visits < 15) + 3 * noise]).mean_[0] == pytest.approx(
+        visits.mean()
+    )
 
 
 def test_clean_false_leaves_every_cell_and_still_refines():

@@ -16,7 +16,7 @@ from sklearn_bcs.lingam.preprocessing._columns import describe_columns, rounding
 from sklearn_bcs.lingam.preprocessing._missing import complete
 from sklearn_bcs.lingam.preprocessing._sample import standardize
 from sklearn_bcs.lingam.search import _density, _direct, _ica, _prune
-from sklearn_bcs.lingam.search._logistic import fit_logistic
+from sklearn_bcs.lingam.search._likelihood import fit_logistic
 from support import seeds
 
 

@@ -98,6 +98,13 @@ def test_decided_arrows_give_a_narrow_interval_and_codes_are_missing():
     assert "b" not in found.adjusted_for[0]
 
 
+def test_a_large_table_spans_both_readings_of_an_undecided_edge():
+    z, a, b = np.random.default_rng(0).normal(size=(3, 50_000))
+    X = np.column_stack([z + a, 0.5 * (z + a) + z + b, z])
+    found = estimate_effect(LiNGAM().fit(X), X, 0, 1)
+    np.testing.assert_allclose([found.low[0], found.high[0]], [0.5, 1], atol=0.03)
+
+
 def test_a_cause_that_is_set_by_store_is_compared_between_stores():
     rng = np.random.default_rng(0)
     store = rng.integers(40, size=2000)

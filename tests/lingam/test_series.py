@@ -1,5 +1,10 @@
 """Rows that depend on earlier rows."""
 
+import gzip
+import pickle
+from pathlib import Path
+
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,8 +16,8 @@ from scipy import stats
 from scipy.signal import lfilter
 from sklearn.datasets import load_iris
 
-from sklearn_bcs import LiNGAM
-from sklearn_bcs.lingam import bootstrap_graph, check_assumptions
+from sklearn_bcs import LiNGAM, dask
+from sklearn_bcs.lingam import bootstrap_graph, check_assumptions, find_root_causes
 from sklearn_bcs.lingam.preprocessing._time import BEFORE_START, IN_HOLE, Clock
 
 LAGGED = {("heat", "heat", 1), ("heat", "wear", 2)}
@@ -263,3 +268,37 @@ def test_a_growing_series_is_sampled_from_its_mean():
     X = persistent(np.random.default_rng(0).laplace(1, size=(200, 2)), by=1.02)
     rows = LiNGAM(lags=1).fit(X).sample(5, random_state=0)
     assert np.abs(rows).max() < X.max()
+
+
+@pytest.mark.parametrize("is_dated", [False, True])
+def test_dask_finds_seasons_that_its_sample_cannot_show(is_dated, monkeypatch):
+    monkeypatch.setattr("sklearn_bcs.dask._job._SAMPLE_ROWS", 5000)
+    hours = np.arange(30_000)
+    noise = np.random.default_rng(0).laplace(size=(30_000, 2))
+    X = pd.DataFrame(2 * np.sin(2 * np.pi * hours / 24)[:, None] + noise, columns=[*"ab"])
+    if is_dated:
+        X = X.assign(at=pd.to_datetime(hours, unit="h")).sample(
+            frac=1, random_state=0, ignore_index=True
+        )
+    model = dask.fit(LiNGAM(random_state=0), dd.from_pandas(X, 6), progress=False)
+    assert (arrows(model), set(model.adjustments_.kind)) == (set(), {"season"})
+    X["a"] += 4 * (X["at"] > X["at"].median() if is_dated else hours > 15_000)
+    with pytest.raises(ValueError, match="seasons"):
+        dask.fit(LiNGAM(random_state=0), dd.from_pandas(X, 6), progress=False)
+
+
+def test_a_model_of_format_2_with_series_lags_and_codes_keeps_its_answers():
+    saved = Path(__file__).with_name("series-2.pkl.gz").read_bytes()
+    model, rows, answers = pickle.loads(gzip.decompress(saved))
+    X = pd.DataFrame(rows)
+    found = (
+        model.transform(X),
+        model.score_samples(X),
+        model.counterfactual(X, {"heat": 1}),
+        model.sample(5),
+    )
+    for new, old in zip(found, answers, strict=True):
+        np.testing.assert_allclose(new, old, atol=1e-9)
+    assert not len(model.adjustments_)
+    assert find_root_causes(model, X.assign(load=X.load + 9)).column[0] == "load"
+    assert len(model.fit(X).edges_)

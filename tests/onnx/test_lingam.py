@@ -76,3 +76,18 @@ def test_many_rows_and_none(name):
     empty = run(graph, {key: value[:0] for key, value in make_inputs(graph, X).items()})
     assert empty["disturbances"].shape == (0, len(model.mean_))
     assert empty["score_samples"].shape == (0,)
+
+
+def test_a_model_that_needs_its_index_is_refused():
+    X = training_rows()[[*"abc"]].set_index(pd.date_range("2020", periods=400))
+    assert_onnx_agrees(model := LiNGAM(lags=1).fit(X), X, to_onnx(model, X))
+    with pytest.raises(ValueError, match="reset_index"):
+        to_onnx(LiNGAM(lags=1).fit(X[::-1]), X)
+
+
+def test_a_table_with_a_row_number_twice_and_a_context_exports():
+    X = training_rows().drop(columns=["day", "unit"]).assign(row=range(400), id=range(400))
+    X[[*"ab"]] += np.linspace(0, 9, 400)[:, None]
+    with pytest.warns(UserWarning, match="exact linear function"):
+        model = LiNGAM().fit(X)
+    assert_onnx_agrees(model, X, to_onnx(model, X))

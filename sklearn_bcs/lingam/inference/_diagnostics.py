@@ -13,14 +13,13 @@ from ..._tables import read_features
 from .._fitted import UNKNOWN, FittedLiNGAM
 from .._lingam import LiNGAM
 from ..preprocessing._cleaning import masked
-from ..preprocessing._columns import has_two_values
+from ..preprocessing._columns import LEAST_ROWS, has_two_values
 from ..preprocessing._sample import standardize, with_outcomes
 from ..preprocessing._time import BEFORE_START
 from ..search._confidence import edge_p_values, misfits
 from ..search._misfit import KINDS
 
 _DEGREE = 4  # of the polynomials whose correlations are tested
-_MIN_ROWS = 20  # that the normality test needs
 _ANY_KURTOSIS = 7  # a feature with less is always used; with more, only on enough rows
 _SERIAL_LAGS = 5
 
@@ -61,7 +60,7 @@ def _pairwise_independence(
     statistic = squares[:, :, :, 1:].sum(axis=(1, 3)) + squares[:, 0, :, 0] * plain
     freedom = np.outer(present.sum(axis=1), present[:, 1:].sum(axis=1)) + plain
     position = np.argsort(order)
-    later = (position[:, None] > position) & (freedom > 0) & (together >= _MIN_ROWS)
+    later = (position[:, None] > position) & (freedom > 0) & (together >= LEAST_ROWS)
     p_values = stats.chi2.sf(statistic / np.maximum(together, 1), np.maximum(freedom, 1))
     p_values = np.where(later, p_values, 1)
     return np.asarray(np.minimum(p_values, p_values.T))
@@ -133,8 +132,8 @@ def check_assumptions(estimator: LiNGAM, X: Any, *, alpha: float = 0.05) -> Tabl
     bootstrap_graph : How much the graph depends on the rows drawn.
     """
     table = read_features(estimator, X, reset=False)
-    if table.n_rows < _MIN_ROWS:
-        raise ValueError(f"The tests need at least {_MIN_ROWS} rows, but X has {table.n_rows}.")
+    if table.n_rows < LEAST_ROWS:
+        raise ValueError(f"The tests need at least {LEAST_ROWS} rows, but X has {table.n_rows}.")
     fitted = estimator._fitted
     model = fitted.model
     rows = fitted.read(table)
@@ -145,7 +144,8 @@ def check_assumptions(estimator: LiNGAM, X: Any, *, alpha: float = 0.05) -> Tabl
     whole = model.whole_equations(windows).T & (rows.earlier != BEFORE_START).all(axis=0)
     e = model.unmixing @ np.nan_to_num(windows).T / model.noise[:, None]
     varies = [
-        shown.sum() >= _MIN_ROWS and np.ptp(x[shown]) > 0 for x, shown in zip(e, whole, strict=True)
+        shown.sum() >= LEAST_ROWS and np.ptp(x[shown]) > 0
+        for x, shown in zip(e, whole, strict=True)
     ]
     testable = ~model.exact & varies
 

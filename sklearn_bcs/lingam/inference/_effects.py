@@ -15,6 +15,7 @@ from .._lingam import LiNGAM
 from ..preprocessing._adjustments import SEASON, TREND
 from ..preprocessing._calendar import calendar_terms, is_sorted
 from ..preprocessing._cleaning import masked
+from ..preprocessing._columns import MANY_ROWS, some_rows
 from ..preprocessing._context import Context
 from ..preprocessing._time import Timeline, autocorrelations, windows_of
 from ..search._prune import EXACT
@@ -67,7 +68,7 @@ def _least_squares(regression: _Regression, chosen: Array) -> _Fit | None:
     rows = np.flatnonzero(~np.isnan(terms.sum(axis=0)))
     if len(rows) <= len(terms) + 1:
         return None
-    terms = terms[:, rows]
+    terms = terms.take(rows, axis=1) if len(rows) < len(outcome) else terms
     terms -= terms.mean(axis=1, keepdims=True)
     units = np.linalg.norm(terms, axis=1) + 1e-300
     terms /= units[:, None]
@@ -75,7 +76,7 @@ def _least_squares(regression: _Regression, chosen: Array) -> _Fit | None:
     if context.columns:
         context = context.fitted_to(terms, levels[rows])
         terms -= context.shift_at(levels[rows]).T
-        n_terms += np.count_nonzero(context.counts) - len(context.columns)
+        n_terms += context.n_shifts
     ends, others = terms[: m + 1], terms[m + 1 :]
     ends -= np.linalg.lstsq(others @ others.T, others @ ends.T, rcond=EXACT)[0].T @ others
     products = ends[1:] @ ends[1:].T
@@ -129,8 +130,13 @@ def _allowing_for_time(regression: _Regression, fit: _Fit, before: Array | None)
         def steps(values: Array) -> Array:
             return np.where(before < 0, np.nan, values - values[..., before])
 
-        differences = map(steps, regression[:4])
-        return _Regression(*differences, regression.context, regression.levels, blocks)  # type: ignore[call-arg, arg-type]
+        return regression._replace(
+            outcome=steps(regression.outcome),
+            treatments=steps(regression.treatments),
+            candidates=steps(regression.candidates),
+            controls=steps(regression.controls),
+            clusters=blocks,
+        )
     is_serial = is_autocorrelated(fit.influence * fit.residuals).any()
     return regression._replace(clusters=blocks) if is_serial else regression
 
@@ -188,8 +194,8 @@ class _Question:
         if j in fitted.variables:
             return self.columns[[fitted.variables.index(j)]], [""]
         codes = self.encoded[:, j]
-        seen = np.unique(codes[codes > 0]).astype(int) if j in fitted.schema.vocabularies else []
-        if len(seen) < 2:
+        seen = np.unique(codes[codes > 0]).astype(int)
+        if j not in fitted.schema.vocabularies or len(seen) < 2:
             name = fitted.schema.header.shown(j)
             raise ValueError(f"Column {name!r} must be a variable, or have two categories or more.")
         keys = fitted.schema.vocabularies[j].keys()
@@ -205,7 +211,7 @@ class _Question:
         if len(outcomes) > 1:
             raise ValueError("An effect in words must have two values. Convert it to numbers.")
         ends = [self.cause, self.effect]
-        is_later = self.after[:, ends].any(axis=1)
+        is_later = self.after[:, self.cause] | self.after[:, self.effect]
         contexts = [j for j in fitted.context.columns if j not in ends and not is_later[j]]
         clusters = None if clusters is None else clusters[self.timeline.order]
         # A cause that was assigned by store cannot be compared within stores. They are its units.
@@ -255,15 +261,15 @@ def _estimate(
     regression: _Regression, sets: list[Array], before: Array | None
 ) -> tuple[Array, Array]:
     """The `_interval` of the first set that fits, widened to span the others'; and that set."""
-    fits = ((chosen, _least_squares(regression, chosen)) for chosen in sets)
-    first = next((fit for _, fit in fits if fit is not None), None)
-    if first is not None:
-        regression = _allowing_for_time(regression, first, before)
-    found = [
-        (_interval(fit, regression.clusters), chosen)
-        for chosen in sets
-        if (fit := _least_squares(regression, chosen)) is not None
-    ]
+    found: list[tuple[Array, Array]] = []
+    for chosen in sets:
+        fit = _least_squares(regression, chosen)
+        if fit is not None and not found:
+            timed = _allowing_for_time(regression, fit, before)
+            fit = fit if timed is regression else _least_squares(timed, chosen)
+            regression = timed
+        if fit is not None:
+            found.append((_interval(fit, regression.clusters), chosen))
     if not found:
         raise ValueError(
             "The effect cannot be estimated: too few rows have the cause, the effect and all the "
@@ -272,6 +278,21 @@ def _estimate(
     intervals = np.array([interval for interval, _ in found])
     spanning = [*intervals[0, :2], intervals[:, 2].min(axis=0), intervals[:, 3].max(axis=0)]
     return np.array(spanning), found[0][1]
+
+
+def _extreme_sets(regression: _Regression, sets: list[Array]) -> list[Array]:
+    """For a large table: the first set, and those with the extreme estimates on some rows."""
+    rows = some_rows(len(regression.outcome), MANY_ROWS)
+    if isinstance(rows, slice):
+        return sets
+    outcome, treatments, candidates, controls = (values[..., rows] for values in regression[:4])
+    context, levels = regression.context, regression.levels[rows]
+    some = _Regression(outcome, treatments, candidates, controls, context, levels, None)
+    fits = [_least_squares(some, chosen) for chosen in sets]
+    if any(fit is None for fit in fits):
+        return sets
+    slopes = np.array([fit.slopes for fit in fits if fit is not None])
+    return [sets[k] for k in sorted({0, *slopes.argmin(axis=0), *slopes.argmax(axis=0)})]
 
 
 @validate_params({"model": [LiNGAM], "X": ["array-like"]}, prefer_skip_nested_validation=True)
@@ -334,7 +355,8 @@ def estimate_effect(model: LiNGAM, X: Any, cause: Any, effect: Any, *, groups: A
         # A local projection (Jordà 2005): the effect some steps later, on the cause now.
         outcome = np.full(table.n_rows + 2, np.nan)
         outcome[sources] = regression.outcome
-        result, chosen = _estimate(regression._replace(outcome=outcome[:-2]), sets, before)
+        later = regression._replace(outcome=outcome[:-2])
+        result, chosen = _estimate(later, _extreme_sets(later, sets), before)
         results.append(result)
         adjusted_for[lag] = question.names(regression, chosen)
     estimate, standard_error, low, high = np.hstack(results)

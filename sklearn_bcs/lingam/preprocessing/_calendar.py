@@ -11,9 +11,9 @@ from scipy.special import ndtri
 
 from ..._core import Array
 from ._adjustments import SEASON, TREND
+from ._columns import CLEAR
 from ._missing import partial_correlations
 
-SERIAL = 4.0  # standard errors of a correlation that show dependence
 _SORTED = 0.95  # the share of a column's steps that go one way, if the table is sorted by it
 _FEWEST_STEPS = 48  # in fewer, no season or trend could be told from noise
 _HINT = 0.02  # the chance that noise in any series passes one quick test, and gets the further ones
@@ -176,7 +176,7 @@ def _n_links(series: Array) -> int:
     for values in (series, _innovations(series)):
         unit = values / (np.linalg.norm(values, axis=1, keepdims=True) + 1e-300)
         partial = partial_correlations(unit @ unit.T)
-        n_links += int((np.abs(partial) > SERIAL / np.sqrt(series.shape[1])).sum())
+        n_links += int((np.abs(partial) > CLEAR / np.sqrt(series.shape[1])).sum())
     return n_links
 
 

@@ -16,7 +16,7 @@ from scipy.special import ndtri
 
 from ..._core import Array
 from ..._tables import suspected_codes
-from ._columns import Sorted, has_two_values, sorted_rows, standard_scores
+from ._columns import CLEAR, LEAST_ROWS, Sorted, has_two_values, sorted_rows, standard_scores
 from ._context import Context
 
 # Distances, in robust deviations on a cell's own side of the median. Skewed and heavy-tailed noise
@@ -28,12 +28,10 @@ _HARMLESS = 4.0  # far cells whose squares sum to under this many √rows cannot
 _ABSURD = 1e9  # no reading is this far out, both in deviations and as written; a fill of 1e30 is
 _LEVELS = np.array([0.05, 0.15, 0.5, 0.85, 0.95])
 _LONGEST_TAIL = 3.0  # the most by which a tail may widen the deviation that the body shows
-_FOLLOWS = 4.0  # standard errors by which another column moves with far cells that are real
 _IGNORED = 4.0  # nats by which a column's effects must speak against its far cells
 _REMOTE = 100.0  # deviations, which a long tail hardly reaches
 _SKEWED = 0.15  # Kelly's skewness; 0.43 for an exponential variable
 _CLOSE = 0.25  # the precision with which effects show a cause that they follow closely
-_LEAST_ROWS = 20  # in fewer, no cell stands out reliably
 
 
 class Cells(NamedTuple):
@@ -93,7 +91,7 @@ def _is_followed(witnesses: Array, cells: Cells, distances: Array) -> bool:
     direction = distances[is_telling] / np.linalg.norm(distances[is_telling])
     along = others @ direction
     left = (np.square(others).sum(axis=1) - along**2) / max(len(direction) - 1, 1)
-    return bool((along**2 > _FOLLOWS**2 * np.maximum(left, 1)).any())
+    return bool((along**2 > CLEAR**2 * np.maximum(left, 1)).any())
 
 
 def _heaps(columns: Array, ordered: Array, counts: Array) -> Iterator[tuple[Cells, bool]]:
@@ -122,7 +120,7 @@ def find_codes(columns: Array, some: Sorted | None = None) -> tuple[list[Cells],
     """
     codes: list[Cells] = []
     suspects: list[Cells] = []
-    if columns.shape[1] < _LEAST_ROWS:
+    if columns.shape[1] < LEAST_ROWS:
         return codes, suspects
     heaps = list(_heaps(columns, *(some or sorted_rows(columns))))
     witnesses = (
@@ -155,7 +153,7 @@ def find_far_cells(columns: Array, some: Sorted | None = None) -> tuple[list[Cel
     harm = np.bincount(variables, is_far * np.minimum(distances, _ABSURD) ** 2, len(columns))
     absurd = []
     far = []
-    for i in np.flatnonzero((harm > _HARMLESS * np.sqrt(n)) & (counts >= _LEAST_ROWS)).tolist():
+    for i in np.flatnonzero((harm > _HARMLESS * np.sqrt(n)) & (counts >= LEAST_ROWS)).tolist():
         if has_two_values(columns[i]):
             continue
         is_own = is_far & (variables == i)

@@ -13,6 +13,10 @@ from ..._core import Array, check_limit, saved_as
 MAX_VARIABLES = 2000
 BLOCK_CELLS = 2**18  # as many as any step copies at a time
 _SORTED_ROWS = 2048
+LEAST_ROWS = 20  # in fewer, no shape or far cell stands out
+SOME_ROWS = 1000  # enough for a first look
+MANY_ROWS = 20_000  # with more, a test would reject every model of real measurements
+CLEAR = 4.0  # standard errors that chance all but never reaches, even among many tests
 _WORKABLE = 1e140  # the square of a value, or of its inverse, must stay finite
 # An end of a column is a floor or a ceiling if it holds this share of the rows, and this many
 # times the rows of the next value.

@@ -47,6 +47,11 @@ class Context:
         """The levels of each column."""
         return [slice(*ends) for ends in pairwise(self.starts.tolist())]
 
+    @property
+    def n_shifts(self) -> int:
+        """How many numbers were fitted to each variable."""
+        return int(np.count_nonzero(self.counts)) - len(self.columns)
+
     def levels(self, values: Array) -> Array:
         """(n, columns): the level of each context cell of an encoded table."""
         if not self.columns:

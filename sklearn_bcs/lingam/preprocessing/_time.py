@@ -95,12 +95,14 @@ class Clock(NamedTuple):
     reads_index : whether a pandas index holds them instead.
     step : the time from one row to the next. 0 if it is irregular: then only the order counts.
     skips_weekends : whether rows are taken on workdays alone.
+    is_needed : whether the training rows were out of order, or had holes.
     """
 
     column: int | None = None
     reads_index: bool = False
     step: float = 0.0
     skips_weekends: bool = False
+    is_needed: bool = False
 
     def times(self, table: Table, encoded: Array) -> Array | None:
         """The rows' times, if the table has them."""
@@ -117,7 +119,10 @@ class Clock(NamedTuple):
         is_daily = are_dates and round(step / SECONDS_A_DAY, 1) == 1
         weekdays = hour_and_weekday(times)[1] if is_daily else np.empty(0)
         skips = (weekdays == 0).sum() > 1 and not (weekdays >= _SATURDAY).any()
-        return self._replace(step=step, skips_weekends=bool(skips))
+        clock = self._replace(step=step, skips_weekends=bool(skips))
+        has_holes = (clock.timeline(times, series, len(times)).gaps[~starts] != 1).any()
+        is_shuffled = (np.diff(order)[~starts[1:]] < 0).any()
+        return clock._replace(is_needed=bool(has_holes or is_shuffled))
 
     def timeline(self, times: Array | None, series: Array | None, n_rows: int) -> Timeline:
         """Put the rows in order."""

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import chdtrc, expit
 
 from ..._core import Array, Constraints
-from ..preprocessing._columns import some_rows
+from ..preprocessing._columns import LEAST_ROWS, MANY_ROWS, SOME_ROWS, some_rows
 from ..preprocessing._sample import Sample
 from ._density import entropy
 from ._direct import negentropy
@@ -22,10 +22,7 @@ WEAK_EVIDENCE, _NORMAL, _NO_NOISE, _MISFIT_NEARBY, _FIRST_MISFIT = range(1, 6)
 
 _MISFIT_LEVEL = 0.01  # of each kind's test: about one sound edge in twenty fails one
 _GROSS_MISFIT_LEVEL = 5e-4  # a misfit this clear spoils the disturbance for the other edges too
-_MOST_ROWS = 20_000  # with more, the tests would reject every model of real measurements
-_FIRST_ROWS = 1000  # on these most edges are already beyond doubt
 _CERTAIN = 1 - 1e-6
-_LEAST_ROWS = 10
 # An edge is strong if it explains this share of what the other parents leave. A weak one must gain
 # these nats on the side of its effect, and this share of its whole gain.
 _STRONG, _STRONG_ON_TWO_VALUES = 0.4, 0.15
@@ -98,7 +95,7 @@ def _evidence(sample: Sample, equations: Equations, parents: Array, edges: Array
             shapes.clear()
         slope = float(equations.weights[i, j])
         share = 1 - variances[i] / (variances[i] + slope**2 * variances[j])
-        if size < _LEAST_ROWS or not share:
+        if size < LEAST_ROWS or not share:
             continue
         if is_two_valued[i] or is_two_valued[j]:
             if not is_two_valued[i] or (share > _STRONG_ON_TWO_VALUES and not is_two_valued[j]):
@@ -174,7 +171,7 @@ def _rate(
     sample: Sample, equations: Equations, parents: Array, edges: Array
 ) -> tuple[Array, Array]:
     """The confidence in each of these edges, and the doubt about it."""
-    sample, equations = _on_some_rows(sample, equations, _MOST_ROWS)
+    sample, equations = _on_some_rows(sample, equations, MANY_ROWS)
     p_values = edge_p_values(sample, equations.disturbances, parents, edges)
     kinds = misfits(p_values)
     is_spoilt = np.zeros(len(parents), bool)
@@ -183,7 +180,7 @@ def _rate(
     confidence = np.full(len(edges), 0.5)
     is_open = (kinds < 0) & ~is_spoilt[edges].any(axis=1)
     n_rows = len(sample.weights)
-    for most in [_FIRST_ROWS, n_rows] if n_rows > 2 * _FIRST_ROWS else [n_rows]:
+    for most in [SOME_ROWS, n_rows] if n_rows > 2 * SOME_ROWS else [n_rows]:
         part = _on_some_rows(sample, equations, most)
         confidence[is_open], non_normal = _compare_with_reversals(*part, parents, edges[is_open])
         doubts[is_open] = np.where(non_normal < DECIDED, _NORMAL, WEAK_EVIDENCE)

@@ -4,7 +4,7 @@ import numpy as np
 
 from ..._core import Array
 from ..._core.softmax import fit_softmax, log_softmax
-from ..preprocessing._columns import rounding_noise, some_rows, standard_scores
+from ..preprocessing._columns import CLEAR, MANY_ROWS, rounding_noise, some_rows, standard_scores
 from ..preprocessing._context import Context
 from ..preprocessing._missing import partial_correlations, precision_of
 from ..preprocessing._sample import Sample
@@ -13,8 +13,7 @@ from ._density import entropy
 from ._prune import EXACT
 
 _MOST_VALUES = 6  # an outcome in words has few
-_MOST_ROWS = 5000
-_CLEAR = 4.0  # standard errors that show a link
+_ONE_SCALE = 0.1  # and they differ along one scale: any second one explains less than this of it
 _MARGIN = 0.01  # nats a row by which a column must fit better as an effect, beside the evidence
 _HEAP = 0.02  # a value that holds this share of the rows changes a shape for other reasons
 _OUTWARD = 0.2  # the skewness with which picking rows out leaves the tails of the end groups
@@ -25,10 +24,12 @@ _LENIENCE = np.array([7.0, 3.0])
 
 
 def _links_its_causes(total: Array, within: Array, is_related: Array, n: int) -> bool:
-    """Whether the related variables are unlinked, until the column is held fixed."""
+    """Whether holding the column fixed links the related variables, and parts no others."""
     pairs = np.triu(np.outer(is_related, is_related), 1)
-    before, after = (np.abs(partial_correlations(c)[pairs]) * np.sqrt(n) for c in (total, within))
-    return bool(pairs.any() and before.max() < _CLEAR - 1 and after.max() > _CLEAR + 1)
+    before, after = (np.abs(partial_correlations(c)) * np.sqrt(n) for c in (total, within))
+    if not pairs.any() or (before - after > CLEAR - 1).any():
+        return False
+    return bool(before[pairs].max() < CLEAR - 1 and after[pairs].max() > CLEAR + 1)
 
 
 def _nats_as_effect(score: Array, members: Array) -> float:
@@ -53,7 +54,7 @@ def _has_outward_tails(score: Array, members: Array) -> bool:
     """Whether the group that scores lowest trails off downward, and the highest upward."""
     means = members @ score / members.sum(axis=1)
     ends = (score[members[k] > 0] - means[k] for k in (means.argmin(), means.argmax()))
-    low, high = (np.mean((end / (end.std() + 1e-12)).clip(-_CLEAR, _CLEAR) ** 3) for end in ends)
+    low, high = (np.mean((end / (end.std() + 1e-12)).clip(-CLEAR, CLEAR) ** 3) for end in ends)
     return bool(min(-low, high) > _OUTWARD)
 
 
@@ -63,9 +64,9 @@ def is_effect(columns: Array, codes: Array) -> bool:
     As a cause it would shift and scale them. As an effect it picks rows out, which links the
     variables that it depends on, and changes their shape. If neither shows, it stays a context.
     """
-    rows = some_rows(len(codes), _MOST_ROWS)
+    rows = some_rows(len(codes), MANY_ROWS)
     values, counts = np.unique(codes[rows], return_counts=True)
-    values = values[(counts > _CLEAR**2) & (values == values)]
+    values = values[(counts > CLEAR**2) & (values == values)]
     if not 2 <= len(values) <= _MOST_VALUES:
         return False
     rows = np.arange(len(codes))[rows][np.isin(codes[rows], values)]
@@ -79,8 +80,8 @@ def is_effect(columns: Array, codes: Array) -> bool:
     precision = precision_of(total)
     explained, axes = np.linalg.eigh(means.T @ precision @ means)
     loadings = precision @ means @ axes[:, -1]
-    is_related = np.abs(loadings) * np.sqrt(n / precision.diagonal()) > _CLEAR
-    if not is_related.any():
+    is_related = np.abs(loadings) * np.sqrt(n / precision.diagonal()) > CLEAR
+    if not is_related.any() or explained[-2] > _ONE_SCALE * explained[-1]:
         return False
     if _links_its_causes(total, total - means @ means.T, is_related, n):
         return True
@@ -88,7 +89,7 @@ def is_effect(columns: Array, codes: Array) -> bool:
     commonest = np.unique(z[np.abs(loadings).argmax()], return_counts=True)[1].max()
     if commonest > _HEAP * n and not _has_outward_tails(score, members):
         return False
-    return _nats_as_effect(score, members) > _CLEAR**2 / 2 + _MARGIN * n
+    return _nats_as_effect(score, members) > CLEAR**2 / 2 + _MARGIN * n
 
 
 def _doubt(
@@ -100,7 +101,7 @@ def _doubt(
     """
     through = partial * (reverse + partial * direct) / max(1 - partial**2, EXACT)
     signal = np.minimum(np.abs(through), np.abs(reverse))
-    weights = counts * (counts * signal**2 > _CLEAR**2)
+    weights = counts * (counts * signal**2 > CLEAR**2)
     if not weights.any():
         return 1.0
     left = max(weights @ direct**2 - np.count_nonzero(weights), 0) + 1
@@ -118,13 +119,13 @@ def experiment_confidence(sample: Sample, parents: Array, context: Context) -> t
     doubts = np.ones((2, *parents.shape))
     p = context.shifts.shape[1]
     for block in context.blocks:
-        is_seen = context.counts[block] > _CLEAR**2
+        is_seen = context.counts[block] > CLEAR**2
         if is_seen.sum() < 2:
             continue
         counts = context.counts[block][is_seen]
         shifts = np.tile(context.shifts[block][is_seen], len(parents) // p) / sample.scale
         shifts -= np.median(shifts, axis=0)
-        is_moved = counts[:, None] * shifts**2 > _CLEAR**2
+        is_moved = counts[:, None] * shifts**2 > CLEAR**2
         # Experiments each move a few variables far, where groups that just differ move most.
         is_designed = is_moved.mean() < _SPARSE and len(counts) > 2
         is_designed &= np.abs(shifts).max(axis=0) > 1

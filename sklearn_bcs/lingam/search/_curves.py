@@ -10,14 +10,12 @@ from itertools import combinations_with_replacement
 import numpy as np
 
 from ..._core import Array
-from ..preprocessing._columns import some_rows
+from ..preprocessing._columns import CLEAR, MANY_ROWS, some_rows
 from ..preprocessing._sample import Sample, standardize
 from ._discover import Graph
 from ._equations import fit_equations
 from ._prune import EXACT, edge_cost, regress
 
-_MOST_ROWS = 50_000  # in which a curve is looked for
-_BENT = 4.0  # standard errors by which a disturbance follows a parent's square, if there is a curve
 _BENDING_PARENTS = 5  # the strongest ones get squares, cubes and products
 _FARTHEST = 4.0  # deviations; beyond them a square would rest on a few rows
 
@@ -29,7 +27,7 @@ def _bent_equations(sample: Sample, parents: Array, disturbances: Array) -> Arra
     weighted = disturbances * sample.weights
     products = weighted @ squares.T
     variances = np.outer(np.vecdot(weighted, disturbances), np.square(squares) @ sample.weights)
-    is_bent = (parents & (products**2 * sample.size > _BENT**2 * variances)).any(axis=1)
+    is_bent = (parents & (products**2 * sample.size > CLEAR**2 * variances)).any(axis=1)
     return np.flatnonzero(is_bent & (parents.sum(axis=1) > 1))
 
 
@@ -65,7 +63,7 @@ def without_curve_edges(sample: Sample, graph: Graph, required: Array, penalty: 
     """The graph without the edges that a curve in the effect's other parents makes needless."""
     parents = graph.parents.copy()
     p = np.flatnonzero(parents.any(axis=1)).max(initial=0) + 1  # lagged columns have no equation
-    some = sample.take(some_rows(len(sample.weights), _MOST_ROWS))
+    some = sample.take(some_rows(len(sample.weights), MANY_ROWS))
     equations = fit_equations(some, parents[:p])
     costs = np.full(len(parents), penalty * edge_cost(sample.size, len(parents)))
     for i in _bent_equations(some, parents[:p], equations.disturbances):

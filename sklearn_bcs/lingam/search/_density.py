@@ -8,6 +8,7 @@ needs no exponential, and is a few ONNX operators.
 import numpy as np
 
 from ..._core import Array, kernel
+from ..preprocessing._columns import MANY_ROWS
 
 WARP = 3.0  # deviations; within them the knots are nearly evenly spaced in z
 KNOTS = 129
@@ -19,7 +20,6 @@ _MIN_SCALE = 1e-6
 _BLOCK = 512  # rows that stay in cache, and over which float32 sums stay accurate
 _FLOOR = 0.3 / KNOTS  # pseudo-rows at each knot, so that no value is impossible
 _NORMAL_SPREAD = np.sqrt(np.pi / 2)  # a normal deviation over the mean distance from 0
-_QUANTILE_ROWS = 2**15
 COLUMNS_A_LOGARITHM = 8  # the product of this many densities cannot underflow
 
 # Widths of the smoothing bell, in deviations times rows to the power -1/5. The search tries a wide
@@ -262,11 +262,11 @@ def log_density(disturbances: Array, scales: Array, tables: Array) -> Array:
 
 def quantiles(disturbances: Array, weights: Array) -> Array:
     """Each disturbance's values at `LEVELS`, from rows picked in proportion to their weights."""
-    if len(weights) <= _QUANTILE_ROWS and weights.min() == weights.max():
+    if len(weights) <= MANY_ROWS and weights.min() == weights.max():
         picked = np.sort(disturbances, axis=1)
     else:
         totals = np.cumsum(weights, dtype=np.float64)
-        n_picks = min(max(round(totals[-1]), 1), _QUANTILE_ROWS)
+        n_picks = min(max(round(totals[-1]), 1), MANY_ROWS)
         rows = np.searchsorted(totals, (np.arange(n_picks) + 0.5) * totals[-1] / n_picks)
         picked = np.sort(disturbances.take(rows, axis=1), axis=1)
     n = picked.shape[1]

@@ -10,9 +10,9 @@ import numpy as np
 
 from ..._core import Array, kernel
 from ..._core.exp import LOG2_E, exp2_single
-from ..preprocessing._columns import some_rows
+from ..preprocessing._columns import SOME_ROWS, some_rows
 from ..preprocessing._sample import RIDGE, Sample
-from ._logistic import log1p
+from ._likelihood import log1p
 
 _F = np.float32
 _BLOCK = 2048  # float32 sums stay accurate over this many rows
@@ -20,10 +20,8 @@ _BLOCK = 2048  # float32 sums stay accurate over this many rows
 _NORMAL_LOG_COSH = 0.37457
 _EVEN_WEIGHT = 79.047
 _ODD_WEIGHT = 7.4129
-# For an order that is only a start: the standard errors within which a correlation counts as
-# chance, and the rows that are looked at.
+# For an order that is only a start: the standard errors within which a correlation is chance.
 _CHANCE = 2.5
-_STARTING_ROWS = 1000
 
 
 @kernel(reorder=True, allocates=False)
@@ -118,7 +116,7 @@ def _regress_out(contest: _Contest, cause: int) -> None:
 
 def _contest(sample: Sample, exact: bool) -> _Contest:
     p, n = sample.z.shape
-    rows = slice(None) if exact else some_rows(n, _STARTING_ROWS + 2 * p)
+    rows = slice(None) if exact else some_rows(n, SOME_ROWS + 2 * p)
     z = np.array(sample.z[:, rows], order="C")
     weights = np.array(sample.weights[rows])
     size = float(weights.sum(dtype=np.float64))

@@ -11,8 +11,7 @@ from ..preprocessing._sample import Sample
 from ._direct import direct_order, negentropy
 from ._ica import ica_order, peeled_order, unmix
 from ._prune import EXACT, edge_cost, prune
-from ._refine import refine_order
-from ._revise import revise_parents
+from ._refine import refine_order, revise_parents
 
 _FEW_ROWS = 300  # on up to about so many, most errors are missed edges
 

@@ -7,12 +7,11 @@ import numpy as np
 from scipy.special import ndtri
 
 from ..._core import Array
+from ..preprocessing._columns import LEAST_ROWS
 from ..preprocessing._sample import Sample
 from ._density import fit_densities, quantiles
-from ._logistic import fit_logistic
+from ._likelihood import fit_logistic
 from ._prune import EXACT, least_squares
-
-_LEAST_ROWS = 20  # an equation that fewer rows have whole is given a normal disturbance
 
 
 class Equations(NamedTuple):
@@ -82,7 +81,7 @@ def _observed_disturbances(
     for i in range(p):
         values = equations.disturbances[i]
         weights = sample.weights_with(family(parents, i))
-        if weights.sum() < min(_LEAST_ROWS, sample.size / 2):
+        if weights.sum() < min(LEAST_ROWS, sample.size / 2):
             levels = (np.arange(len(values)) + 0.5) / len(values)
             deviation = 0 if sample.constant[i] else np.sqrt(equations.variances[i])
             values = (deviation * ndtri(levels)).astype(np.float32)
@@ -118,7 +117,7 @@ def logistic_equations(sample: Sample, parents: Array) -> tuple[Array, Array]:
     for row, i in enumerate(np.flatnonzero(outcomes.row >= 0).tolist()):
         chosen = np.flatnonzero(parents[i])
         weights = sample.weights_with(family(parents, i))
-        if weights.sum() < _LEAST_ROWS:  # the parents' conditional means must then do
+        if weights.sum() < LEAST_ROWS:  # the parents' conditional means must then do
             weights = sample.weights_with(np.array([i]))
         found = np.zeros(len(chosen) + 1)
         fit_logistic(sample.z, chosen, outcomes.is_high[row], outcomes.offsets[row], weights, found)

@@ -1,7 +1,8 @@
 """Whether an edge fits the model: the effect's disturbance must be independent of the cause.
 
 Both are cut into bins by their quantiles. Dependence shows as a correlation between polynomials of
-the two bins' normal scores, and the degrees of those say what kind it is.
+the two bins' normal scores, and the degrees of those say what kind it is. The binning is this
+module's own: it is in every fit's path, and also measures how a fitted weight disturbs the tests.
 """
 
 from typing import NamedTuple
@@ -10,7 +11,7 @@ import numpy as np
 from scipy.special import chdtrc, ndtri
 
 from ..._core import Array, kernel
-from ..preprocessing._columns import some_rows
+from ..preprocessing._columns import SOME_ROWS, some_rows
 
 # A hidden common cause can make either of the first two patterns, so no kind rules it out.
 KINDS = ("curve or hidden cause", "changing spread or hidden cause", "hidden cause or other misfit")
@@ -24,7 +25,6 @@ _DEGREE = 3
 _COUNTS_FOR = np.eye(len(KINDS))[np.ravel([[2, 1, 2], [0, 1, 2], [0, 2, 2]])]
 _LEAST_TAIL_ROWS = 12  # scores of rarer bins are pulled in, or their products are far from normal
 _DISTURBANCE_TAIL = 0.1  # so are a disturbance's beyond this share: a sharp edge there is unsteady
-_SORTED_ROWS = 1024  # the cuts are found among these
 _USUAL_ERROR = 1.5  # standard errors by which a fitted disturbance is off
 _LEAST_VARIANCE = 0.3  # of a statistic from which the regression has removed nearly all
 
@@ -73,7 +73,7 @@ def _bin(values: Array, some: Array, cuts: Array, shifts: Array, binned: Binned)
 def quantile_bins(values: Array, weights: Array) -> Binned:
     """Bin each row of `values`, which are float32. They are centred in place."""
     counted = np.flatnonzero(weights > weights.max() / 2)
-    some = values.take(counted[some_rows(len(counted), _SORTED_ROWS)], axis=1)
+    some = values.take(counted[some_rows(len(counted), SOME_ROWS)], axis=1)
     n = some.shape[1]
     means = some.mean(axis=1, keepdims=True)
     values -= means
@@ -130,7 +130,7 @@ def misfit_p_values(binned: Binned, pairs: Array, weights: list[Array]) -> Array
     moment = binned.moments[pairs[:, 0], None] @ disturbance
     flow = binned.flows[pairs[:, 0], None] @ disturbance
     squares /= np.maximum(1 + linear**2 * flow * (flow - 2 * moment), _LEAST_VARIANCE)
-    exists = cause.any(axis=2)[:, :, None] & disturbance.any(axis=1)[:, None]
+    exists = cause.any(axis=2, keepdims=True) & disturbance.any(axis=1, keepdims=True)
     statistics, freedom = np.reshape([squares, exists], (2, len(pairs), -1)) @ _COUNTS_FOR
     return np.asarray(chdtrc(np.maximum(freedom, 1), statistics))
 

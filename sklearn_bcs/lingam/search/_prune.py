@@ -4,9 +4,9 @@ import numpy as np
 from scipy.linalg.lapack import dpotrf, dtrtri
 
 from ..._core import Array, kernel
+from ..preprocessing._sample import RIDGE
 
 EXACT = 1e-9  # a column with less of its variance left is a function of others
-_LEAST_PIVOT = 1e-12
 # The extended BIC (Chen and Chen 2008) charges for the number of candidates too. At this weight
 # ten independent columns get a false edge in about one fit of forty.
 _CANDIDATES_WEIGHT = 1.25
@@ -32,7 +32,7 @@ def members(mask: Array) -> Array:
 def sweep(matrix: Array, pivot: int, sign: float) -> None:
     """Gauss-Jordan on a symmetric matrix: take a regressor in (sign 1) or out again (-1)."""
     size = len(matrix)
-    inverse = sign / max(sign * matrix[pivot, pivot], _LEAST_PIVOT)
+    inverse = sign / max(sign * matrix[pivot, pivot], RIDGE)
     for i in range(size):
         if i != pivot:
             factor = matrix[pivot, i] * inverse
@@ -70,7 +70,7 @@ def best_addition(
         variance[j] = correlation[j, j]
         covariance[j] = correlation[target, j]
     for a in range(len(parents)):
-        unit = 1 / np.sqrt(max(variance[parents[a]], _LEAST_PIVOT))
+        unit = 1 / np.sqrt(max(variance[parents[a]], RIDGE))
         for j in range(p):
             factor[a, j] = correlation[parents[a], j] * unit
         for b in range(a):

@@ -1,4 +1,4 @@
-"""Moving variables within a causal order while the penalised likelihood improves."""
+"""Moving variables within a causal order, and revising edges, while the likelihood improves."""
 
 from typing import NamedTuple
 
@@ -7,7 +7,7 @@ import numpy as np
 from ..._core import Array, Constraints, kernel
 from ..preprocessing._sample import Outcomes, Sample
 from ._likelihood import Evidence, equation_cost, evidence_of
-from ._prune import select_parents, variance_ratios
+from ._prune import best_addition, select_parents, variance_ratios
 
 _PATIENCE = 3  # edges a variable may cross without a gain before its walk ends
 _HOPELESS = 30.0  # so does a loss of these nats,
@@ -16,6 +16,9 @@ _MIN_GAIN = 0.01  # nats
 _MAX_SWEEPS = 20
 _CACHE_SLOTS = 509  # for each variable; a prime
 _KEY_RANGE = 2**48  # sums of thousands of keys fit an int64, and two sets never share a sum
+# An edge is marginal if by least squares it adds between these multiples of its cost.
+_LEAST_GAIN = 0.3
+_MOST_GAIN = 2.0
 
 
 class _Search(NamedTuple):
@@ -217,3 +220,52 @@ def refine_order(
         unsettled = _around(parents != before, parents)
         if not unsettled.any():
             break
+
+
+def _gain(
+    evidence: Evidence, outcomes: Outcomes | None, i: int, chosen: Array, j: int, scarcity: float
+) -> float:
+    """The log-likelihood that j adds to the other `chosen` parents of i."""
+    involved = chosen.copy()
+    involved[[i, j]] = True
+    parents = chosen.copy()
+    costs = []
+    for is_parent in (False, True):
+        parents[j] = is_parent
+        normal, shape = equation_cost(evidence, outcomes, i, parents, involved)
+        costs.append(normal + scarcity * shape)
+    return float(costs[0] - costs[1])
+
+
+def revise_parents(
+    sample: Sample, known: Constraints, order: Array, parents: Array, costs: Array, scarcity: Array
+) -> None:
+    """Add and drop marginal edges in place, keeping the order.
+
+    Least squares sees only variances. Skewed or bounded noise says more: a missing parent blurs its
+    sharp side, and so does a false one.
+    """
+    evidence = evidence_of(sample)
+    position = np.argsort(order)
+    candidates = known.allowed & (position[:, None] > position)
+    lenient = variance_ratios(_LEAST_GAIN * costs, sample.size)
+    strict = variance_ratios(_MOST_GAIN * costs, sample.size)
+    nothing = np.zeros(len(order), bool)
+
+    def is_worth_it(i: int, j: int) -> bool:
+        gain = _gain(evidence, sample.outcomes, i, parents[i], j, scarcity[i, j])
+        return bool(gain > costs[i, j])
+
+    for i in np.flatnonzero(candidates.any(axis=1)).tolist():
+        chosen = parents[i]
+        untried = candidates[i] & ~chosen
+        while True:
+            j = best_addition(sample.correlation, i, chosen.nonzero()[0], untried, lenient[i])
+            if j < 0:
+                break
+            untried[j] = False
+            chosen[j] = is_worth_it(i, j)
+        safe = chosen.copy()
+        select_parents(sample.correlation, i, safe, nothing, known.required[i], strict[i])
+        for j in order[(chosen != safe)[order]].tolist():
+            chosen[j] = is_worth_it(i, j)

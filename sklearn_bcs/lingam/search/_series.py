@@ -4,8 +4,8 @@ import numpy as np
 from scipy.linalg import solve_toeplitz
 
 from ..._core import Array, Constraints
-from ..preprocessing._calendar import SERIAL, is_sorted
-from ..preprocessing._columns import MAX_VARIABLES
+from ..preprocessing._calendar import is_sorted
+from ..preprocessing._columns import CLEAR, MAX_VARIABLES
 from ..preprocessing._sample import Sample, standardize
 from ..preprocessing._time import BEFORE_START, Timeline, autocorrelations, windows_of
 from ._discover import Graph
@@ -47,7 +47,7 @@ def choose_lags(columns: Array, timeline: Timeline, lag_allowed: Array) -> int:
 
 def is_autocorrelated(values: Array) -> Array:
     """A mask of the rows of `values`, which are centred, that depend on their last step."""
-    least = max(SERIAL / np.sqrt(values.shape[-1]), _LEAST_AUTOCORRELATION)
+    least = max(CLEAR / np.sqrt(values.shape[-1]), _LEAST_AUTOCORRELATION)
     return np.abs(autocorrelations(values)) > least
 
 
@@ -127,7 +127,7 @@ def with_whitened_parents(
     steps /= np.linalg.norm(steps, axis=1, keepdims=True) + np.float32(1e-30)
     position = np.argsort(graph.order)
     candidates = known.allowed & (position[:, None] > position)
-    candidates &= np.abs(steps @ steps.T) > SERIAL / np.sqrt(sample.size)
+    candidates &= np.abs(steps @ steps.T) > CLEAR / np.sqrt(sample.size)
     candidates &= (autocorrelations(disturbances) > DRIFTING)[:, None]
     for i in np.flatnonzero((parents | candidates).any(axis=1) & (penalty > 0)):
         members = np.append(np.flatnonzero(parents[i] | candidates[i]), i)

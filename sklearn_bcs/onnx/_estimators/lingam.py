@@ -76,6 +76,11 @@ def _earlier_rows(g: GraphBuilder, fitted: FittedLiNGAM, inputs: list[Tensor]) -
 
     A filler row, which sorts last in its series, keeps every tensor from being empty.
     """
+    if fitted.clock.reads_index and fitted.clock.is_needed:
+        raise ValueError(
+            "This LiNGAM needs the times in a DatetimeIndex to find each row's past, and a graph "
+            "has no index. Fit it on X.reset_index(), so that the times are a column."
+        )
     n = g.rows(inputs[0].name)
     size = g.Add(n, [1])
     places = g.Range(0, g.Squeeze(size), 1)

@@ -16,13 +16,15 @@ from ._class_data import (
     classic_tables,
     flawed_populations,
     further_tables,
+    random_tables,
+    trial,
     tunnel_pairs,
     tunnel_runs,
     with_covariates,
 )
 from ._measure import beside, graph_errors, seconds, shown, warm
 
-SEEDS = range(1000, 1040)
+SEEDS = range(1000, 1020)
 ours = partial(LatentClassLiNGAM, random_state=0)
 
 
@@ -49,7 +51,7 @@ def paper(_):
         return np.mean([(f[t != 0] != 0).mean() for f, t in matched(found, drawn.adjacencies)])
 
     yield (
-        "Experiment, 30 draws",
+        "Experiment, 15 draws",
         "Method",
         "K right",
         "True edges found",
@@ -57,7 +59,7 @@ def paper(_):
     )
     for experiment in ("example1", "example2", "simulation"):
         draws = [
-            make_latent_class_paper(experiment, random_state=1000 + seed) for seed in range(30)
+            make_latent_class_paper(experiment, random_state=1000 + seed) for seed in range(15)
         ]
         told = np.mean([directions(by_class(LiNGAM, d.data, d.target), d) for d in draws])
         for method in ("em", "beta"):
@@ -85,7 +87,7 @@ def overlapping(_):
     )
     for k, n, p in ((4, 500, 4), (3, 500, 4), (2, 500, 4), (3, 1000, 6), (4, 500, 10)):
         rows = []
-        seeds = SEEDS if p == 4 else SEEDS[:8]
+        seeds = SEEDS if p == 4 else SEEDS[:4]
         for drawn in (make_latent_class_lingam([n] * k, p, random_state=seed) for seed in seeds):
             X, true = drawn.data, drawn.adjacencies
             rival = by_class(
@@ -102,38 +104,84 @@ def overlapping(_):
         yield f"{k} × {n:,} × {p}", f"{right:.0%}", *means
 
 
-def rand_indices(tables, n_seeds):
-    yield "Adjusted Rand index, K given", "ours", "GaussianMixture"
-    rows = []
-    for name, table, labels in tables:
-        X = np.asarray(table, float)
-        row = []
-        for make in (ours, GaussianMixture):
-            models = [make(len(set(labels)), random_state=seed) for seed in range(n_seeds)]
-            row.append(np.mean([adjusted_rand_score(labels, m.fit_predict(X)) for m in models]))
-        rows.append(row)
-        yield name, *(f"{score:.2f}" for score in row)
-    yield "Mean", *(f"{score:.2f}" for score in np.mean(rows, axis=0))
-
-
-def real(data):
-    yield from rand_indices([*classic_tables(data), *tunnel_pairs(data)], n_seeds=3)
-
-
-def more_real(data):
-    yield from rand_indices(further_tables(data), n_seeds=2)
-
-
 def by_bic(X, most=6):
     """GaussianMixture with the number of classes that its BIC picks."""
     models = [GaussianMixture(k, random_state=0).fit(X) for k in range(1, most + 1)]
     return min(models, key=lambda model: model.bic(X))
 
 
+def rand_indices(tables):
+    yield (
+        "Adjusted Rand index",
+        "K given: ours",
+        "GaussianMixture",
+        "K found: ours",
+        "GaussianMixture by BIC",
+    )
+    rows = []
+    for name, table, labels in tables:
+        X = np.asarray(table, float)
+        k = len(set(labels))
+        peers = [GaussianMixture(k, random_state=seed).fit(X) for seed in range(3)]
+        row = [
+            np.mean([adjusted_rand_score(labels, model.predict(X)) for model in models])
+            for models in ([ours(k).fit(X)], peers, [ours().fit(X)], [by_bic(X, 10)])
+        ]
+        rows.append(row)
+        yield name, *(f"{score:.2f}" for score in row)
+    yield "Mean", *(f"{score:.3f}" for score in np.mean(rows, axis=0))
+
+
+def real(data):
+    yield from rand_indices([*classic_tables(data), *tunnel_pairs(data)])
+
+
+def more_real(data):
+    yield from rand_indices(further_tables(data))
+
+
+def unchosen(_):
+    """Whether a second run finds the same classes in real tables that nobody chose."""
+    yield "K found in random tables", "Share", "Median time", "Longest"
+    same_seed, same_rows, counts, times = [], [], [], []
+    ours().fit(make_latent_class_lingam(random_state=0).data)  # compiles
+    for X in random_tables(30):
+        start = time.perf_counter()
+        labels = ours().fit_predict(X)
+        times.append(time.perf_counter() - start)
+        counts.append(len(set(labels)))
+        fewer = X.sample(frac=0.9, random_state=0)
+        same_seed.append(adjusted_rand_score(labels, ours(random_state=1).fit_predict(X)))
+        same_rows.append(adjusted_rand_score(labels, ours().fit(fewer).predict(X)))
+    for name, holds in (
+        ("More than one class", np.array(counts) > 1),
+        ("The same classes from another seed", np.array(same_seed) > 0.9),
+        ("The same classes without a tenth of the rows", np.array(same_rows) > 0.9),
+    ):
+        yield name, f"{holds.sum()} of {len(holds)}", shown(np.median(times)), shown(max(times))
+
+
+def responders(_):
+    yield "A treatment works for half of 2,000 rows, 10 draws", "Both effects within 0.4"
+    for name, effect, columns in (
+        ("One deviation, and age predicts who responds", 1, ["age"]),
+        ("Two deviations, and age predicts who responds", 2, ["age"]),
+        ("Two deviations, and nothing predicts it", 2, []),
+        ("Four deviations, and nothing predicts it", 4, []),
+    ):
+        right = []
+        for seed in SEEDS[:10]:
+            X = trial(seed, effect)[["treated", "y", *columns]]
+            model = ours(membership_columns=columns, tiers=[["treated"], ["y"]]).fit(X)
+            found = np.sort(model.adjacency_matrices_[:, 1, 0])
+            right.append(len(found) == 2 and np.allclose(found, [0, effect], atol=0.4))
+        yield name, f"{np.mean(right):.0%}"
+
+
 def one_population(data):
     yield "One class is found", "ours", "GaussianMixture by BIC"
     cases = {"the light tunnel's runs, each alone": [*map(np.asarray, tunnel_runs(data).values())]}
-    for seed in SEEDS[:20]:
+    for seed in SEEDS[:10]:
         for name, X in flawed_populations(seed).items():
             cases.setdefault(name, []).append(X)
     for name, tables in cases.items():
@@ -156,7 +204,7 @@ def robustness(_):
         ("700 rows each, 15% missing cells", [700, 700]),
     ):
         counts = []
-        for seed in SEEDS[:20]:
+        for seed in SEEDS:
             rng = np.random.default_rng(seed)
             drawn = make_latent_class_lingam(sizes, 5, random_state=seed)
             if "wild" in name:
@@ -240,10 +288,12 @@ TABLES = [
     real,
     more_real,
     one_population,
+    responders,
     paper,
     overlapping,
     robustness,
     covariates,
+    unchosen,
     speed,
     fit_times,
 ]

@@ -1,6 +1,7 @@
 """Multinomial logistic regression on soft labels. Class 0 is the reference."""
 
 import numpy as np
+from scipy import special
 
 from .arrays import Array
 
@@ -12,8 +13,7 @@ _LONGEST_STEP = 2.0  # in log odds; a full Newton step can overshoot from a poor
 
 def log_softmax(scores: Array) -> Array:
     """Log probabilities from (classes, rows) scores."""
-    shifted = scores - scores.max(axis=0)
-    return np.asarray(shifted - np.log(np.exp(shifted).sum(axis=0)))
+    return np.asarray(special.log_softmax(scores, axis=0))
 
 
 def _prior_precision(n_classes: int, n_features: int) -> Array:
@@ -51,7 +51,7 @@ def fit_softmax(
     totals = counts.sum(axis=0)
     prior = _prior_precision(n_classes, q)
     for _ in range(n_steps if n_classes > 1 else 0):
-        chances = np.exp(log_softmax(coefficients @ design))
+        chances = special.softmax(coefficients @ design, axis=0)
         gradient = ((counts - totals * chances)[1:] @ design.T).ravel()
         gradient -= prior @ coefficients[1:].ravel()
         step = np.linalg.solve(_information(design, chances, totals) + prior, gradient)
@@ -71,7 +71,7 @@ def standard_errors(design: Array, memberships: Array, coefficients: Array) -> A
     if len(coefficients) == 1:
         return errors
     totals = memberships.sum(axis=0, dtype=np.float64)
-    known = _information(design, np.exp(log_softmax(coefficients @ design)), totals)
+    known = _information(design, special.softmax(coefficients @ design, axis=0), totals)
     lost = _information(design, memberships / (totals + 1e-30), totals)
     amounts, axes = np.linalg.eigh(known - lost)
     information = axes * amounts.clip(0) @ axes.T + _prior_precision(*coefficients.shape)

@@ -18,10 +18,10 @@ from .._tables import Schema, read_features
 from ._lingam import build_lingam, warn_of_derived
 from .mixture._beta import DEFAULT_BETA, Extraction, choose_beta
 from .mixture._differences import difference_table
-from .mixture._em import complexity
+from .mixture._em import Mixture, complexity
 from .mixture._fitted import FittedMixture, from_format_1
 from .mixture._problem import Problem
-from .mixture._selection import ClassSearch, Split, bic_scores, most_classes
+from .mixture._selection import ClassSearch, bic_scores, most_classes
 from .mixture._training import Training
 from .preprocessing._adjustments import adjustment_records
 
@@ -227,15 +227,15 @@ class LatentClassLiNGAM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estim
         seed = draw_seed(self.random_state)
         return ClassSearch(problem, self.n_init, self.max_iter, self.tol, self.n_jobs, seed)
 
-    def _find_by_likelihood(self, problem: Problem) -> Split:
+    def _find_by_likelihood(self, problem: Problem) -> tuple[Mixture, Array]:
         search = self._search(problem)
         least, most = self._class_counts(problem)
         run = search.grow(most) if least < most else search.split_into(least)
         steps = list(self._progress(run, "class count", None))
         self.bic_scores_ = bic_scores(steps if least < most else steps[-1:])
-        return steps[-1].best
+        return steps[-1].best, steps[-1].stability
 
-    def _find_by_divergence(self, problem: Problem) -> Split:
+    def _find_by_divergence(self, problem: Problem) -> tuple[Mixture, Array]:
         least, most = self._class_counts(problem)
         extraction = Extraction(DEFAULT_BETA, least, most, self.max_iter, self.tol)
         if self.beta == "auto":
@@ -244,7 +244,8 @@ class LatentClassLiNGAM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estim
             self.beta_ = choose_beta(problem, extraction, seed, self.n_jobs, progress)
         else:
             self.beta_ = float(self.beta)
-        return self._search(problem).judged(replace(extraction, beta=self.beta_).extract(problem))
+        mixture = replace(extraction, beta=self.beta_).extract(problem)
+        return mixture, self._search(problem).stability(mixture)
 
     def _adopt(self, fitted: FittedMixture) -> None:
         """Keep the fitted form, and name its parts."""

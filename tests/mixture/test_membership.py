@@ -146,3 +146,34 @@ def test_the_score_is_conditional_on_the_membership_columns(model):
     priors = model.predict_proba(X.assign(**dict.fromkeys(variables, np.nan)))
     densities = np.column_stack([each.score_samples(X[variables]) for each in model.components_])
     np.testing.assert_allclose(model.score_samples(X), logsumexp(densities, b=priors, axis=1))
+
+
+def trial(effect, shift=0.0, n=2000):
+    """A treatment works for the older half. With a `shift`, for all, and age moves the outcome."""
+    rng = np.random.default_rng(0)
+    age = rng.normal(size=n)
+    treated = rng.integers(2, size=n)
+    responds = (3 * age + rng.logistic(size=n) > 0) | bool(shift)
+    y = effect * treated * responds + shift * age + rng.normal(size=n)
+    return pd.DataFrame({"treated": treated, "y": y, "age": age})
+
+
+def treatment_effects(X, columns):
+    model = LatentClassLiNGAM(
+        membership_columns=columns, tiers=[["treated"], ["y"]], random_state=0
+    )
+    return np.sort(model.fit(X).adjacency_matrices_[:, 1, 0]).tolist()
+
+
+@pytest.mark.parametrize("effect", [1, 2])
+def test_responders_are_found(effect):
+    assert treatment_effects(trial(effect), ["age"]) == pytest.approx([0, effect], abs=0.3)
+
+
+def test_a_large_response_needs_no_membership_column():
+    X = trial(4).drop(columns="age")
+    assert treatment_effects(X, None) == pytest.approx([0, 4], abs=0.6)
+
+
+def test_a_treatment_that_works_for_all_makes_no_classes():
+    assert treatment_effects(trial(2, shift=1), ["age"]) == pytest.approx([2], abs=0.3)

@@ -17,7 +17,7 @@ from sklearn_bcs.lingam.mixture import _selection
 from sklearn_bcs.lingam.mixture._beta import beta_divergence
 from sklearn_bcs.lingam.mixture._gaussian import gaussian_em, products
 from sklearn_bcs.lingam.mixture._selection import ClassSearch
-from sklearn_bcs.lingam.mixture._sources import Sweep, _shapes, first_sources
+from sklearn_bcs.lingam.mixture._stochastic import Sweep, _shapes, first_sources
 
 
 def rand_index(X, labels, n_components="auto", **parameters):
@@ -113,7 +113,7 @@ def test_a_spare_class_is_shed_after_an_unlucky_search(monkeypatch):
 
     def unlucky(search, fewer, n_starts):
         split = one_more(search, fewer, n_starts)
-        if split.n_classes == 3:
+        if split.mixture.n_classes == 3:
             return split._replace(mixture=split.mixture._replace(log_likelihood=floor[0] + 40))
         floor.append(split.mixture.log_likelihood)
         return split

@@ -95,10 +95,14 @@ def scales_of(columns: Array) -> tuple[Scale, Scale]:
         else:
             reshaped[:, i] = _without_skew(recorded[:, i])
     lots = np.arange(n) * (np.sqrt(5) - 1) / 2 % 1  # even, and the rows are in no order
-    return (
-        Scale(*recorded, draw_within(*recorded, is_tied), lots, np.zeros(p, bool)),
-        Scale(*reshaped, draw_within(*reshaped, is_tied), lots, is_ranked),
-    )
+
+    def scale(cells: Array, is_ranked: Array) -> Scale:
+        values, lower, upper = cells
+        return Scale(
+            values, lower, upper, draw_within(values, lower, upper, is_tied), lots, is_ranked
+        )
+
+    return scale(recorded, np.zeros(p, bool)), scale(reshaped, is_ranked)
 
 
 def standardized(values: Array, weights: Array) -> Array:

@@ -104,7 +104,8 @@ class _CurvedClass:
 
 
 def _total(fits: list[Fit]) -> Fit:
-    return Fit(*map(sum, zip(*fits, strict=True)))
+    values, costs, misfits = zip(*fits, strict=True)
+    return Fit(np.sum(values, axis=0), sum(costs), sum(misfits))
 
 
 def _shared_or_own(shared: Fit, own: list[Fit], memberships: Array) -> Fit:

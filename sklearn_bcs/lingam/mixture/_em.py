@@ -49,6 +49,11 @@ class Mixture(NamedTuple):
     converged: bool = False
 
     @property
+    def n_classes(self) -> int:
+        """How many classes there are."""
+        return len(self.memberships)
+
+    @property
     def sizes(self) -> Array:
         """The rows of each class."""
         return np.asarray(self.memberships.sum(axis=1, dtype=np.float64))

@@ -74,12 +74,6 @@ def _log_joint(rows: Products, sizes: Array, means: Array, covariances: Array) -
     return np.asarray(joint.reshape(*sizes.shape, -1))
 
 
-def hard_log_likelihoods(rows: Products, starts: Array) -> Array:
-    """Each start's log-likelihood, up to a constant, if every row stays in its class."""
-    sizes, _, covariances = _estimate_classes(rows, starts, np.zeros(len(starts), bool))
-    return np.asarray((sizes * (np.log(sizes) - np.linalg.slogdet(covariances)[1] / 2)).sum(axis=1))
-
-
 def gaussian_em(rows: Products, starts: Array, tied: Array, n_iter: int) -> tuple[Array, Array]:
     """Memberships (starts, classes, rows) after `n_iter` steps, and each start's log-likelihood.
 

@@ -157,7 +157,7 @@ class MembershipModel:
     def log_priors(self, values: Array) -> Array:
         """Log probabilities (classes, rows), or (classes, 1) if they are the same in every row."""
         if not len(self.covariates.columns):
-            return log_softmax(self.coefficients)
+            return np.asarray(self.coefficients - np.logaddexp.reduce(self.coefficients))
         return log_softmax(self.coefficients @ self.covariates.design(values))
 
     def effects(self, schema: Schema) -> Table:

@@ -21,21 +21,16 @@ _BATCH = 24  # starts that are in memory at a time
 _LIKELIEST = 3  # trials that the criterion scores, beside those of the leading starts
 _FINALISTS = 2  # runs that go on, from a search's trials or from a half's starts
 _STARTS_A_CHAIN = 3  # n_init for each chain of stochastic EM
-_SLIGHT = 0.05  # nats a row, of misfit or of overlap
+_SLIGHT = 0.05  # nats of misfit a row
+_IN_DOUBT = 0.3  # nats of overlap for each row of the smallest class, from which EM gets trapped
 _MOST_EXPLORED_COLUMNS = 8  # on wider tables the normal starts find the classes as well
 
 
 class Split(NamedTuple):
-    """A mixture, its score by the criterion, and its classes' stability once that is known."""
+    """A mixture, and its score by the criterion."""
 
     mixture: Mixture
     score: Score
-    stability: Array = np.ones(1)
-
-    @property
-    def n_classes(self) -> int:
-        """How many classes it has."""
-        return len(self.mixture.graphs)
 
     @property
     def is_straight(self) -> bool:
@@ -45,8 +40,7 @@ class Split(NamedTuple):
     @property
     def is_entangled(self) -> bool:
         """Whether its classes are straight and overlap, so that they show in their graphs alone."""
-        overlaps = self.score.overlap > _SLIGHT * self.n_classes * self.mixture.memberships.shape[1]
-        return overlaps and self.is_straight
+        return self.is_straight and self.score.overlap > _IN_DOUBT * self.mixture.sizes.min()
 
     def gain_over(self, fewer: "Split") -> float:
         """What its further classes gain beyond their cost, both straight and where all may bend."""
@@ -59,10 +53,11 @@ class Split(NamedTuple):
 
 
 class Step(NamedTuple):
-    """A split that was tried, and the best so far."""
+    """A mixture that was tried, the best so far, and the stability of that one's classes."""
 
-    tried: Split
-    best: Split
+    tried: Mixture
+    best: Mixture
+    stability: Array
 
 
 def _has_enough_rows(mixture: Mixture) -> bool:
@@ -146,7 +141,7 @@ class ClassSearch:
         starts = self._starts
         known = [each[:, starts.usual] for each in (leader.mixture.memberships, other)]
         n_chains = max(min(self.n_init, 2 * _BATCH) // _STARTS_A_CHAIN, 2)
-        found = explore(starts.columns, known, leader.n_classes, n_chains, self.seed)
+        found = explore(starts.columns, known, leader.mixture.n_classes, n_chains, self.seed)
         (rival,) = self._run([Mixture(starts.widened(found))], self.max_iter)
         if rival.worth <= leader.mixture.worth + 1:
             return leader
@@ -175,40 +170,33 @@ class ClassSearch:
         """
 
         def matches(memberships: Array) -> Array:
-            return np.asarray(agreements(known.memberships, memberships).max(axis=1))
+            return np.asarray(agreements(known.memberships, memberships).max(axis=1), np.float64)
 
-        starts = [known]
-        if not (is_entangled and _has_enough_rows(known)):
-            fewer = self._starts.divided(len(known.graphs) - 1)
-            fresh = self._starts.after(fewer, range(3 * _FINALISTS))
-            fresh.sort(key=lambda start: -matches(start).sum().round(3))
-            starts = [Mixture(start) for start in fresh[:_FINALISTS]]
-        runs = self._run(starts, 2 * SEARCH_EVERY)
-        return np.asarray(np.max([matches(run.memberships) for run in runs], axis=0), np.float64)
+        if is_entangled and _has_enough_rows(known):
+            return matches(self._run([known], SEARCH_EVERY)[0].memberships)
+        starts = self._starts.after(
+            self._starts.divided(known.n_classes - 1), range(3 * _FINALISTS)
+        )
+        starts.sort(key=lambda start: -matches(start).sum().round(3))
+        runs = self._run([Mixture(start) for start in starts[:_FINALISTS]], 2 * SEARCH_EVERY)
+        return np.asarray(np.max([matches(run.memberships) for run in runs], axis=0))
 
-    def _with_stability(self, split: Split) -> Split:
-        """With how far each class is found again in each half of the rows, on average."""
-        if split.n_classes == 1:
-            return split
-        found = [
-            search._found_again(
-                Mixture(split.mixture.memberships[:, half::2], split.mixture.graphs),
-                split.is_entangled,
-            )
-            for half, search in enumerate(self._halves)
-        ]
-        return split._replace(stability=np.mean(found, axis=0).clip(0, 1))
-
-    def judged(self, mixture: Mixture) -> Split:
-        """A mixture with its score and its stability."""
-        return self._with_stability(self._scored(mixture))
+    def stability(self, mixture: Mixture, is_entangled: bool = False) -> Array:
+        """How far each class is found again in each half of the rows, on average."""
+        if mixture.n_classes == 1:
+            return np.ones(1)
+        found = []
+        for half, search in enumerate(self._halves):
+            known = Mixture(mixture.memberships[:, half::2], mixture.graphs)
+            found.append(search._found_again(known, is_entangled))
+        return np.asarray(np.mean(found, axis=0).clip(0, 1))
 
     def split_into(self, n_classes: int) -> Iterator[Step]:
         """One class, and then the best split into a given number."""
-        one = self._scored(self._whole)
-        yield Step(one, one)
+        yield Step(self._whole, self._whole, np.ones(1))
         if n_classes == 1:
             return
+        one = self._scored(self._whole)
         split = self._one_more(self._starts.divided(n_classes - 1), self.n_init)
         if one.is_straight and split.gain_over(one) < np.log(self.problem.n_rows):
             # Flexible classes that hardly show are spent on chance clumps of rows. Parallel ones
@@ -216,8 +204,7 @@ class ClassSearch:
             parallel = self._starts.parallel(n_classes, self.max_iter)
             (mixture,) = self._run([Mixture(parallel)], 1)
             split = self._scored(mixture._replace(memberships=parallel, converged=True))
-        split = self._with_stability(split)
-        yield Step(split, split)
+        yield Step(split.mixture, split.mixture, self.stability(split.mixture, split.is_entangled))
 
     def _recurring_count(self, least: int, most: int) -> int | None:
         """The most normal classes, from `least` up, that cutting finds in both halves alike.
@@ -231,12 +218,12 @@ class ClassSearch:
                 return n_classes
         return None
 
-    def _step(self, split: Split, best: Split, is_better: bool) -> Step:
-        """A better split takes the place of the best only if all its classes are found again."""
-        if not is_better or not _has_enough_rows(split.mixture):
-            return Step(split, best)
-        split = self._with_stability(split)
-        return Step(split, split if split.stability.min() >= STABLE else best)
+    def _holds(self, split: Split) -> Array | None:
+        """The stability of a split's classes, if all are large enough and are found again."""
+        if not _has_enough_rows(split.mixture):
+            return None
+        stability = self.stability(split.mixture, split.is_entangled)
+        return stability if stability.min() >= STABLE else None
 
     def grow(self, most: int) -> Iterator[Step]:
         """Splits into 1, 2, ... classes, until one is clearly no better, or two in a row are none.
@@ -244,32 +231,36 @@ class ClassSearch:
         A spare class can help EM out of a poor optimum, so the best then tries without one.
         """
         best = self._scored(self._whole)
-        yield Step(best, best)
+        stability = np.ones(1)
+        yield Step(best.mixture, best.mixture, stability)
         fewer = best.mixture.memberships
         while len(fewer) < most:
             # Later splits mostly divide one class, so fewer starts do.
             split = self._one_more(fewer, max(2 * self.n_init // (len(fewer) + 2), LEADING_STARTS))
             is_better = split.gain_over(best) > 0 and all_differ(self.problem, split.mixture)
-            yield (step := self._step(split, best, is_better))
-            best = step.best
+            if is_better and (found := self._holds(split)) is not None:
+                best, stability = split, found
+            yield Step(split.mixture, best.mixture, stability)
             fewer = split.mixture.memberships
             if split.falls_short_of(best):
                 break
-            if split.n_classes >= best.n_classes + 2:
-                count = self._recurring_count(split.n_classes + 1, most) if is_better else None
+            if len(fewer) >= best.mixture.n_classes + 2:
+                count = self._recurring_count(len(fewer) + 1, most) if is_better else None
                 if count is None:
                     break
                 fewer = self._starts.divided(count - 1)
-        if best.n_classes > 2 and best.is_entangled:
+        if best.mixture.n_classes > 2 and best.is_entangled:
             split = self._one_less(best.mixture.memberships)
-            yield self._step(split, best, best.gain_over(split) <= 0)
+            if best.gain_over(split) <= 0 and (found := self._holds(split)) is not None:
+                best, stability = split, found
+            yield Step(split.mixture, best.mixture, stability)
 
 
 def bic_scores(steps: list[Step]) -> dict[int, float]:
     """The least BIC of each number of classes; infinite where the best has a greater one."""
     best = steps[-1].best
-    scores = {best.n_classes: -2 * best.mixture.worth}
-    for split in (step.tried for step in steps if step.tried.n_classes != best.n_classes):
-        score = -2 * split.mixture.worth if split.mixture.worth < best.mixture.worth else np.inf
-        scores[split.n_classes] = min(score, scores.get(split.n_classes, np.inf))
+    scores = {best.n_classes: -2 * best.worth}
+    for tried in (step.tried for step in steps if step.tried.n_classes != best.n_classes):
+        score = -2 * tried.worth if tried.worth < best.worth else np.inf
+        scores[tried.n_classes] = min(score, scores.get(tried.n_classes, np.inf))
     return dict(sorted(scores.items()))

@@ -3,38 +3,22 @@
 All of them follow from the rows alone, so a second run starts from the same places.
 """
 
-from itertools import chain
-from typing import NamedTuple
-
 import numpy as np
 from sklearn.cluster import kmeans_plusplus
 
 from ..._core import Array
-from ._gaussian import Products, gaussian_em, hard_log_likelihoods, products, whiten
+from ._gaussian import gaussian_em, products, whiten
 from ._problem import DRAW_SEED, Problem, min_class_size
 
 LEADING_STARTS = 2  # those from parallel classes and from the widest gap
 
 _GAUSSIAN_STEPS = 15
-_ROUGH_STEPS = 3  # enough to compare two cuts
+_ROUGH_STEPS = 3  # enough to compare two cuts, or for k-means to settle as a start
 _K_MEANS_EVERY = 3  # starts; the others are by lot, which suits classes that share their means
 _CUTS_TRIED = 4  # and one more for each class that there is to cut
-_MOST_VIEWS = 100  # whose cuts are scored in all the columns
 _SMALLEST_SIDE = 0.02  # of a cut, as a share of the rows; as many may be too far out to count
 _USUAL_REACH = 4.0  # spreads
 _SAME_START = 0.9  # the correlation of the memberships in two starts that lead to one optimum
-
-
-class Cut(NamedTuple):
-    """A split of a class in two: the rows on one side, and the nats that normal sides gain.
-
-    `gap` is their gain in the direction of the cut, with one spread. `likelihood` is their gain in
-    all the columns, each side with its own covariance.
-    """
-
-    gap: float
-    likelihood: float
-    rows: Array
 
 
 def _one_hot(labels: Array, n_classes: int) -> Array:
@@ -44,7 +28,7 @@ def _one_hot(labels: Array, n_classes: int) -> Array:
 def _k_means(points: Array, n_classes: int, rng: np.random.Generator) -> Array:
     """Labels by a few of Lloyd's steps, which KMeans takes longer to set up than to run."""
     centres, _ = kmeans_plusplus(points.T, n_classes, random_state=rng.integers(2**31))
-    for _ in range(_GAUSSIAN_STEPS // 2):
+    for _ in range(_ROUGH_STEPS):
         labels = ((centres**2).sum(axis=1, keepdims=True) - 2 * centres @ points).argmin(axis=0)
         members = _one_hot(labels, n_classes)
         centres = members @ points.T / np.maximum(members.sum(axis=1, keepdims=True), 1)
@@ -83,35 +67,20 @@ def _best_sides(views: Array, least: int) -> tuple[Array, Array]:
     return views > thresholds[:, None], gains.max(axis=1)
 
 
-def _cuts(columns: Array, every: Products, rows: Array) -> list[Cut]:
-    """The best cut of some rows in each view."""
-    least = max(min_class_size(len(columns)), int(_SMALLEST_SIDE * len(rows)))
-    if len(rows) <= 2 * least:
-        return []
-    sides, gaps = _best_sides(_views(columns[:, rows]), least)
-    chosen = np.argsort(-gaps.round(6), kind="stable")[:_MOST_VIEWS]
-    uncut = np.zeros(len(rows), bool)
-    marked = np.vstack([uncut, sides[chosen]])
-    starts = np.stack([marked, ~marked], axis=1).astype(np.float64)
-    whole, *scores = hard_log_likelihoods(every._replace(terms=every.terms[:, rows]), starts)
-    return [
-        Cut(gaps[view], score - whole, rows[sides[view]])
-        for view, score in zip(chosen, scores, strict=True)
-    ]
-
-
-def _split_at_gaps(columns: Array, every: Products, fewer: Array) -> list[Array]:
-    """Starts with one class more, from the cuts with the widest gaps and the likeliest in turn."""
+def _split_at_gaps(columns: Array, fewer: Array) -> list[Array]:
+    """Starts with one class more, from the cuts of any class that have the widest gaps."""
     labels = fewer.argmax(axis=0)
-    classes = (np.flatnonzero(labels == k) for k in range(len(fewer)))
-    cuts = [cut for rows in classes for cut in _cuts(columns, every, rows)]
-    by_gap = sorted(cuts, key=lambda cut: -round(cut.gap, 6))
-    by_likelihood = sorted(cuts, key=lambda cut: -round(cut.likelihood, 3))
+    cuts: list[tuple[float, Array]] = []
+    for rows in (np.flatnonzero(labels == k) for k in range(len(fewer))):
+        least = max(min_class_size(len(columns)), int(_SMALLEST_SIDE * len(rows)))
+        if len(rows) > 2 * least:
+            sides, gains = _best_sides(_views(columns[:, rows]), least)
+            cuts += [(gain, rows[side]) for side, gain in zip(sides, gains.round(6), strict=True)]
     starts: list[Array] = []
-    for cut in chain.from_iterable(zip(by_gap, by_likelihood, strict=True)):
+    for _, rows in sorted(cuts, key=lambda cut: -cut[0]):
         start = np.vstack([fewer, np.zeros_like(fewer[0])])
-        start[:, cut.rows] = 0
-        start[-1, cut.rows] = 1
+        start[:, rows] = 0
+        start[-1, rows] = 1
         if _is_new(start, starts):
             starts.append(start)
         if len(starts) == _CUTS_TRIED + len(fewer):
@@ -160,7 +129,6 @@ class Starts:
     """
 
     def __init__(self, problem: Problem) -> None:
-        self.problem = problem
         columns = problem.continuous_columns()
         distances = np.abs(columns).max(axis=0)
         self.usual = distances <= max(np.quantile(distances, 1 - _SMALLEST_SIDE), _USUAL_REACH)
@@ -178,36 +146,17 @@ class Starts:
         """Memberships from cutting one class at a time."""
         while len(self._divisions) < n_classes:
             fewer = self._divisions[-1]
-            starts = _split_at_gaps(self.columns, self._rows, fewer)
+            starts = _split_at_gaps(self.columns, fewer)
             starts = starts or [_drawn_start(self.columns, fewer, 1)]
             untied = np.zeros(len(starts), bool)
             improved, scores = gaussian_em(self._rows, np.array(starts), untied, _ROUGH_STEPS)
             self._divisions.append(improved[scores.round(3).argmax()])
         return self.widened(self._divisions[n_classes - 1])
 
-    def _by_membership_columns(self, fewer: Array) -> list[Array]:
-        """The largest class, split by the membership column that best predicts how it varies.
-
-        Where a treatment works for some people only, the variables alone hardly show two classes.
-        """
-        features = self.problem.design[1:]
-        if not len(features):
-            return []
-        largest = fewer.sum(axis=1).argmax()
-        weights = fewer[largest]
-        columns = np.tanh(self.problem.drawn)
-        columns -= (columns @ weights / weights.sum())[:, None]
-        centred = features - (features @ weights / weights.sum())[:, None]
-        centred /= np.sqrt(centred**2 @ weights + 1e-12)[:, None]
-        changes = [np.linalg.norm((columns * weights * each) @ columns.T) for each in centred]
-        start = np.vstack([fewer, weights * (centred[np.argmax(changes)] > 0)])
-        start[largest] -= start[-1]
-        return [start]
-
     def _improved(self, fewer: Array, numbers: range, n_steps: int) -> tuple[Array, Array, Array]:
         """Starts after Gaussian EM, their log-likelihoods, and which have one covariance."""
         drawn = [_drawn_start(self.columns, fewer, number) for number in numbers]
-        gaps = _split_at_gaps(self.columns, self._rows, fewer)
+        gaps = _split_at_gaps(self.columns, fewer)
         by_place = drawn[::_K_MEANS_EVERY]
         starts = np.array([*gaps, *by_place, *gaps, *drawn])
         tied = np.arange(len(starts)) < len(gaps) + len(by_place)
@@ -233,4 +182,4 @@ class Starts:
         for start in improved[[*leading, *ranking]]:
             if len(kept) < len(numbers) and _is_new(start, kept):
                 kept.append(start)
-        return [*map(self.widened, kept), *self._by_membership_columns(fewer)]
+        return [self.widened(start) for start in kept]

@@ -27,11 +27,10 @@ from ..preprocessing._sample import standardize, with_outcomes
 from ..search._confidence import Verdicts
 from ..search._discover import Graph, free_columns, search
 from ..search._equations import fit_equations
-from ._em import top_up, transfer
+from ._em import Mixture, top_up, transfer
 from ._fitted import FittedMixture, class_moments
 from ._membership import Covariates, MembershipModel
 from ._problem import Problem, min_class_size, pose
-from ._selection import Split
 
 HEAP = "heap"  # a kind of adjustment
 
@@ -184,7 +183,9 @@ class Training:
             adjustments=adjustments,
         )
 
-    def solve(self, find: Callable[[Problem], Split], penalty: float, least: int) -> Solution:
+    def solve(
+        self, find: Callable[[Problem], tuple[Mixture, Array]], penalty: float, least: int
+    ) -> Solution:
         """`find` at least `least` classes and their stability, and give every row its class."""
         n = self.columns.shape[1]
         free = np.flatnonzero(self.free)
@@ -205,7 +206,7 @@ class Training:
             penalty,
             needed,
         )
-        mixture, _, stability = find(problem)
+        mixture, stability = find(problem)
         memberships = np.empty((len(stability), n), np.float32)
         memberships[:, rows] = mixture.memberships
         if len(rest := np.delete(np.arange(n), rows)):

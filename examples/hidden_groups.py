@@ -22,6 +22,9 @@ model = LatentClassLiNGAM(random_state=0).fit(X)
 classes = model.predict(X)
 print(pd.crosstab(penguins.species, classes, colnames=["class"]))
 
+# Near 1, a class is found again when each half of the rows is searched by itself.
+print("stability:", model.stability_.round(2))
+
 _, ax = plt.subplots(figsize=(6, 4), layout="constrained")
 for k, share in enumerate(model.weights_):
     rows = X[classes == k]

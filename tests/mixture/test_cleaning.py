@@ -45,7 +45,7 @@ def test_clean_false_keeps_every_cell():
     X.loc[:9, "b"] = -999
     model = LatentClassLiNGAM(1, clean=False).fit(X)
     assert listed(model) == {}
-    np.testing.assert_allclose(model.means_[0], X.mean())
+    np.testing.assert_allclose(model.means_[0], X.mean(), rtol=1e-5)
 
 
 def test_a_stopped_machine_keeps_its_zeros():

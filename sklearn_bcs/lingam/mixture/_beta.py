@@ -15,7 +15,7 @@ from ..._core import Array, run_tasks
 from ..preprocessing._sample import standardize
 from ..search._discover import Graph, search
 from ..search._ica import ica_order, unmix
-from ._em import Mixture, class_samples, expectation, maximize, transfer
+from ._em import LEAST_BACKGROUND, Mixture, class_samples, expectation, maximize, transfer
 from ._problem import Problem, min_class_size
 
 BETAS = (0.2, 0.5, 0.9, 1.3, 1.8, 2.5)
@@ -193,7 +193,7 @@ class Extraction:
         # At a large β the descent can turn on the last bits, which depend on the data's units.
         columns = problem.continuous_columns().round(6)
         classes, joint = self._find_classes(columns, min_class_size(len(problem.columns)))
-        memberships, _ = expectation(problem.background, joint, in_classes=1.0)
+        memberships, _ = expectation(problem.background, joint, rest=LEAST_BACKGROUND)
         graphs: list[Graph] = []
         for model, sample in zip(classes, class_samples(problem, memberships), strict=True):
             has_all = len(columns) == len(problem.columns)
@@ -216,7 +216,7 @@ def _held_out(problem: Problem, extraction: Extraction) -> tuple[Array, int]:
         train = problem.take(np.flatnonzero(folds != fold))
         test = problem.take(np.flatnonzero(folds == fold))
         mixture = extraction.extract(train)
-        likelihoods[folds == fold] = transfer(train, mixture, test)[1]
+        likelihoods[folds == fold] = transfer(train, mixture, test, test.background)[1]
         n_classes += len(mixture.graphs)
     return likelihoods, n_classes
 

@@ -5,6 +5,7 @@ and the last. So a rounded value, a rating, a yes or no and a value on a floor a
 probability, and no class can gain by sitting on a tie.
 """
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +22,8 @@ _VERY_SKEWED = 2.0  # how many times as long one side of a column is as the othe
 _ROUNDS = 2  # of fitting a curve, its spread and its noise in turn
 _SMALL_RESIDUAL = 0.3  # of the mean size; added before the logarithm, which 0 would dominate
 _MOST_LOG_SPREAD = 2.5
+_LONG_TAILED = 1.7  # a residual's deviation over its mean size; 1.25 if normal, 1.41 if Laplace's
+_ROBUST_STEPS = 8
 
 
 class Scale(NamedTuple):
@@ -30,7 +33,6 @@ class Scale(NamedTuple):
     ----------
     values, lower, upper : (p, n) the cells and their intervals.
     drawn : (p, n) with a draw from its interval in place of each tied cell.
-    lots : (n,) from 0 to 1, for further draws.
     is_ranked : (p,) a mask of the columns that are normal scores.
     """
 
@@ -38,7 +40,6 @@ class Scale(NamedTuple):
     lower: Array
     upper: Array
     drawn: Array
-    lots: Array
     is_ranked: Array
 
 
@@ -94,13 +95,10 @@ def scales_of(columns: Array) -> tuple[Scale, Scale]:
             reshaped[:, i] = ndtri(ranks / n)[:, steps]
         else:
             reshaped[:, i] = _without_skew(recorded[:, i])
-    lots = np.arange(n) * (np.sqrt(5) - 1) / 2 % 1  # even, and the rows are in no order
 
     def scale(cells: Array, is_ranked: Array) -> Scale:
         values, lower, upper = cells
-        return Scale(
-            values, lower, upper, draw_within(values, lower, upper, is_tied), lots, is_ranked
-        )
+        return Scale(values, lower, upper, draw_within(values, lower, upper, is_tied), is_ranked)
 
     return scale(recorded, np.zeros(p, bool)), scale(reshaped, is_ranked)
 
@@ -128,14 +126,21 @@ def distribution(z: Array, table: Array, totals: Array) -> Array:
     return levels
 
 
+@lru_cache(maxsize=1)
+def _lots(n_rows: int) -> Array:
+    """Evenly spread numbers from 0 to 1. The rows are in no order, so they are as good as drawn."""
+    return np.asarray(np.arange(n_rows) * (np.sqrt(5) - 1) / 2 % 1)
+
+
 class _Target:
     """A column's cells in one class. Stochastic EM draws the tied ones again after each fit."""
 
-    def __init__(self, scale: Scale, i: int, weights: Array) -> None:
-        self.values = scale.drawn[i]
-        self.bounds = scale.lower[i], scale.upper[i]
-        self.has_ties = bool((self.values != scale.values[i]).any())
-        self.lots = scale.lots
+    def __init__(
+        self, values: Array, lower: Array, upper: Array, weights: Array, has_ties: bool = False
+    ) -> None:
+        self.values = values
+        self.bounds = lower, upper
+        self.has_ties = has_ties
         self.weights = weights
         self.size = float(weights.sum())
 
@@ -151,9 +156,29 @@ class _Target:
         chances = above - below
         if self.has_ties:
             knots = (np.arange(KNOTS) * STEP - 1).clip(STEP / 4 - 1, 1 - STEP / 4)
-            u = np.interp(below + self.lots * chances, totals, knots)
+            u = np.interp(below + _lots(len(z)) * chances, totals, knots)
             self.values = (centre + spread * WARP * u / np.sqrt(1 - u * u)).clip(*self.bounds)
         return Fit(np.log(np.maximum(chances, np.finfo(float).eps)), cost + optimism)
+
+    def fit_peak(self, centre: Array, parents: Array, cost: float) -> Fit | None:
+        """For long-tailed noise, a straight equation whose density is on a logarithmic scale.
+
+        Such tails throw least squares off by more than the width of the peak, which is too sharp
+        for a table too. So the rows are reweighted as by Cauchy's density.
+        """
+        shares = self.weights / self.size
+        sizes = np.abs(self.values - centre)
+        if sizes**2 @ shares <= (_LONG_TAILED * sizes @ shares) ** 2:
+            return None
+        least = 1e-3 * sizes @ shares
+        for _ in range(_ROBUST_STEPS):
+            unit = np.exp(np.log(np.abs(self.values - centre) + least) @ shares)
+            robust = self.weights / (1 + ((self.values - centre) / unit) ** 2)
+            centre, _ = fit_curve(self.values, robust, self.size, parents, parents[:0], parents[:0])
+        cells = np.arcsinh((np.array([self.values, *self.bounds]) - centre) / unit)
+        return _Target(cells[0], cells[1], cells[2], self.weights).fit_noise(
+            np.zeros(len(centre)), 1.0, cost
+        )
 
     def fit_spread(
         self, centre: Array, spread: Array | float, causes: Causes
@@ -170,19 +195,22 @@ class _Target:
 
 
 def fit_equation(scale: Scale, i: int, causes: Causes, weights: Array) -> Fit:
-    """The better of a straight equation for a column, and one with curves and a changing spread."""
-    target = _Target(scale, i, weights)
+    """The best of straight equations for a column, and ones with curves and a changing spread."""
+    has_ties = bool((scale.drawn[i] != scale.values[i]).any())
+    target = _Target(scale.drawn[i], scale.lower[i], scale.upper[i], weights, has_ties)
     none = causes.parents[:0]
     centre, _ = fit_curve(target.values, weights, target.size, causes.parents, none, none)
     # By the BIC, for the parents' weights and the noise's place and scale.
     least_cost = (len(causes.parents) + 2) * np.log(max(target.size, 2)) / 2
     spread: Array | float = 1.0
-    best = straight = target.fit_noise(centre, spread, least_cost)
+    fits = [target.fit_noise(centre, spread, least_cost)]
+    if peaked := target.fit_peak(centre, causes.parents, least_cost):
+        fits.append(peaked)
     for _ in range(_ROUNDS):
         centre, cost = fit_curve(target.values, weights / spread**2, target.size, *causes)
         spread, spread_cost = target.fit_spread(centre, spread, causes)
         if not (cost or spread_cost or target.has_ties):
             break
-        curved = target.fit_noise(centre, spread, least_cost + cost + spread_cost)
-        best = max(best, curved, key=lambda fit: fit.worth(weights))
-    return best._replace(misfit=best.worth(weights) - straight.worth(weights))
+        fits.append(target.fit_noise(centre, spread, least_cost + cost + spread_cost))
+    worths = np.array([fit.worth(weights) for fit in fits])
+    return fits[worths.argmax()]._replace(misfit=worths.max() - worths[0])

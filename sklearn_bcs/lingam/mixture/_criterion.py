@@ -167,9 +167,9 @@ class Criterion:
         columns = zip(*(e.equations(self.order) for e in [self.population, *classes]), strict=True)
         together = _total([_shared_or_own(shared, rest, memberships) for shared, *rest in columns])
         priors = log_priors(problem, memberships, None)[0]
-        in_classes = mixture.sizes.sum() / problem.n_rows
+        rest = mixture.background_share
         curved = max(
-            expectation(self.background, fit.values + priors, in_classes)[1].sum() - fit.cost
+            expectation(self.background, fit.values + priors, rest)[1].sum() - fit.cost
             for fit in (apart, together)
         )
         curved -= len(classes) * np.log(problem.n_rows) / 2 + n_coefficients(problem, len(classes))

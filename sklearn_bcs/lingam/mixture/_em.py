@@ -1,7 +1,7 @@
 """Maximum likelihood for a mixture of LiNGAMs.
 
 Beside the classes there is a flat background of at most a few percent. It takes the rows that are
-wrong as a whole, which would otherwise bend a class's regressions or become a class themselves.
+far from every class, which would otherwise bend a class's graph or become a class themselves.
 """
 
 from collections.abc import Iterator
@@ -22,8 +22,9 @@ from ..search._equations import disturbance_densities, fit_equations
 from ._problem import Problem, min_class_size
 
 SEARCH_EVERY = 8  # iterations between searches for each class's graph
+LEAST_BACKGROUND = 1e-4  # as a share of the rows
 
-_BACKGROUND_SHARES = 1e-4, 0.03  # the least and the most
+_MOST_BACKGROUND = 0.03
 _LEAST_LOG_ODDS = -16.0  # a smaller membership is 0, so that a far row moves no mean
 _DISTURBANCE_PARAMETERS = 2  # in the BIC: place and scale
 _CLASS_PARAMETERS = 1  # its share
@@ -59,6 +60,11 @@ class Mixture(NamedTuple):
         return np.asarray(self.memberships.sum(axis=1, dtype=np.float64))
 
     @property
+    def background_share(self) -> float:
+        """The share of the rows that are expected to be in no class."""
+        return _background_share(self.memberships)
+
+    @property
     def cost(self) -> float:
         """Half the BIC's penalty, in nats."""
         n_edges = [int(graph.parents.sum()) for graph in self.graphs]
@@ -68,6 +74,12 @@ class Mixture(NamedTuple):
     def worth(self) -> float:
         """The penalised log-likelihood: minus half the BIC."""
         return self.log_likelihood - self.cost
+
+
+def _background_share(memberships: Array) -> float:
+    return float(
+        np.clip(1 - memberships.sum() / memberships.shape[1], LEAST_BACKGROUND, _MOST_BACKGROUND)
+    )
 
 
 def complexity(n_variables: int, n_edges: list[int], sizes: Array) -> float:
@@ -122,13 +134,11 @@ def fit_class(problem: Problem, sample: Sample, graph: Graph) -> ClassFit:
     return ClassFit(model.log_likelihood(problem.columns.T), optimism)
 
 
-def expectation(background: Array, joint: Array, in_classes: float) -> tuple[Array, Array]:
+def expectation(background: Array, joint: Array, rest: float) -> tuple[Array, Array]:
     """Each row's memberships and log-likelihood, from its log prior plus log density by class.
 
-    `in_classes` is the share of the rows that were not the background's. `joint` is overwritten.
+    The `background` density has the share `rest` of the rows. `joint` is overwritten.
     """
-    least, most = _BACKGROUND_SHARES
-    rest = min(max(1 - in_classes, least), most)
     background = background + np.log(rest / (1 - rest))
     largest = np.maximum(joint.max(axis=0), background)
     odds = np.subtract(joint, largest, out=joint).astype(np.float32)
@@ -185,9 +195,7 @@ def _iterate(problem: Problem, mixture: Mixture) -> Iterator[Mixture]:
         priors, coefficients = log_priors(problem, memberships, coefficients)
         joint = np.array([fit.log_densities for fit in fits])
         joint += priors
-        memberships, likelihoods = expectation(
-            background, joint, memberships.sum() / problem.n_rows
-        )
+        memberships, likelihoods = expectation(background, joint, _background_share(memberships))
         optimism = sum(fit.optimism for fit in fits)
         total = float(likelihoods.sum()) - optimism - n_coefficients(problem, len(fits))
         yield Mixture(memberships, graphs, total, optimism, n_iter=iteration + 1)
@@ -205,7 +213,9 @@ def maximize(problem: Problem, start: Mixture, max_iter: int, tol: float) -> Mix
     return mixture
 
 
-def transfer(source: Problem, mixture: Mixture, target: Problem) -> tuple[Array, Array]:
+def transfer(
+    source: Problem, mixture: Mixture, target: Problem, background: Array
+) -> tuple[Array, Array]:
     """The memberships and log-likelihoods of other rows under a mixture's classes."""
     both = source._replace(
         columns=np.hstack([source.columns, target.columns]),
@@ -216,5 +226,4 @@ def transfer(source: Problem, mixture: Mixture, target: Problem) -> tuple[Array,
     pairs = zip(class_samples(both, weights), mixture.graphs, strict=True)
     joint = np.array([fit_class(both, *pair).log_densities for pair in pairs])
     joint += log_priors(both, weights, None)[0]
-    in_classes = mixture.sizes.sum() / source.n_rows
-    return expectation(target.background, joint[:, source.n_rows :], in_classes)
+    return expectation(background, joint[:, source.n_rows :], mixture.background_share)

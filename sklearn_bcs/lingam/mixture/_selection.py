@@ -22,7 +22,7 @@ _LIKELIEST = 3  # trials that the criterion scores, beside those of the leading 
 _FINALISTS = 2  # runs that go on, from a search's trials or from a half's starts
 _STARTS_A_CHAIN = 3  # n_init for each chain of stochastic EM
 _SLIGHT = 0.05  # nats of misfit a row
-_IN_DOUBT = 0.3  # nats of overlap for each row of the smallest class, from which EM gets trapped
+_IN_DOUBT = 0.1  # the rows that a class shares, over those of the smallest, from which EM stalls
 _MOST_EXPLORED_COLUMNS = 8  # on wider tables the normal starts find the classes as well
 
 
@@ -39,8 +39,10 @@ class Split(NamedTuple):
 
     @property
     def is_entangled(self) -> bool:
-        """Whether its classes are straight and overlap, so that they show in their graphs alone."""
-        return self.is_straight and self.score.overlap > _IN_DOUBT * self.mixture.sizes.min()
+        """Whether its classes are straight and all overlap, so that they show in their graphs."""
+        memberships = self.mixture.memberships
+        in_doubt = (memberships * (memberships.sum(axis=0) - memberships)).sum(axis=1)
+        return self.is_straight and bool(in_doubt.min() > _IN_DOUBT * self.mixture.sizes.min())
 
     def gain_over(self, fewer: "Split") -> float:
         """What its further classes gain beyond their cost, both straight and where all may bend."""

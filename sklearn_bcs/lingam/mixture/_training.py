@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from scipy.special import expit, logit
 
 from ..._core import Array, Constraints, resolve_constraints
 from ..._tables import Schema, Table
@@ -47,11 +48,13 @@ class Solution(NamedTuple):
     Attributes
     ----------
     memberships : (classes, rows) of every row.
+    typical : (rows,) the probability that a row is in any class, and no outlier.
     orders : each class's order of the free columns.
     stability : (classes,) how far each is found again.
     """
 
     memberships: Array
+    typical: Array
     orders: list[Array]
     stability: Array
     n_iter: int
@@ -195,8 +198,9 @@ class Training:
                 f"n_components={least} needs at least {needed} rows for {len(free)} varying "
                 f"columns, and at least one such column; X has {n} rows."
             )
+        ones = np.ones(n, np.float32)
         if not len(free):
-            return Solution(np.ones((1, n), np.float32), [free], np.ones(1), 1, converged=True)
+            return Solution(ones[None], ones, [free], np.ones(1), n_iter=1, converged=True)
         problem, rows, order, scaled = pose(
             masked(self.columns, self.suspects + self.heaps)[free],
             self.kinds.subset(free),
@@ -207,40 +211,47 @@ class Training:
             needed,
         )
         mixture, stability = find(problem)
-        memberships = np.empty((len(stability), n), np.float32)
+        memberships = np.zeros((mixture.n_classes, n), np.float32)
         memberships[:, rows] = mixture.memberships
-        if len(rest := np.delete(np.arange(n), rows)):
+        typical = memberships.sum(axis=0)
+        if len(rest := np.flatnonzero(typical < 0.5)):  # not searched, or outliers
             others = problem._replace(columns=scaled[:, rest], design=self.design[:, rest])
             searched = problem._replace(columns=scaled[:, rows])
-            memberships[:, rest] = transfer(searched, mixture, others)[0]
-        memberships = top_up(memberships, len(free))
+            nowhere = np.full(len(rest), -np.inf)
+            memberships[:, rest], likelihoods = transfer(searched, mixture, others, nowhere)
+            typical[rest] = expit(likelihoods - others.background - logit(mixture.background_share))
+        memberships = top_up(memberships / memberships.sum(axis=0), len(free))
         ranking = np.argsort(-memberships.sum(axis=1, dtype=np.float64), kind="stable")
-        orders = [order[mixture.graphs[k].order] for k in ranking]
         return Solution(
-            memberships[ranking], orders, stability[ranking], mixture.n_iter, mixture.converged
+            memberships=memberships[ranking],
+            typical=typical,
+            orders=[order[mixture.graphs[k].order] for k in ranking],
+            stability=stability[ranking],
+            n_iter=mixture.n_iter,
+            converged=mixture.converged,
         )
 
     def _class_models(self, solution: Solution, penalty: float) -> list[StructuralModel]:
-        """Each class's graph and equations, without the suspect cells."""
+        """Each class's graph and equations, without the suspect cells and the outlying rows."""
         columns = masked(self.columns, self.suspects)
-        cautious = len(solution.orders) > 1
         models = []
-        for weights, order in zip(solution.memberships, solution.orders, strict=True):
+        memberships = top_up(solution.memberships * solution.typical, int(self.free.sum()))
+        for weights, order in zip(memberships, solution.orders, strict=True):
             find = partial(search, start=order, penalty=penalty)
-            models.append(
-                estimate_model(columns, weights, self.kinds, self.known, find, cautious=cautious)
-            )
+            models.append(estimate_model(columns, weights, self.kinds, self.known, find))
         return models
 
-    def _refitted(self, model: StructuralModel, columns: Array, weights: Array) -> StructuralModel:
-        """The same graph, fitted to these columns."""
+    def _refitted(
+        self, model: StructuralModel, columns: Array, weights: Array, cautious: bool
+    ) -> StructuralModel:
+        """The same graph, fitted to these columns. `cautious` densities have one mode."""
         sample = with_outcomes(
             standardize(columns, weights, self.kinds.rounding), columns, self.kinds
         )
         graph = Graph(model.order, model.parents)
         equations = fit_equations(sample, model.parents)
         verdicts = Verdicts(model.confidence, model.doubts)
-        return model_of(sample, graph, self.kinds, equations, verdicts, cautious=True)
+        return model_of(sample, graph, self.kinds, equations, verdicts, cautious=cautious)
 
     def _wild_cells(self, models: list[StructuralModel], memberships: Array) -> Array:
         """A mask of the suspect cells that their effects ignore, each in its likeliest class."""
@@ -248,7 +259,7 @@ class Training:
         rows = Rows(self.columns, np.empty((n, 0), int), np.empty((0, n), int))
         labels = memberships.argmax(axis=0)
         is_wild = np.zeros(self.columns.shape, bool)
-        for k, model in enumerate(models):
+        for k, model in enumerate(models if self.suspects else []):
             own = [Cells(i, places[labels[places] == k]) for i, places in self.suspects]
             for cells in FittedLiNGAM.plain(self.schema, model).wild_cells(rows, own):
                 is_wild[cells] = True
@@ -273,19 +284,22 @@ class Training:
         ]
 
     def fitted(self, solution: Solution, penalty: float, clean: bool) -> FittedMixture:
-        """A LiNGAM on all the variables for each class. Its weights get the far cells back."""
+        """A LiNGAM on all the variables for each class.
+
+        Its weights and means get the outlying rows back, and every far cell that is not wild.
+        """
         memberships = solution.memberships
         models = self._class_models(solution, penalty)
-        columns = self.columns
+        is_wild = self._wild_cells(models, memberships)
+        columns = np.where(is_wild, np.nan, self.columns)
+        pairs = zip(models, memberships, strict=True)
+        models = [
+            self._refitted(model, columns, weights, len(models) > 1) for model, weights in pairs
+        ]
         adjustments = list(self.adjustments)
-        if self.suspects:
-            is_wild = self._wild_cells(models, memberships)
-            columns = np.where(is_wild, np.nan, columns)
-            pairs = zip(models, memberships, strict=True)
-            models = [self._refitted(model, columns, weights) for model, weights in pairs]
-            for i, rows in self.suspects:
-                for kind, own in ((WILD, rows[is_wild[i, rows]]), (FAR, rows[~is_wild[i, rows]])):
-                    adjustments += [Adjustment(self.variables[i], kind, own)] if len(own) else []
+        for i, rows in self.suspects:
+            for kind, own in ((WILD, rows[is_wild[i, rows]]), (FAR, rows[~is_wild[i, rows]])):
+                adjustments += [Adjustment(self.variables[i], kind, own)] if len(own) else []
         low = np.fmin.reduce(columns, axis=1)
         high = np.fmax.reduce(columns, axis=1)
         margin = np.where((high > low) & clean, _PLAUSIBLE_WIDTHS * (high - low), np.inf)

@@ -3,6 +3,7 @@
 import lightgbm
 import numpy as np
 import pandas as pd
+from scipy import linalg, sparse
 from scipy.special import softmax
 from scipy.stats import norm, qmc
 
@@ -196,3 +197,63 @@ def mixed_logit(X, y, is_train, alternatives, available):
         by_draw = np.maximum(softmax(logits, axis=1)[is_chosen[own]], 1e-300)
         likelihoods[own] = by_draw @ softmax(np.log(by_draw[is_train[own]]).sum(axis=0))
     return likelihoods[~is_train]
+
+
+def user_items(users, items, n_items, weights=None):
+    """A sparse matrix of users by items."""
+    weights = np.ones(len(users)) if weights is None else weights
+    shape = users.max() + 1, n_items
+    return sparse.csr_matrix((weights.astype(np.float32), (users, items)), shape)
+
+
+def sequence_neighbours(users, items, n_items):
+    """What scores all items for some users, by the items that came near their latest."""
+    pairs = sparse.csr_matrix((n_items, n_items), dtype=np.float32)
+    for lag in range(1, 11):
+        first = np.flatnonzero(users[lag:] == users[:-lag])
+        weights = np.full(len(first), 0.7 ** (lag - 1))
+        pairs += sparse.csr_matrix((weights, (items[first], items[first + lag])), pairs.shape)
+    counts = np.bincount(items, minlength=n_items) + 5.0
+    nearness = sparse.diags(counts**-0.5) @ (pairs + pairs.T / 2) @ sparse.diags(counts**-0.25)
+    ages = pd.Series(users).groupby(users).cumcount(ascending=False).to_numpy()
+    profiles = user_items(users, items, n_items, 0.7**ages)
+    return lambda some: (profiles[some] @ nearness).toarray()
+
+
+def alternating_least_squares(users, items, n_items):
+    """The same by `implicit`'s matrix factorisation."""
+    from implicit.cpu.als import AlternatingLeastSquares
+
+    model = AlternatingLeastSquares(64, regularization=20, alpha=10, num_threads=1, random_state=0)
+    model.fit(user_items(users, items, n_items), show_progress=False)
+    return lambda some: model.user_factors[some] @ model.item_factors.T
+
+
+def ease(users, items, n_items):
+    """The same by a ridge regression of each item on all others (Steck 2019)."""
+    chosen = user_items(users, items, n_items)
+    gram = (chosen.T @ chosen).toarray()
+    gram[np.diag_indices(n_items)] += 200
+    weights = linalg.inv(gram, overwrite_a=True)
+    weights /= -weights.diagonal().copy()
+    np.fill_diagonal(weights, 0)
+    return lambda some: chosen[some] @ weights
+
+
+def boosted_lags(X, y, is_test):
+    """The test rows' likelihoods under LightGBM on the last five classes, and counts of each."""
+    labels = pd.Series(y)
+    users = X.user.to_numpy()
+    lags = [labels.groupby(users).shift(k, fill_value=y.max() + 1) for k in range(1, 6)]
+    features = np.column_stack([*lags, X.time, _running_counts(y, users)])
+    is_tuning = ~is_test & (users % 5 == 0)
+    is_fitted = ~is_test & ~is_tuning
+
+    def rows(mask):
+        return lightgbm.Dataset(features[mask], y[mask], categorical_feature=list(range(5)))
+
+    settings = BOOSTING | {"objective": "multiclass", "num_class": y.max() + 1, "metric": ""}
+    stop = [lightgbm.early_stopping(8, verbose=False)]
+    trial = lightgbm.train(settings, rows(is_fitted), 300, [rows(is_tuning)], callbacks=stop)
+    model = lightgbm.train(settings, rows(~is_test), trial.best_iteration)
+    return model.predict(features[is_test])[np.arange(is_test.sum()), y[is_test]]

@@ -111,3 +111,26 @@ def panels(data):
             table = table.sample(frac=1, random_state=0)
         classes = {label: label.removeprefix("choice") for label in table[target].unique()}
         yield name, *_panel(table, target, _by_pattern(table, attributes, classes, pattern))
+
+
+def catalogues(data):
+    """Name, X, y and a mask of each user's last row, for logs with thousands of items."""
+    films = movies()
+    films = films[films.groupby("movieId").movieId.transform("size") >= 5]
+    films = films.assign(item=films.movieId, time=films.groupby("user").cumcount())
+    tables = {name: read(data, f"users/{name}") for name in ("beauty", "lastfm")}
+    for name, table in (tables | {"MovieLens": films}).items():
+        table = table.sort_values(["user", "time"])
+        X = pd.DataFrame({"user": pd.factorize(table.user)[0], "time": table.time.to_numpy()})
+        yield name, X, pd.factorize(table.item)[0], ~X.duplicated("user", keep="last").to_numpy()
+
+
+def event_logs(data):
+    """Name, X, y and a mask of the last third of the cases. A case's end is a class."""
+    for name in ("helpdesk", "incidents"):
+        table = read(data, f"users/{name}")
+        ends = table.groupby("user", as_index=False).time.max()
+        table = pd.concat([table, ends.assign(time=ends.time + 1, activity=0)])
+        table = table.assign(user=pd.factorize(table.user)[0]).sort_values(["user", "time"])
+        is_test = (table.user >= 2 * table.user.nunique() // 3).to_numpy()
+        yield name, table[["user", "time"]], pd.factorize(table.activity, sort=True)[0], is_test

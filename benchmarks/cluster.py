@@ -51,6 +51,20 @@ def measurements(n_rows, n_columns=20):
     return map(draw, range(1, 1 + n_rows // FILE_ROWS)), draw(0)
 
 
+def readings(n_rows):
+    """The files of `measurements`, from 20,000 users who each favour a class of their own."""
+
+    def with_users(rows, seed):
+        rng = np.random.default_rng(seed)
+        users = rng.integers(20_000, size=len(rows))
+        return rows.assign(
+            user=users, target=rows.target.mask(rng.random(len(rows)) < 0.3, users % 3)
+        )
+
+    files, test = measurements(n_rows)
+    return (with_users(rows, seed) for seed, rows in enumerate(files, 1)), with_users(test, 0)
+
+
 @contextmanager
 def parquet(files):
     with tempfile.TemporaryDirectory() as folder:
@@ -83,17 +97,18 @@ def loss(model, test):
 
 JOBS = [  # the estimator, its data and the sizes
     (USERS, logs, [1_000_000, 10_000_000]),
+    (USERS, readings, [4_000_000]),
     (GROVE, measurements, [2_000_000, 20_000_000]),
     (LiNGAM(random_state=0), measurements, [2_000_000, 20_000_000]),
 ]
 
 
-def growth(_):
+def growth(_, jobs=JOBS):
     yield (
         *("Estimator", "Rows", "Parquet", "Time, and the caller's memory", "A worker's peak"),
         *("Model", "Log loss", "Of one `fit`"),
     )
-    for estimator, make, sizes in JOBS:
+    for estimator, make, sizes in jobs:
         with two_workers() as client:
             with parquet(make(3 * FILE_ROWS)[0]) as folder:
                 fit(estimator, folder)  # loads the kernels
@@ -113,6 +128,11 @@ def growth(_):
                     f"{len(pickle.dumps(model)) / 1e6:,.1f} MB",
                     *(f"{loss(model, test):.4f}", reference),
                 )
+
+
+def wide_users(_):
+    """The row of `growth` in which users have many rows of many numbers."""
+    return growth(None, JOBS[1:2])
 
 
 TABLES = [growth]

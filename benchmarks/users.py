@@ -1,4 +1,4 @@
-"""CollaborativeBNClassifier beside LightGBM, mixed logit, CatBoost and pyAgrum.
+"""CollaborativeBNClassifier beside LightGBM, recommenders, mixed logit, CatBoost and pyAgrum.
 
 Only the tables whose names end in "speed" have timings.
 """
@@ -21,10 +21,28 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn_bcs import CollaborativeBNClassifier
 from sklearn_bcs.bayesnet import neg_joint_log_loss
 from sklearn_bcs.datasets import make_printer_logs
+from sklearn_bcs.onnx import make_inputs, to_onnx
 
-from ._choice_rivals import mixed_logit, next_choice_rivals
-from ._logs import TRAIN_SHARE, fresh_logs, movies, panels, progress, tuned_logs
-from ._measure import beside, read, seconds, shown, warm
+from ._choice_rivals import (
+    alternating_least_squares,
+    boosted_lags,
+    ease,
+    mixed_logit,
+    next_choice_rivals,
+    sequence_neighbours,
+    user_items,
+)
+from ._logs import (
+    TRAIN_SHARE,
+    catalogues,
+    event_logs,
+    fresh_logs,
+    movies,
+    panels,
+    progress,
+    tuned_logs,
+)
+from ._measure import beside, read, seconds, session, shown, warm
 from ._rdatasets import first_rows, user_tables
 
 SETS = {  # context, as a pattern, and targets
@@ -112,6 +130,88 @@ def next_choice(data):
         yield _mean(results)
 
 
+def _ranking(best, truth):
+    """HR and NDCG of each row's list."""
+    is_hit = best == truth[:, None]
+    gains = is_hit @ (1 / np.log2(np.arange(best.shape[1]) + 2))
+    return is_hit.any(axis=1).mean(), gains.mean()
+
+
+def _best_unseen(scores_of, chosen):
+    """Each user's ten items with the highest scores, of those that they have not had."""
+    lists = []
+    for some in np.array_split(np.arange(chosen.shape[0]), chosen.shape[0] // 500 + 1):
+        scores = scores_of(some)
+        scores[chosen[some].nonzero()] = -np.inf
+        best = np.argpartition(-scores, 10, axis=1)[:, :10]
+        order = np.argsort(-np.take_along_axis(scores, best, axis=1), axis=1)
+        lists.append(np.take_along_axis(best, order, axis=1))
+    return np.concatenate(lists)
+
+
+def next_item(data):
+    """Each user's last row is the test. EASE is left out where its matrix takes minutes."""
+    yield "HR@10 / NDCG@10", "ours", "Sequence neighbours", "ALS", "EASE", "NDCG over the best"
+    for name, X, y, is_test in catalogues(data):
+        model = ours(time_column="time").fit(X[~is_test], y[~is_test])
+        lists = [model.predict_top_k(X[is_test], 10, exclude="seen")[0]]
+        train = X.user[~is_test].to_numpy(), y[~is_test], y.max() + 1
+        rivals = [sequence_neighbours, alternating_least_squares, *[ease] * (name != "beauty")]
+        lists += [_best_unseen(rival(*train), user_items(*train)) for rival in rivals]
+        results = [_ranking(best, y[is_test]) for best in lists]
+        cells = [f"{rate:.3f} / {gain:.3f}" for rate, gain in results]
+        lead = results[0][1] / max(gain for _, gain in results[1:]) - 1
+        yield f"{name}, {y.max() + 1:,} items", *[*cells, ""][:4], f"{lead:+.0%}"
+
+
+def next_activity(data):
+    """The first two thirds of the cases train."""
+    yield "Log loss in new cases", "ours", "LightGBM on lags", "Over it"
+    for name, X, y, is_test in event_logs(data):
+        model = ours(time_column="time").fit(X[~is_test], y[~is_test])
+        loss = -neg_joint_log_loss(model, X[is_test], y[is_test])
+        yield _compared(name, loss, log_loss(boosted_lags(X, y, is_test)))
+
+
+def updates(_):
+    """MovieLens in order of time: 70% are fitted, 25% come in 50 batches, the rest is scored."""
+    yield "Log loss", "After `partial_fit`", "A new `fit`", "Over it"
+    films = movies()
+    X = films[["user", "time"]]
+    y = films.movieId.to_numpy()
+    first, last = (int(share * len(y)) for share in (0.7, 0.95))
+    updated = ours(time_column="time").fit(X[:first], y[:first])
+    for rows in np.array_split(np.arange(first, last), 50):
+        updated.partial_fit(X.iloc[rows], y[rows])
+    anew = ours(time_column="time").fit(X[:last], y[:last])
+    losses = (-neg_joint_log_loss(model, X[last:], y[last:]) for model in (updated, anew))
+    yield _compared("MovieLens", *losses)
+
+
+def _wrong_signs(model, X, prices):
+    """The share of rows and brands in which a tenth more on the price makes the brand likelier."""
+    before = model.predict_proba(X)
+    rises = []
+    for label, column in prices.items():
+        after = model.predict_proba(X.assign(**{column: 1.1 * X[column]}))
+        rises.append((after - before)[:, model.classes_ == label] > 1e-9)
+    return np.mean(rises)
+
+
+def prices(data):
+    yield "A dearer class becomes likelier", "Without times", "With times"
+    for name, X, y, options in panels(data):
+        given = options["alternatives"]
+        columns = next(given[key] for key in ("price", "pf", "CO") if key in given)
+        train = progress(X.user) <= TRAIN_SHARE
+        timed = X.assign(time=np.arange(len(X)))
+        shares = [
+            _wrong_signs(ours(**options, **more).fit(rows[train], y[train]), rows[~train], columns)
+            for rows, more in ((X, {}), (timed, {"time_column": "time"}))
+        ]
+        yield name, *(f"{share:.1%}" for share in shares)
+
+
 def alternatives(data):
     yield "Log loss", "ours", "Mixed logit", "Over it"
     results = []
@@ -194,6 +294,50 @@ def speed(data):
         X, y, *_ = split(data, name)
         rival = seconds(_catboost(X).fit, X, joined(y))
         yield f"{name}, fit; CatBoost", *beside(warm(ours().fit, X, y), rival)
+
+
+def next_item_speed(data):
+    yield "Task", "ours", "Rival", "ratio"
+    for name, X, y, is_test in catalogues(data):
+        model = ours(time_column="time")
+        fit = warm(model.fit, X[~is_test], y[~is_test], budget=0.1)
+        train = X.user[~is_test].to_numpy(), y[~is_test], y.max() + 1
+        yield f"{name}, fit; ALS", *beside(fit, seconds(alternating_least_squares, *train))
+        if name != "beauty":
+            yield f"{name}, fit; EASE", *beside(fit, seconds(ease, *train))
+
+
+def serving_speed(data):
+    """A visitor with 20 earlier choices asks for the ten best items."""
+    yield (
+        "Catalogue",
+        "`with_history`",
+        "and `predict_top_k`",
+        "From one file",
+        "File",
+        "A row of 1,000",
+    )
+    for name, X, y, is_test in catalogues(data):
+        model = ours(time_column="time").fit(X[~is_test], y[~is_test])
+        past = pd.DataFrame({"user": -1, "time": range(20)}), y[:20]
+        row = pd.DataFrame({"user": [-1], "time": [20]})
+        graph = to_onnx(model, X[:5], top_k=10, history="input")
+        run = session(graph).run
+
+        def in_python(model=model, past=past, row=row):
+            return model.with_history(*past).predict_top_k(row, 10, exclude="seen")
+
+        def from_file(graph=graph, run=run, past=past, row=row):
+            return run(None, make_inputs(graph, row, history=past))
+
+        batch = X[is_test].sample(1000, replace=True, random_state=0)
+        calls = partial(model.with_history, *past), in_python, from_file
+        yield (
+            name,
+            *(shown(warm(call, budget=0.2)) for call in calls),
+            f"{graph.ByteSize() / 1e6:.1f} MB",
+            shown(warm(model.predict_top_k, batch, 10, "seen", budget=0.2) / len(batch)),
+        )
 
 
 def catalogue_speed(_):
@@ -282,10 +426,16 @@ def paper_speed(data):
 
 TABLES = [
     next_choice,
+    next_item,
+    next_activity,
+    updates,
     alternatives,
+    prices,
     without_time,
     collaboration,
     speed,
+    serving_speed,
+    next_item_speed,
     catalogue_speed,
     paper_speed,
 ]

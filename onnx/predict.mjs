@@ -27,13 +27,14 @@ function* fields(bytes) {
   }
 }
 
-function readDescription(bytes) {
+function readMetadata(bytes) {
+  const metadata = {};
   for (const [number, entry] of fields(bytes)) {
     if (number !== METADATA_FIELD) continue;
     const [key, value] = Array.from(fields(entry), ([, text]) => new TextDecoder().decode(text));
-    if (key === "inputs") return JSON.parse(value);
+    if (["inputs", "history", "classes"].includes(key)) metadata[key] = JSON.parse(value);
   }
-  return [];
+  return metadata;
 }
 
 const withoutZeros = (text) => text.replace(/^0+(?=\d+$)/, "");
@@ -102,9 +103,11 @@ function readCell(value, column) {
 }
 
 // Each input with its columns. A file without a description has only the inputs' types.
-function describeInputs(session, described) {
+function describeInputs(session, { inputs: described = [], history }) {
   let position = 0;
-  return session.inputMetadata.map(({ name, type, shape }) => {
+  const further = history ? [...Object.keys(history.copies), history.labels, history.spans] : [];
+  const ordinary = session.inputMetadata.filter(({ name }) => !further.includes(name));
+  return ordinary.map(({ name, type, shape }) => {
     const columns = Array.from({ length: shape[1] }, () => {
       const plain = { kind: { string: "text", int64: "id" }[type] ?? "number", refuses: [] };
       const { categories = [], ...column } = described[position] ?? plain;
@@ -135,6 +138,52 @@ function toTensor({ name, type, columns }, rows, nColumns) {
   return new ort.Tensor(type, ARRAYS[type].from(cells), [rows.length, columns.length]);
 }
 
+// Turns a label, or with several targets an array of them, into its joint class, or -1.
+function classFinder(classes) {
+  const targets = Array.isArray(classes[0]) ? classes : [classes];
+  const codes = targets.map((labels) => new Map(labels.map((label, k) => [`${label}`, k])));
+  return (label) => {
+    const found = codes.map((known, t) => known.get(`${[label].flat()[t]}`));
+    if (found.includes(undefined)) return -1;
+    return found.reduce((joint, code, t) => joint * codes[t].size + code);
+  };
+}
+
+// One column of a graph's ordinary inputs, or zeros for a position of null.
+function columnOf(tensors, position) {
+  const places = Object.values(tensors).flatMap((t) => Array.from({ length: t.dims[1] }, (_, j) => [t, j]));
+  const [{ data, dims }, j] = places[position ?? 0];
+  return Array.from({ length: dims[0] }, (_, k) => (position === null ? 0 : data[k * dims[1] + j]));
+}
+
+// The earlier rows in order of user and time, with where each row's user is among them.
+function historyTensors(described, now, past, classes) {
+  // A row without a time comes last, and no row sees it.
+  const times = columnOf(past, described.time).map((t) => (Number.isNaN(t) ? Number.MAX_VALUE : t));
+  const asked = columnOf(now, described.user);
+  const rowsOf = new Map(asked.map((user) => [user, []]));
+  columnOf(past, described.user).forEach((user, k) => classes[k] >= 0 && rowsOf.get(user)?.push(k));
+  const spans = new Map();
+  let start = 0;
+  for (const [user, rows] of rowsOf) {
+    rows.sort((a, b) => times[a] - times[b]);
+    spans.set(user, [start, (start += rows.length)]);
+  }
+  const order = [...rowsOf.values()].flat();
+  const whole = (values, width) =>
+    new ort.Tensor("int64", BigInt64Array.from(values, BigInt), [values.length / width, width]);
+  const tensors = {
+    [described.labels]: whole(order.map((k) => classes[k]), 1),
+    [described.spans]: whole(asked.flatMap((user) => spans.get(user)), 2),
+  };
+  for (const [name, source] of Object.entries(described.copies)) {
+    const { type, data, dims: [, width] } = past[source];
+    const cells = order.flatMap((k) => Array.from(data.slice(k * width, (k + 1) * width)));
+    tensors[name] = new ort.Tensor(type, ARRAYS[type].from(cells), [order.length, width]);
+  }
+  return tensors;
+}
+
 function toRows(name, { data, dims, type }) {
   const flat = type === "bool" ? Array.from(data, Boolean) : Array.from(data);
   if (dims.length === 1) return flat;
@@ -152,17 +201,29 @@ async function download(url) {
 
 // `model` is a URL or the file's bytes. The result takes rows, each an object with a key for every
 // column or an array of them in order, and gives each output as an array of rows. It throws for a
-// row that the model refuses in Python.
+// row that the model refuses in Python. For a file exported with history="input", its second
+// argument is { history: [earlier rows, their labels] }.
 export async function load(model) {
   const isUrl = typeof model === "string" || model instanceof URL;
   const bytes = new Uint8Array(isUrl ? await download(model) : model);
-  const described = readDescription(bytes); // first, because a worker may take the bytes away
+  const metadata = readMetadata(bytes); // first, because a worker may take the bytes away
   const session = await ort.InferenceSession.create(bytes);
-  const inputs = describeInputs(session, described);
+  const inputs = describeInputs(session, metadata);
   const nColumns = inputs.reduce((total, { columns }) => total + columns.length, 0);
-  return async (rows) => {
-    const feeds = inputs.map((input) => [input.name, toTensor(input, rows, nColumns)]);
-    const outputs = Object.entries(await session.run(Object.fromEntries(feeds)));
+  const read = (rows) => Object.fromEntries(inputs.map((x) => [x.name, toTensor(x, rows, nColumns)]));
+  const findClass = metadata.history && classFinder(metadata.classes);
+  return async (rows, { history } = {}) => {
+    const feeds = read(rows);
+    if (metadata.history) {
+      const [earlier, labels] = history ?? [[], []];
+      if (!Array.isArray(earlier) || earlier.length !== labels?.length) {
+        throw new TypeError("history must be [earlier rows, a label for each].");
+      }
+      Object.assign(feeds, historyTensors(metadata.history, feeds, read(earlier), labels.map(findClass)));
+    } else if (history) {
+      throw new TypeError('Only a file that was exported with history="input" takes a history.');
+    }
+    const outputs = Object.entries(await session.run(feeds));
     return Object.fromEntries(outputs.map(([name, tensor]) => [name, toRows(name, tensor)]));
   };
 }

@@ -185,6 +185,8 @@ class Model:
         except Exception as error:  # onnxruntime's errors share no other base class
             sys.exit(f"error: {options.model} does not load as an ONNX model: {error}")
         texts = self.session.get_modelmeta().custom_metadata_map
+        if "history" in texts:
+            sys.exit(f'error: {options.model} takes a history. Export it with history="stored".')
         self.metadata = {key: json.loads(texts[key]) for key in METADATA if key in texts}
         self.inputs = self.session.get_inputs()
         dtypes = [DTYPES[x.type[7:-1]] for x in self.inputs for _ in range(x.shape[1])]

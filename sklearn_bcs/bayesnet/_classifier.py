@@ -9,14 +9,13 @@ import numpy as np
 from sklearn.base import ClassifierMixin, MultiOutputMixin
 from sklearn.utils import Tags
 
-from .._core import Array, Estimator, fit_method
+from .._core import Array, Estimator, fit_method, results
 from .._core.sklearn_private import HasMethods, Interval, StrOptions
 from .._tables import Table, read_features
 from ._answers import Answers
 from ._bif import bif_of
 from ._fitted import Fitted
 from ._inspection import (
-    ResultTable,
     coefficients_of,
     edges_of,
     fellow_choosers,
@@ -328,7 +327,7 @@ class CollaborativeBNClassifier(Answers, MultiOutputMixin, ClassifierMixin, Esti
         """
         return HistoryView(self, self._table(X), y)
 
-    def coefficients(self) -> ResultTable:
+    def coefficients(self) -> results.Table:
         """List the weights of the attributes in `alternatives`.
 
         Returns

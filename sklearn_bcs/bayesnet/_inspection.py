@@ -3,23 +3,13 @@
 from typing import Any
 
 import numpy as np
-from sklearn.utils import Bunch
 
 from .._core import Array
+from .._core.results import Table
 from ._fitted import Fitted
 from .hierarchical._hierarchy import Hierarchy
 
 _MOST_LISTED = 15  # of the users who chose what a user chose
-
-
-class ResultTable(Bunch):
-    """Named arrays of one length, read as `table.name` or `table["name"]`."""
-
-    def to_frame(self) -> Any:
-        """The table as a pandas DataFrame."""
-        import pandas as pd
-
-        return pd.DataFrame(dict(self))
 
 
 def variable_names(fitted: Fitted) -> list[str]:
@@ -67,13 +57,13 @@ def fellow_choosers(fitted: Fitted, user: int, prior: Array) -> tuple[Array, Arr
     return users, weights[users] / weights[users].sum()
 
 
-def coefficients_of(fitted: Fitted, attributes: list[Any]) -> ResultTable:
+def coefficients_of(fitted: Fitted, attributes: list[Any]) -> Table:
     """The Gaussian of the users' slopes, in the units of the attributes' columns."""
     learner = fitted.population.learner
     assert isinstance(learner, Hierarchy)
     prior = learner.slope_prior
     scales = fitted.population.coding.alternatives.scales.max(axis=1)
-    return ResultTable(
+    return Table(
         attribute=np.array(attributes, dtype=object),
         weight=prior.mean * scales,
         standard_error=np.where(scales > 0, prior.errors * scales, np.nan),

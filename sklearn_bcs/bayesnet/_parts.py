@@ -81,7 +81,10 @@ def fit_users(population: Any, X: Any, y: Any, sample_weight: Any = None) -> Par
             "These rows have a class, or values in a column, that the population's sample lacked."
         )
     time = layout.time_variable
-    kept, dropped = keep(training.rows.canonical(time), fitted.most_rows, time, fitted.seed)
+    rows = training.rows.canonical(time)
+    if fitted.history is not None:
+        rows = rows.in_sequence(time)
+    kept, dropped = keep(rows, fitted.most_rows, time, fitted.seed)
     ids = training.schema.vocabularies[layout.user].keys()
     codes = np.unique(kept.users[kept.users > 0])
     log = Log.of(kept, len(ids)).with_totals(dropped, time).take(np.append(0, codes))

@@ -281,8 +281,7 @@ def read_batch(
     old = fitted.targets
     targets, labels = _encode_targets(estimator, columns, old.names, old.classes, classes)
     schema, rows = _read_rows(fitted.schema, fitted.layout, table, labels, weights)
-    if fitted.unit_weight != 1:
-        rows = rows.weighted(rows.weights / fitted.unit_weight)
+    rows = rows.in_units_of(fitted.unit_weight)
     training = Training(schema, fitted.layout, targets, rows, fitted.seed)
     if estimator.available:
         _check_choices(training, Declared.of(schema.header, None, estimator.available))

@@ -51,10 +51,10 @@ def _fit_history(
     rng = np.random.default_rng(training.seed)
     coding = population.coding
     time = training.layout.time_variable
-    rows = training.rows.in_sequence(time)
+    rows = training.rows
     batch = coding.batch(rows, rows.users)
     held_out = []
-    for fold in choose_folds(rows.users, rng):
+    for fold in choose_folds(rows.users, len(coding.outcomes), rng):
         counted, predicted = map(batch.take, fold)
         held_out.append((fold, predict_held_out(population, structure, counted, predicted, rng)))
     priors = settings.prior_of(np.arange(training.n_users + 1))
@@ -120,7 +120,9 @@ def fit_all(
     if not len(dropped) and not (totals and len(totals)):  # or the unit is in the sums already
         given = replace(merged, weights=merged.weights * old_unit)
         unit = unit_weight(rows.weights * old_unit, given)
-    rows = replace(merged, weights=merged.weights * (old_unit / unit))
+    rows = merged.in_units_of(unit / old_unit)
+    if settings.method != "per_user" and has_history(training):
+        rows = rows.in_sequence(time)
     most_rows = rows_to_keep(settings.method, time >= 0, n_expected * (layout.user >= 0))
     kept, more = keep(rows, most_rows, time, training.seed)
     dropped = Rows.concatenate([dropped, more]) if len(dropped) else more
@@ -258,7 +260,7 @@ def recounted(fitted: Fitted, settings: Settings) -> Fitted:
     """With the catalogue counted again from the log."""
     if fitted.history is None:
         return fitted
-    rows = fitted.log.kept.all_rows().in_sequence(fitted.layout.time_variable)
+    rows = fitted.log.kept.all_rows()
     states = fitted.population.coding.binning.states(rows.values)
     priors = settings.prior_of(np.arange(fitted.log.n_users + 1))
     history = fitted.history.counted(rows, states, fitted.log.totals.all_rows(), priors)

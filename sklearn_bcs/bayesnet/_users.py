@@ -179,6 +179,16 @@ def only_users(estimator: Any, ids: Any, all_cues: bool = False) -> Any:
     return result
 
 
+def without_users(estimator: Any) -> Any:
+    """A fitted estimator that holds no user's id or rows, and all that they taught together."""
+    fitted = estimator._fitted
+    if fitted.layout.user >= 0:
+        return only_users(estimator, [], all_cues=True)
+    return with_fitted(
+        estimator, replace(fitted, log=fitted.log.take(np.zeros(0, int)).with_users(1))
+    )
+
+
 def known_prior(user_prior: Any, before: Fitted, after: Fitted) -> Any:
     """The `user_prior` parameter without the users who were removed: its keys are ids too."""
     if user_prior is None:

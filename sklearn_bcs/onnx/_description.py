@@ -16,6 +16,7 @@ import onnx
 from .._core import Array
 from .._tables import TEXT, TIME, Schema, Table, Vocabulary, factorize, read_table
 from .._tables.cells import refuse_infinity
+from .._tables.rows import follow_rows
 from .._tables.table import FEW_ROWS
 from ._graph import INT64, STRING, Tensor, by_column
 from ._inputs import MISSING, cell_reader, read_column
@@ -89,6 +90,50 @@ class ColumnDescription:
         return key not in self.vocabulary and not self.is_case(MISSING_VALUE, values, missing)
 
 
+@dataclass(frozen=True)
+class HistoryDescription:
+    """The further inputs of a file that takes earlier rows, in order of user and time.
+
+    Attributes
+    ----------
+    user, time : int or None
+        Positions among the input columns.
+    copies : dict
+        For each input of the earlier rows' columns, the input that it is like.
+    labels : str
+        The input of each earlier row's position among the joint classes.
+    spans : str
+        The input of where the rows of each row's user start and stop among the earlier ones.
+    classes_digest : str
+    """
+
+    user: int | None
+    time: int | None
+    copies: dict[str, str]
+    labels: str
+    spans: str
+    classes_digest: str
+
+    def inputs(
+        self, now: dict[str, Array], past: dict[str, Array], joint: Array
+    ) -> dict[str, Array]:
+        """Those inputs, from the ordinary ones of both sets of rows. A class of -1 is skipped."""
+        users = np.concatenate([_column(past, self.user), _column(now, self.user)])
+        users = np.unique(users, return_inverse=True)[1]
+        past_users, asked = users[: len(joint)], users[len(joint) :]
+        order = np.lexsort((_column(past, self.time), past_users))
+        order = order[joint[order] >= 0]
+        spans = np.searchsorted(past_users[order], asked[:, None] + [0, 1])
+        arrays = {name: past[source][order] for name, source in self.copies.items()}
+        return arrays | {self.labels: joint[order, None], self.spans: spans.astype(INT64)}
+
+
+def _column(arrays: dict[str, Array], position: int | None) -> Array:
+    """One column of a graph's ordinary inputs, or zeros for None."""
+    columns = [column for values in arrays.values() for column in values.T]
+    return np.zeros(len(columns[0])) if position is None else columns[position]
+
+
 def kind_of(tensor: Tensor) -> str:
     """The kind of the columns of an input that the graph uses."""
     return {STRING: TEXT, INT64: ID}.get(tensor.dtype, TIME if tensor.is_time else NUMBER)
@@ -97,16 +142,25 @@ def kind_of(tensor: Tensor) -> str:
 class _Reader:
     """Turns tables into one graph's inputs. What depends on the graph alone is worked out once."""
 
-    def __init__(self, model: onnx.ModelProto, description: str | None) -> None:
+    def __init__(self, model: onnx.ModelProto, metadata: dict[str, Any]) -> None:
+        description = metadata.get("inputs")
+        further = set()
+        self.history = None
+        if "history" in metadata:
+            self.history = HistoryDescription(**json.loads(metadata["history"].value))
+            further = {*self.history.copies, self.history.labels, self.history.spans}
+            classes = json.loads(metadata["classes"].value)
+            by_target = classes if isinstance(classes[0], list) else [classes]
+            self._classes = [{label: k for k, label in enumerate(each)} for each in by_target]
         inputs = []
-        for value in model.graph.input:
+        for value in (value for value in model.graph.input if value.name not in further):
             declared = value.type.tensor_type
             dtype = np.dtype(onnx.helper.tensor_dtype_to_np_dtype(declared.elem_type))
             inputs.append(Tensor(value.name, dtype, declared.shape.dim[1].dim_value))
         if description is None:  # as in skl2onnx's own files
             columns = [ColumnDescription(None, kind_of(tensor)) for tensor in by_column(inputs)]
         else:
-            columns = [ColumnDescription(**entry) for entry in json.loads(description)]
+            columns = [ColumnDescription(**entry) for entry in json.loads(description.value)]
         self.inputs = inputs
         self._columns = columns
         self._names = [j if c.name is None else c.name for j, c in enumerate(columns)]
@@ -196,7 +250,26 @@ class _Reader:
             return {self.inputs[0].name: matrix}
         return {t.name: values for t, values in zip(self.inputs, matrix.T[..., None], strict=True)}
 
-    def __call__(self, table: Table) -> dict[str, Array]:
+    def joint_classes(self, y: Any, n_rows: int) -> Array:
+        """Each label's position among the joint classes, or -1."""
+        labels = np.asarray(y, dtype=object)
+        if len(labels) != n_rows or labels.size != n_rows * len(self._classes):
+            raise ValueError(
+                f"The history has {n_rows} rows and the model {len(self._classes)} target(s), but "
+                f"its labels have the shape {labels.shape}."
+            )
+        joint = np.zeros(n_rows, INT64)
+        for column, codes in zip(
+            labels.reshape(n_rows, len(self._classes)).T, self._classes, strict=True
+        ):
+            found = np.array([codes.get(label, -1) for label in column.tolist()], INT64)
+            joint = np.where(np.minimum(joint, found) < 0, -1, joint * len(codes) + found)
+        return joint
+
+    def __call__(self, X: Any) -> dict[str, Array]:
+        if (X.shape[0] if hasattr(X, "shape") else len(X)) == 0:
+            return {t.name: np.empty((0, t.width or 1), t.dtype) for t in self.inputs}
+        table = read_table(X, takes_sparse=True)
         places = self._places(table)
         is_whole_table = self._takes_numbers and None not in places
         matrix = table.numbers() if is_whole_table else None
@@ -232,16 +305,19 @@ def _reader_of(model: onnx.ModelProto) -> _Reader:
     described = entries.get(DIGEST, entries.get("inputs"))
     key = (
         described and described.value,
+        "history" in entries and entries["history"].value,
         *(value.SerializeToString() for value in model.graph.input),
     )
     if (reader := _READERS.get(key)) is None:
         if len(_READERS) >= _MOST_READERS:
             _READERS.clear()
-        reader = _READERS[key] = _Reader(model, described and entries["inputs"].value)
+        reader = _READERS[key] = _Reader(model, entries)
     return reader
 
 
-def make_inputs(model: onnx.ModelProto, X: Any) -> dict[str, Array]:
+def make_inputs(
+    model: onnx.ModelProto, X: Any, history: tuple[Any, Any] | None = None
+) -> dict[str, Array]:
     """Turn a table into the inputs of an exported model.
 
     A graph cannot raise, so this refuses the rows that the model refuses in Python.
@@ -252,6 +328,9 @@ def make_inputs(model: onnx.ModelProto, X: Any) -> dict[str, Array]:
         From :func:`to_onnx`.
     X : array-like, sparse matrix or data frame
         Rows to score. A frame's columns are matched by name if the model was fitted on names.
+    history : (X, y), default=None
+        For a file exported with `history="input"`: earlier rows and their choices, of any users and
+        in any order. Each row of X gets its own user's. None is no history.
 
     Returns
     -------
@@ -263,6 +342,16 @@ def make_inputs(model: onnx.ModelProto, X: Any) -> dict[str, Array]:
     to_onnx : Export a model.
     """
     reader = _reader_of(model)
-    if (X.shape[0] if hasattr(X, "shape") else len(X)) == 0:
-        return {t.name: np.empty((0, t.width or 1), t.dtype) for t in reader.inputs}
-    return reader(read_table(X, takes_sparse=True))
+    arrays = reader(X)
+    if reader.history is None:
+        if history is not None:
+            raise ValueError('Only a file that was exported with history="input" takes a history.')
+        return arrays
+    if not (history is None or (isinstance(history, tuple | list) and len(history) == 2)):
+        raise ValueError("history must be a pair: the earlier rows, and their choices.")
+    rows, y = history or ([], [])
+    past = reader(rows)
+    n_rows = len(past[reader.inputs[0].name])
+    if n_rows and hasattr(y, "iloc"):
+        y = follow_rows(y, read_table(rows, takes_sparse=True), "y")
+    return arrays | reader.history.inputs(arrays, past, reader.joint_classes(y, n_rows))

@@ -19,6 +19,7 @@ from . import _check
 from ._converters import converter_of, leaving_type, signature
 from ._description import DIGEST, MISSING_VALUE, UNUSED, ColumnDescription, kind_of
 from ._graph import GraphBuilder, Tensor, by_column
+from ._history import anonymous, check_history, take_history
 from ._inputs import MISSING, InputTypeChange, read_column, suggest_inputs
 from ._jumps import settle_jumps
 from ._labels import best_k
@@ -139,7 +140,13 @@ def _metadata(model: Any, parts: list[Part], columns: list[ColumnDescription]) -
 
 
 def to_onnx(
-    model: Any, X: Any, users: Any = None, top_k: int | None = None, *, check: bool = True
+    model: Any,
+    X: Any,
+    users: Any = None,
+    top_k: int | None = None,
+    *,
+    history: str = "stored",
+    check: bool = True,
 ) -> onnx.ModelProto:
     """Export a fitted estimator, Pipeline, search or wrapper.
 
@@ -158,6 +165,9 @@ def to_onnx(
     top_k : int, default=None
         Return only each row's `top_k` best classes, as the outputs `top_labels` and
         `top_probabilities`, of shape (N, top_k): the predicted one, then the most probable others.
+    history : {"stored", "input"}, default="stored"
+        For a :class:`~sklearn_bcs.CollaborativeBNClassifier` with history. With "input" the file
+        holds no user's id or rows, and takes the earlier choices as inputs, as `with_history` does.
     check : bool, default=True
         Compare the graph with Python, on up to 1,000 rows of X and on rows that are unlike them.
 
@@ -190,12 +200,16 @@ def to_onnx(
         raise ValueError(f"top_k must be a whole number from 1, not {top_k!r}.")
     if not chain(model):
         raise ValueError("The model has no step to export.")
-    if users is not None:
+    if not (isinstance(history, str) and history in ("stored", "input")):
+        raise ValueError(f'history must be "stored" or "input", not {history!r}.')
+    if history == "input":
+        model = anonymous(model, users)
+    elif users is not None:
         model = with_only(model, users)
     sample, table = _read_sample(model, X)
     walk, whole = _convert(model, suggest_inputs(sample, table, _output_names(model, top_k)))
     g = walk.g
-    if users is not None:
+    if users is not None or history == "input":
         check_no_other_users(walk.parts)
 
     columns = _columns(g, whole, table)
@@ -210,6 +224,12 @@ def to_onnx(
         _check.check(g, walk.parts, answers, cells, columns, jumps)
 
     outputs = {name: tensor for name, (tensor,) in whole.outputs.items()}
+    metadata = _metadata(model, walk.parts, columns)
+    further: list[Tensor] = []
+    if history == "input":
+        outputs, further, metadata["history"] = take_history(walk, whole, metadata["classes"])
+        if check:
+            check_history(g, whole, outputs, metadata["history"], cells, sample)
     if top_k is not None:
         is_own = converter_of(chain(model)[-1][1]) is not None
         outputs = best_k(g, outputs, _classes(model), int(top_k), is_own)
@@ -217,8 +237,10 @@ def to_onnx(
     public = [Tensor(n, leaving_type(n, t.dtype, types), t.width) for n, t in outputs.items()]
     for result, tensor in zip(outputs.values(), public, strict=True):
         g.publish(result.name, tensor.name, tensor.dtype)
-    exported = g.model(whole.inputs, public)
+    exported = g.model([*whole.inputs, *further], public)
+    for value in exported.graph.input[len(whole.inputs) : -1]:  # the last has a row for each of X
+        value.type.tensor_type.shape.dim[0].dim_param = "H"
     exported.producer_name = "sklearn-bcs"
     exported.producer_version = __version__
-    onnx.helper.set_model_props(exported, _metadata(model, walk.parts, columns))
+    onnx.helper.set_model_props(exported, metadata)
     return exported

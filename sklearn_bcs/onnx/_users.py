@@ -62,6 +62,11 @@ def _knows(classifier: CollaborativeBNClassifier, user: Any) -> bool:
     return user_code(fitted.schema, fitted.layout, user) > 0
 
 
+def origin_of(part: Part, column: int) -> int | None:
+    """The graph's input column that reaches a step unchanged as one of its own, if any."""
+    return [o for t in part.inputs for o in t.origins or [None] * (t.width or 1)][column]
+
+
 def check_no_other_users(parts: list[Part]) -> None:
     """Refuse a graph in which another step holds the ids or rows that the classifiers do not."""
     user_origins = set()
@@ -70,17 +75,17 @@ def check_no_other_users(parts: list[Part]) -> None:
         if not isinstance(part.step, CollaborativeBNClassifier):
             others.append(part)
             continue
-        origins = [o for t in part.inputs for o in t.origins or [None] * (t.width or 1)]
-        user_origins.add(origins[part.step._fitted.layout.user])
+        if (user := part.step._fitted.layout.user) >= 0:
+            user_origins.add(origin_of(part, user))
     for part in others:
         reads_users = any(user_origins.intersection(tensor.origins) for tensor in part.inputs)
         if reads_users or isinstance(part.step, _HOLDING_ROWS):
             raise ValueError(
-                f"With users, {title(part.name, part.step)} would hold other users' ids or rows. "
+                f"In this file, {title(part.name, part.step)} would hold other users' ids or rows. "
                 "Keep the user column from it, or use a step that stores no training rows."
             )
     if None in user_origins:
         raise ValueError(
-            "With users, the user column must reach the CollaborativeBNClassifier unchanged: a "
+            "In this file, the user column must reach the CollaborativeBNClassifier unchanged: a "
             "step that encodes it would hold every user's id."
         )

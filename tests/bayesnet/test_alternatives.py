@@ -28,11 +28,7 @@ def test_one_user_and_two_classes_give_logistic_regression_on_the_difference():
     rng = np.random.default_rng(0)
     prices = rng.normal(100, 20, (3000, 2))
     chose = (prices[:, 0] - prices[:, 1]) / 25 + 0.5 + rng.logistic(size=3000) > 0
-    fitted = model(
-        user_column=None,
-        alternatives={"price": {False: 0, True: 1}},
-        forbidden_edges=[(0, "y"), (1, "y")],
-    ).fit(prices, chose)
+    fitted = model(user_column=None, alternatives={"price": {False: 0, True: 1}}).fit(prices, chose)
     difference = prices[:, :1] - prices[:, 1:]
     expected = LogisticRegression(C=1e6).fit(difference, chose).predict_proba(difference)
     np.testing.assert_allclose(fitted.predict_proba(prices), expected, atol=2e-3)
@@ -70,7 +66,7 @@ def test_an_unavailable_class_has_probability_zero(options):
 @pytest.mark.parametrize("filler", [0, 9999, -1e9])
 def test_a_filler_for_an_unavailable_class_is_no_price(filler):
     filled, empty = (X.assign(car_price=X.car_price.where(X.has_car, v)) for v in (filler, np.nan))
-    options = {"alternatives": PRICES, "available": CAR, "forbidden_edges": [("car_price", "y")]}
+    options = {"alternatives": PRICES, "available": CAR}
     expected = model(**options).fit(empty[~late], y[~late])
     found = model(**options).fit(filled[~late], y[~late])
     best = neg_joint_log_loss(expected, empty[late], y[late])
@@ -105,3 +101,27 @@ def test_a_row_without_any_available_class_is_refused():
     fitted = model(available=dict.fromkeys(MODES, "has_car")).fit(table, y)
     with pytest.raises(ValueError, match="no class is available"):
         fitted.predict(X)
+
+
+def test_coefficients_find_the_mean_and_the_spread_in_the_columns_units():
+    table, labels, _ = trips(400, 60)
+    table[list(PRICES["price"].values())] *= 100
+    fitted = model(alternatives=PRICES, available=CAR).fit(table, labels)
+    found = fitted.coefficients().to_frame().set_index("attribute").loc["price"]
+    assert found.weight == pytest.approx(-0.01, abs=0.002)
+    assert found.spread == pytest.approx(0.015, abs=0.003)
+    assert found.standard_error == pytest.approx(found.spread / 400**0.5, rel=0.3)
+    with pytest.raises(ValueError, match="fitted with alternatives"):
+        model().fit(X, y).coefficients()
+
+
+@pytest.mark.parametrize("time_column", [None, "time"])
+def test_a_price_that_also_marks_the_shop_never_sells_more_for_rising(time_column):
+    rng = np.random.default_rng(0)
+    table = X.assign(time=np.arange(len(X)), bus_price=rng.choice([3.0, 4, 5, 6], len(X)))
+    prices = table[list(PRICES["price"].values())].to_numpy()
+    logits = -prices + 2 * (prices == 5) + rng.gumbel(size=prices.shape)
+    fitted = model(alternatives=PRICES, time_column=time_column)
+    fitted.fit(table, np.array(MODES)[logits.argmax(axis=1)])
+    shares = [fitted.predict_proba(table.assign(bus_price=price))[:, 0] for price in (3, 4, 5, 6)]
+    assert (np.diff(shares, axis=0) < 0).all()

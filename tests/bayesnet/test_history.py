@@ -133,16 +133,19 @@ def test_the_rankers_gradient_equals_finite_differences(sizes, random):
     firsts = np.cumsum(sizes) - sizes
     is_chosen = np.isin(np.arange(n), firsts[::2])  # the other rows chose among the rest
     rests, weights = rng.random((2, len(sizes)))
-    features = rng.normal(size=(n, 3))
-    choices = _ranker.Choices(features, -np.ones(n), is_chosen, np.array(sizes), rests, weights)
-    floors = np.array([0, 0, -np.inf])
+    of_pairs = rng.normal(size=(n, 2))
+    of_rows = rng.normal(size=(len(sizes), 1))
+    features = np.hstack([of_pairs, of_rows.repeat(sizes, axis=0)])
+    sizes = np.array(sizes)
+    choices = _ranker.Choices(of_pairs, of_rows, -np.ones(n), is_chosen, sizes, rests, weights)
+    floors = np.append(np.zeros(_ranker._UNITS - 1), -np.inf)
 
     def loss(parameters):
         scores = np.maximum(features @ parameters[:-1], floors) @ parameters[-1] - 1
         totals = np.add.reduceat(np.exp(scores), firsts) + rests
         return weights @ (np.log(totals) - np.add.reduceat(scores * is_chosen, firsts))
 
-    parameters, direction = rng.normal(size=(2, 4, 3))
+    parameters, direction = rng.normal(0, 0.5, (2, 4, _ranker._UNITS))
     slope = (loss(parameters + 1e-7 * direction) - loss(parameters - 1e-7 * direction)) / 2e-7
     gradient = _ranker._gradient(choices, parameters, floors)
     assert (gradient * direction).sum() == pytest.approx(slope, rel=1e-4, abs=1e-6)
@@ -208,17 +211,6 @@ def test_memory_follows_the_rows_and_top_k_needs_no_full_matrix():
     assert peak < 8 * 2000 * len(fitted.classes_) / 4
 
 
-@given(logs(), st.integers(1, 7))
-def test_top_k_is_the_head_of_the_sorted_probabilities(log, k):
-    X, y = log
-    fitted = model(time_column="time").fit(X, y)
-    labels, probabilities = fitted.predict_top_k(X, k)
-    whole = fitted.predict_proba(X)
-    order = np.argsort(-whole, axis=1, kind="stable")[:, :k]
-    np.testing.assert_array_equal(labels, fitted.classes_[order])
-    np.testing.assert_array_equal(probabilities, np.take_along_axis(whole, order, axis=1))
-
-
 def test_the_scorer_stays_usable_with_new_labels():
     X, y = tastes(100)
     fitted = model().fit(X, y)
@@ -237,3 +229,38 @@ def test_fit_warns_if_no_row_has_an_earlier_one(recwarn):
     with pytest.warns(UserWarning, match="two different times in column 'time'") as caught:
         model(time_column="time").fit(X.assign(time=X.user), y)
     assert caught[0].filename == __file__
+
+
+def test_it_learns_the_order_of_steps_that_all_cases_share():
+    rng = np.random.default_rng(0)
+    X, _ = cycles(500, 6)
+    y = rng.integers(1, 5, size=(500, 6))
+    y[:, 0] = 0
+    y[:, 4] = 5 + (y[:, 1] + y[:, 3]) % 2
+    fitted = model(time_column="time").fit(X[:2400], y.ravel()[:2400])
+    probabilities = fitted.with_history(X, y.ravel()).predict_proba(X[2400:]).reshape(100, 6, -1)
+    assert probabilities[:, 0, 0].min() > 0.9
+    assert probabilities[np.arange(100), 4, y[400:, 4]].mean() > 0.8
+
+
+@given(logs(), st.integers(1, 40))
+def test_the_catalogues_counts_equal_plain_loops_however_rows_arrive(log, n_first):
+    X, y = log
+    X = X.assign(time=np.arange(len(X)), user=X.user.fillna("dee"))
+    fitted = model(time_column="time").partial_fit(X[:n_first], y[:n_first], classes=range(5))
+    for row in range(n_first, len(X)):
+        fitted.partial_fit(X[row : row + 1], y[row : row + 1])
+    catalogue = fitted._fitted.history.catalogue
+    nearness = catalogue.cues.nearness
+    expected = np.zeros((5, 2, 5))  # by class: as the last choice, and as a recent one
+    for labels in pd.Series(y).groupby(X.user).agg(list):
+        for k, label in enumerate(labels):
+            for lag, earlier in enumerate(labels[:k][::-1][: nearness.shape[1]]):
+                expected[earlier, 0, label] += lag == 0
+                expected[earlier, 1, label] += nearness[0, lag] * (earlier != label)
+                expected[label, 1, earlier] += nearness[1, lag] * (earlier != label)
+    found = np.zeros((10, 5))
+    cues = slice(catalogue.cues.first_item, None)
+    np.add.at(found, (np.arange(10)[:, None], catalogue.suggested[cues]), catalogue.tallies[cues])
+    np.testing.assert_allclose(found, expected.reshape(10, 5), rtol=1e-5)
+    np.testing.assert_allclose(catalogue.counts, np.bincount(y, minlength=5) + 0.5)

@@ -281,3 +281,8 @@ def test_bif_keeps_names_apart_and_leaves_out_a_constant(make, tmp_path):
     network = pyagrum.loadBN(str(tmp_path / "user.bif"))
     assert network.names() == {"city", "duplex"}
     assert network.variable("city").labels() == ("lt5", "Zurich", "u6771u4eac")
+
+
+def test_bif_tells_close_edges_apart(make):
+    table = X[["user"]].assign(x=1e6 + np.linspace(0, 1, len(X)))
+    assert "upto_1000000p" in make(n_bins=4).fit(table, y.duplex).to_bif(0)

@@ -204,3 +204,21 @@ def test_rows_without_weight_teach_nothing(case):
     )
     fitted.partial_fit(X[:9], y[:9], sample_weight=np.zeros(9))
     np.testing.assert_array_equal(fitted.predict_proba(X), before)
+
+
+@pytest.mark.parametrize("spell", ["{}@example.org".format, lambda k: 5550100 + k])
+def test_a_category_that_one_user_has_is_that_users(case, spell):
+    X, y, options = case
+    numbers = pd.factorize(X.user)[0]
+    X = X.assign(contact=list(map(spell, numbers)), city=np.array(["Oslo", "Rome"])[numbers % 2])
+    fitted = model(categorical_features=["contact"], **options).fit(X, y)
+
+    def categories(estimator):
+        vocabularies = estimator._fitted.schema.vocabularies.values()
+        return set().union(*(known.keys() for known in vocabularies))
+
+    everyone = set(X.contact)
+    assert categories(only_users(fitted, ["person-07"])) & everyone == {spell(7)}
+    assert categories(fitted.forget(["person-07"])) & everyone == everyone - {spell(7)}
+    assert categories(only_users(fitted, ["person-08"])) > {"Oslo", "Rome"}
+    assert fitted.partial_fit(X, y).score(X, y) > 0.4

@@ -17,6 +17,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import Binarizer, FunctionTransformer, OneHotEncoder
 
+from choice_logs import cycles
 from sklearn_bcs import CollaborativeBNClassifier, LatentClassLiNGAM, LiNGAM, SONGClassifier
 from sklearn_bcs.onnx import to_onnx
 from support import numeric_frame, printer_frames, python_outputs
@@ -298,3 +299,24 @@ def test_javascript_does_not_wrap_or_round_an_id(tmp_path):
     ids = [str(2**60), None, str(2**64 + 5), 2**60, 5.5, "0x5"]
     errors = javascript_errors(tmp_path, [{"user": user} for user in ids])
     assert ["exact 64-bit id" in error for error in errors] == [False] * 2 + [True] * 4
+
+
+@needs_node
+def test_javascript_gives_each_row_its_own_users_history(tmp_path):
+    X, y = cycles(8, 30)
+    X = X.assign(shop=(y % 3).astype(str))
+    model = CollaborativeBNClassifier(user_column="user", time_column="time", random_state=0)
+    onnx.save(to_onnx(model.fit(X, y), X, history="input"), tmp_path / "model.onnx")
+    past = X.assign(user=X.user + 100, time=X.time.mask(X.index % 9 == 0)).sample(
+        90, random_state=0
+    )
+    labels = np.where(past.index % 7, y[past.index], -1)
+    rows = X[::11].assign(user=X.user + 101)
+    rows.to_json(tmp_path / "rows.json", orient="records")
+    history = [json.loads(past.to_json(orient="records")), labels.tolist()]
+    (tmp_path / "history.json").write_text(json.dumps(history))
+    command = ["node", KIT / "example.mjs", "model.onnx", "rows.json"]
+    for more, python in ((["history.json"], model.with_history(past, labels)), ([], model)):
+        found = json.loads(subprocess.check_output([*command, *more], cwd=tmp_path))
+        np.testing.assert_allclose(found["probabilities"], python.predict_proba(rows), atol=1e-6)
+    assert "takes a history" in score_text(tmp_path, "user,time\n1,2\n").stderr

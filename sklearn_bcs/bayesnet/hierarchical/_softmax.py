@@ -132,6 +132,14 @@ def _add_up(
                 curvature += values[r] * values[r] * curvatures[r]
             out[0, _GRADIENT] = gradient
             out[0, _CURVATURE] = curvature
+        elif len(out) == 1:  # as do an intercept's
+            gradient = 0.0
+            curvature = 0.0
+            for r in range(len(cells)):
+                gradient += residuals[r]
+                curvature += curvatures[r]
+            out[0, _GRADIENT] = gradient
+            out[0, _CURVATURE] = curvature
         elif len(values):
             for r in range(len(cells)):
                 out[cells[r], _GRADIENT] += values[r] * residuals[r]

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
+from sklearn.preprocessing import normalize
 from sklearn.utils.extmath import randomized_svd
 
 from ..._core import Array, kernel
@@ -13,8 +14,27 @@ from ._catalogue import Catalogue
 from ._recall import Spans, recent_choices
 
 _ROWS_AT_ONCE = 50_000
-_MOST_FACTORS = 32
 _FACTOR_PRIOR = 5.0  # users added to a class's own, so that a rare class's factors stay small
+
+
+@kernel(allocates=False)
+def _keep_largest(found: Array, sums: Array, kept: Array, best: Array) -> None:
+    """Move the largest of some classes' sums to `best`, in any order, and clear them all."""
+    weakest = 0
+    for entry in range(len(found)):
+        label = found[entry]
+        place = entry if entry < len(best) else weakest
+        if np.float32(sums[label]) > best[place]:
+            best[place] = sums[label]
+            kept[place] = label
+            if entry + 1 >= len(best):
+                least = best[0]
+                weakest = 0
+                for slot in range(len(best)):
+                    if best[slot] < least:
+                        least = best[slot]
+                        weakest = slot
+        sums[label] = 0
 
 
 @kernel
@@ -31,7 +51,7 @@ def _merge(
     n_touched = 0
     for pair in range(len(cues)):
         cue = cues[pair]
-        if cue and weights[pair] > 0:
+        if cue and np.float32(weights[pair]) > 0:
             touched[n_touched] = cue
             n_touched += latest[cue] == 0
             previous[pair] = latest[cue]
@@ -56,18 +76,7 @@ def _merge(
             sums[classes[pair]] += weights[pair]
             added[k] += weights[pair]
             pair = previous[pair] - 1
-        for entry in range(n_found):  # an insertion sort, of which the tail is cut off
-            label = found[entry]
-            place = min(entry, n_slots)
-            while place and sums[label] > best[k, place - 1]:
-                if place < n_slots:
-                    best[k, place] = best[k, place - 1]
-                    kept[k, place] = kept[k, place - 1]
-                place -= 1
-            if place < n_slots:
-                best[k, place] = sums[label]
-                kept[k, place] = label
-            sums[label] = 0
+        _keep_largest(found[:n_found], sums, kept[k], best[k])
     return touched[:n_touched], kept, best, added
 
 
@@ -115,13 +124,8 @@ def with_cues(
     )
 
 
-def count_factors(n_users: int, n_classes: int) -> int:
-    """How many factors a matrix of users by classes can support."""
-    return min(_MOST_FACTORS, n_users // 8, n_classes // 8)
-
-
 def _factors(choices: Rows, priors: Array, n_classes: int, n_factors: int) -> Array:
-    """A correspondence analysis of who chose what: the classes' coordinates on its first axes."""
+    """A correspondence analysis of who chose what: each class's direction on its first axes."""
     factors = np.zeros((n_classes, n_factors), np.float32)
     choices = choices.where(choices.users > 0)
     if not n_factors or not len(choices):
@@ -134,9 +138,12 @@ def _factors(choices: Rows, priors: Array, n_classes: int, n_factors: int) -> Ar
     user_scales = np.maximum(chosen.sum(axis=1), np.finfo(float).tiny) ** -0.5
     chosen.data *= np.repeat(user_scales, lengths) * class_scales[chosen.indices]
     matrix = chosen.astype(np.float32)
-    axes = randomized_svd(matrix, n_factors, n_iter=2, transpose=False, random_state=0)[2]
-    lengths = np.linalg.norm(axes, axis=0)
-    factors[:, : len(axes)] = (axes / np.maximum(lengths, 1e-6)).T
+    _, strengths, axes = randomized_svd(
+        matrix, n_factors, n_iter=4, transpose=False, random_state=0
+    )
+    # The weaker axes fade out, so that it matters little how many there are.
+    axes *= np.minimum(strengths, strengths[len(strengths) // 8])[:, None] ** 3
+    factors[:, : len(axes)] = normalize(axes.T)
     return factors
 
 

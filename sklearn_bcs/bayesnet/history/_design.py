@@ -16,11 +16,13 @@ _RADIUS_QUANTILES = (0.03, 0.2)  # of the distances between two rows of one user
 _COMPARED_PAIRS = 30_000
 _MOST_CUES = 2
 _MOST_ORDERS = 4
-_MOST_SEQUENCED_CLASSES = 256  # among more, a sequence of choices hardly ever comes twice
+MOST_FEW_CLASSES = 256  # among more, a sequence of choices hardly ever comes twice
+MANY_USERS = 100
 _N_RECENT = 48
-_N_NEAR = 10  # rows within which two choices are near
-_FADING = (0.7, 0.95)  # what is left of a choice with each later one: a session, and a taste
-_LEAST_SUPPORT = 0.002
+_FADING = (0.5, 0.8, 0.99)  # what is left of a choice with each later one, in three ways
+# What two choices count for, by the rows between them: forward in time, and backward.
+_NEARNESS = np.outer([0.2, 0.06], 0.8 ** np.arange(12))
+_LEAST_SUPPORT = 0.0005  # which leaves a few hundred classes of a large catalogue to score
 
 
 def _association(agrees: Array, is_same: Array) -> float:
@@ -82,9 +84,12 @@ def _cue_variables(rows: Rows, states: Array, allowed: Array, rng: np.random.Gen
     return np.asarray(best[evidence[best] > _LEAST_EVIDENCE])
 
 
-def fading(is_ordered: bool) -> Array:
-    """Weights of the recent choices by age, as (ways, ages). Each way's sum to 1."""
-    rates = np.array(_FADING if is_ordered else [1.0])
+def fading(is_ordered: bool, is_rich: bool) -> Array:
+    """Weights of the recent choices by age, as (ways, ages). Each way's sum to 1.
+
+    Only a log that `is_rich` in users and classes can tell several ways apart.
+    """
+    rates = np.array([1.0] if not is_ordered else _FADING if is_rich else _FADING[1:2])
     weights = rates[:, None] ** np.arange(_N_RECENT)
     return np.asarray(weights / weights.sum(axis=1, keepdims=True))
 
@@ -97,16 +102,18 @@ def choose_cues(
     *,
     n_classes: int,
     is_ordered: bool,
-    collaborates: bool,
+    by_age: Array,
     rng: np.random.Generator,
 ) -> Cues:
-    """The cues that these rows can support. `allowed` is a mask of the context variables."""
+    """The cues that these rows can support. `allowed` is a mask of the context variables.
+
+    `by_age` is what `fading` gives, or empty without collaboration.
+    """
     variables = _cue_variables(rows, states, allowed, rng)
-    n_orders = (_MOST_ORDERS if n_classes <= _MOST_SEQUENCED_CLASSES else 1) * is_ordered
+    n_orders = (_MOST_ORDERS if n_classes <= MOST_FEW_CLASSES else 1) * is_ordered
     # Room for the sequences that can come, to spare. It is odd, to share no factor with a pattern.
     n_sequences = min(8 * n_classes**n_orders, 4 * len(rows), 2**15) * (n_orders > 1) | 1
-    by_age = fading(is_ordered) if collaborates else np.zeros((0, 0))
-    nearness = by_age[:1, :_N_NEAR] / by_age[:1, :1]
+    nearness = _NEARNESS if is_ordered else np.full(_NEARNESS.shape, _NEARNESS.mean())
     return Cues(
         n_orders=n_orders,
         n_sequences=n_sequences,
@@ -115,5 +122,5 @@ def choose_cues(
         n_recent=by_age.shape[1],
         kinds=block_diag(np.eye(n_orders + len(variables)), by_age.T),
         least_support=_LEAST_SUPPORT,
-        nearness=np.outer([1, 0.5 if is_ordered else 1], nearness),
+        nearness=nearness[:, : by_age.shape[1]].copy(),
     )

@@ -10,18 +10,20 @@ from ..network._coding import Coding
 from ..network._records import Log
 from ..network._rows import Rows, run_bounds, run_ranks
 from ._catalogue import Catalogue
-from ._counting import count_factors
-from ._design import choose_cues, choose_situations, fading
+from ._design import MANY_USERS, MOST_FEW_CLASSES, choose_cues, choose_situations, fading
 from ._history import LIFT_FEATURE, History
 from ._ranker import Choices, Ranker, fit_ranker
-from ._recall import Asked, Spans
+from ._recall import Asked, Candidates, Spans
 
-_TRAINING_ROWS = 20_000
-_GROUPS = 3  # of users; each is left out of the catalogue in turn
+_TRAINING_ROWS = 24_000  # a third as many in a large catalogue, whose rows have many candidates
+_GROUPS = 2  # of users; each is left out of the catalogue in turn
+_PERIODS = 4  # of each user's rows, which are predicted from those before
 _PAIRS_A_ROW = 12.0  # that training keeps, at most, in the mean
 _LEAST_CHANCE = 0.02
+_LEAST_PART = 0.1  # of those pairs, for the classes that the user has chosen, and for the others
 _STALE_SHARE = 0.05  # of the training rows, whose history ends early
-_SLOTS = 32  # classes that a cue keeps
+_SLOTS = 64  # classes that a cue keeps
+_FACTORS = 64
 _ROWS_AT_ONCE = 512
 
 
@@ -32,26 +34,31 @@ class Fold(NamedTuple):
     predicted: Array
 
 
-def choose_folds(users: Array, rng: np.random.Generator) -> list[Fold]:
+def choose_folds(users: Array, n_classes: int, rng: np.random.Generator) -> list[Fold]:
     """Folds in which, as in use, the catalogue has other users' rows and none of the user's later.
 
-    With those in it, every first choice of a rare class would look foreseeable.
+    With those in it, every first choice of a rare class would look foreseeable. A fold predicts
+    another period for each of its users, so that the folds' catalogues are all alike.
     """
     counts = np.diff(run_bounds(users))
     n_groups = min(_GROUPS, len(counts))
     groups = np.repeat(rng.permutation(len(counts)) % n_groups, counts)
-    flips = np.repeat(rng.random(len(counts)) < 0.5, counts)
     ranks, lengths = run_ranks(users)
-    is_late = 2 * ranks >= lengths
-    parts = [(group, flip) for flip in (False, True) for group in range(n_groups)]
-    if len(counts) > 100:  # then a few folds may have rows enough, and of enough users
-        parts = parts[: -(-len(parts) * _TRAINING_ROWS // len(users))]
+    periods = _PERIODS * ranks // lengths
+    shifts = np.repeat(rng.permutation(len(counts)) % _PERIODS, counts)
+    n_rows = _TRAINING_ROWS if n_classes <= MOST_FEW_CLASSES else _TRAINING_ROWS // 3
+    parts = [(group, turn) for turn in range(_PERIODS) for group in range(n_groups)]
+    if len(counts) > MANY_USERS:  # then a few folds may have twice the rows that are needed
+        parts = parts[: -(-2 * len(parts) * n_rows // len(users))]
+    # Where there is a choice, it favours each user's latest rows, which are like those to come.
+    order = np.argsort(rng.exponential(size=len(users)) * (lengths - ranks))
     folds = []
-    for group, flip in parts:
-        is_predicted = (groups == group) & (is_late == (flips ^ flip))
-        is_counted = (groups != group) | (~is_late & ~is_predicted)
-        predicted = rng.permutation(np.flatnonzero(is_predicted))[: _TRAINING_ROWS // len(parts)]
-        folds.append(Fold(np.flatnonzero(is_counted), np.sort(predicted)))
+    for group, turn in parts:
+        period = (shifts + turn) % _PERIODS
+        is_predicted = (groups == group) & (periods == period)
+        is_counted = (groups != group) | (periods < period)
+        predicted = order[is_predicted[order]][: n_rows // len(parts)]
+        folds.append(Fold(np.flatnonzero(is_counted), rng.permutation(predicted)))
     return [fold for fold in folds if len(fold.predicted)]
 
 
@@ -95,6 +102,9 @@ def _blank_history(
     channels = choose_situations(rows, coding.binning, has_states | is_time, time, rng)
     # The network already tells how context moves the classes that have a state of their own.
     has_rare_classes = coding.outcomes.max() + 1 < n_classes
+    n_users = len(sequences.priors) - 1
+    is_rich = n_users > MANY_USERS and n_classes > MOST_FEW_CLASSES
+    by_age = fading(time >= 0, is_rich) if collaborates else np.zeros((0, 0))
     cues = choose_cues(
         rows,
         sequences.states,
@@ -102,13 +112,13 @@ def _blank_history(
         coding.binning,
         n_classes=n_classes,
         is_ordered=time >= 0,
-        collaborates=collaborates,
+        by_age=by_age,
         rng=rng,
     )
-    n_factors = count_factors(len(sequences.priors), n_classes) * collaborates
+    n_factors = min(_FACTORS, n_users // 8, n_classes // 8) * (is_rich and collaborates)
     catalogue = Catalogue.blank(cues, n_classes, min(_SLOTS, n_classes))
     catalogue = replace(catalogue, factors=np.zeros((n_classes, n_factors), np.float32))
-    tastes = fading(time >= 0) if n_factors else np.zeros((0, 0))
+    tastes = by_age if n_factors else np.zeros((0, 0))
     pauses = np.diff(rows.values[:, time])[np.diff(rows.users) == 0] if time >= 0 else np.zeros(0)
     usual_pause = float(np.median(pauses[pauses > 0])) if (pauses > 0).any() else 1.0
     return History(channels, catalogue, tastes, usual_pause, np.inf, np.zeros(0), Ranker.silent(0))
@@ -135,6 +145,25 @@ def _asked(sequences: Sequences, log: Log, places: Array, rng: np.random.Generat
     return asked._replace(spans=Spans(starts, stops - n_missed * is_stale))
 
 
+def _chances(found: Candidates, priors: Array, is_chosen: Array) -> Array:
+    """Each pair's chance to be trained on, from a guess at its probability.
+
+    A pair that is drawn stands for those that were not (McFadden 1978).
+    """
+    n_rows = len(found.totals)
+    own = np.flatnonzero(found.owns)
+    scales = 1 / (found.totals[found.rows[own], :-1] + 1)
+    habits = np.zeros(len(priors))
+    habits[own] = np.einsum("pc,pc->p", found.counts[found.owns[own]], scales)
+    supports = found.shares @ np.ones(found.shares.shape[1]) + priors
+    repeats = np.clip(is_chosen[own].sum() / n_rows, _LEAST_PART, 1 - _LEAST_PART)
+    guesses = np.zeros(len(priors))
+    for part, amounts in ((repeats, habits), (1 - repeats, supports)):
+        sums = np.bincount(found.rows, amounts, n_rows) + np.finfo(float).tiny
+        guesses += amounts * (part / sums)[found.rows]
+    return np.minimum(_PAIRS_A_ROW * guesses + _LEAST_CHANCE, 1)
+
+
 def _choices(
     history: History,
     sequences: Sequences,
@@ -153,28 +182,19 @@ def _choices(
     popularity = history.catalogue.popularity[found.classes]
     priors = lifts * popularity
     rests = np.maximum(1 - np.bincount(found.rows, priors, n_rows), 1e-12)
-    # An unlikely candidate is kept by chance, and then stands for those that were not.
-    guesses = (found.shares @ np.ones(found.shares.shape[1]) / 2 + priors) / len(history.channels)
-    own = np.flatnonzero(found.owns)
-    scales = 1 / (found.totals[found.rows[own], :-1] + 1)
-    guesses = guesses * len(history.channels) / 4
-    guesses[own] += np.einsum("pc,pc->p", found.counts[found.owns[own]], scales) / (
-        2 * len(history.channels)
-    )
-    guesses /= np.bincount(found.rows, guesses, n_rows)[found.rows]
-    chances = np.minimum(_PAIRS_A_ROW * guesses + _LEAST_CHANCE, 1)
     is_chosen = found.classes == sequences.rows.labels[places][found.rows]
+    chances = _chances(found, priors, is_chosen)
     kept = np.flatnonzero((is_chosen | (rng.random(len(chances)) < chances)) & (priors > 0))
     sample = found.take(kept)
     of_pairs = history.features(evidence._replace(found=sample), lifts[kept], popularity[kept])
-    sizes = np.bincount(sample.rows, minlength=n_rows)
     return Choices(
-        features=np.hstack([of_pairs, evidence.of_rows[sample.rows]], dtype=np.float32),
+        of_pairs=of_pairs.astype(np.float32),
+        of_rows=evidence.of_rows.astype(np.float32),
         log_priors=np.log(priors[kept] / chances[kept]).astype(np.float32),
         is_chosen=is_chosen[kept],
-        sizes=sizes[sizes > 0],
-        rests=rests[sizes > 0].astype(np.float32),
-        weights=sequences.rows.weights[places][sizes > 0],
+        sizes=np.bincount(sample.rows, minlength=n_rows),
+        rests=rests.astype(np.float32),
+        weights=sequences.rows.weights[places].astype(np.float32),
     )
 
 
@@ -204,10 +224,10 @@ def fit_history(
             parts.append(
                 _choices(fold, sequences, log, predicted[some], lifts[some], outcomes, rng)
             )
-    choices = Choices.concatenate(parts)
+    choices = Choices(*map(np.concatenate, zip(*parts, strict=True)))
+    pauses = choices.of_rows[:, -1 - history.catalogue.cues.n_direct]
+    longest_pause = float(np.expm1(pauses.max(initial=0), dtype=float)) * history.usual_pause
     # With attributes in the lift, the ranker must not bend it: a dearer class could then gain.
     ranker = fit_ranker(choices, [LIFT_FEATURE] * bool(coding.alternatives.scales.size), rng)
-    pauses = choices.features[:, -1 - history.catalogue.cues.n_direct]
-    longest_pause = float(np.expm1(pauses.max(initial=0), dtype=float)) * history.usual_pause
     history = _counted(history, sequences, np.arange(len(rows)), outcomes)
     return replace(history, longest_pause=longest_pause, ranker=ranker)

@@ -22,6 +22,7 @@ from ._recall import N_LAGS, Asked, Candidates, Channels, earlier_rows, recall, 
 
 COUNT_SCALE = 20.0  # a count's logarithm is log(1 + 20 count): once differs much from never
 TOTAL_PRIOR = 0.5  # rows added to a channel's total, so that an empty channel has shares of 0
+PLENTY = 50.0  # rows of a cue, past which their number says nothing more of its shares
 LEAST_LIFT = 1e-6
 LIFT_FEATURE = 0
 
@@ -88,7 +89,7 @@ class History:
         amounts = (
             found.totals,
             np.minimum(pauses, self.longest_pause) / self.usual_pause,
-            catalogue.totals[cues[:, : catalogue.cues.n_direct]],
+            np.minimum(catalogue.totals[cues[:, : catalogue.cues.n_direct]], PLENTY),
         )
         chosen = recent[:, : self.tastes.shape[1], None]
         tastes = self.tastes @ (catalogue.factors[chosen[..., 0]] * (chosen >= 0))

@@ -179,11 +179,12 @@ class _Suggestions(NamedTuple):
 
     cues: Array
     kinds: Array
-    strengths: Array
     least_support: float
     classes: Array
     tallies: Array
     totals: Array
+    sums: Array  # room for each class's shares in one row, and for whether it has any
+    named: Array  # and for a list of those classes
 
 
 def recall(
@@ -221,14 +222,15 @@ def recall(
     suggestions = _Suggestions(
         cues=cues,
         kinds=kinds,
-        strengths=kinds.sum(axis=1),
         least_support=catalogue.cues.least_support,
         classes=catalogue.suggested,
         tallies=catalogue.tallies,
         totals=catalogue.totals,
+        sums=np.zeros((n_classes, kinds.shape[1] + 1)),
+        named=np.empty(n_classes + 1, np.uint64),
     )
     pairs = np.full(n_classes, -1)
-    n_pairs = _recall(past, suggestions, asked, pairs, np.zeros(n_classes), found)
+    n_pairs = _recall(past, suggestions, asked, pairs, found)
     return found.take(slice(n_pairs))
 
 
@@ -285,42 +287,42 @@ def _count_own(
 
 @kernel(reorder=True, allocates=False)
 def _add_shares(
-    given: _Suggestions,
-    row: int,
-    first: int,
-    n: int,
-    pairs: Array,
-    support: Array,
-    found: Candidates,
+    given: _Suggestions, row: int, first: int, n: int, pairs: Array, found: Candidates
 ) -> int:
     """Open pairs for the classes that a row's cues support, and give all pairs their shares."""
-    cues = given.cues[row]
-    n_slots = given.tallies.shape[1]
-    for k in range(len(cues)):
-        scale = given.strengths[k] / (given.totals[cues[k]] + CUE_PRIOR)
-        for slot in range(n_slots * (cues[k] > 0)):
-            support[given.classes[cues[k], slot]] += scale * given.tallies[cues[k], slot]
-    for k in range(len(cues)):
-        scale = 1 / (given.totals[cues[k]] + CUE_PRIOR)
-        for slot in range(n_slots):
-            share = scale * given.tallies[cues[k], slot]
+    sums = given.sums
+    n_kinds = given.kinds.shape[1]
+    n_named = 0
+    for k in range(given.cues.shape[1]):
+        cue = np.uint64(given.cues[row, k])
+        scale = 1 / (given.totals[cue] + CUE_PRIOR)
+        for slot in range(given.tallies.shape[1]):
+            share = scale * given.tallies[cue, slot]
             if share == 0:
                 break
-            label = np.int64(given.classes[cues[k], slot])
-            if pairs[label] < first and support[label] > given.least_support:
-                _open_pair(found, pairs, n, row, label, 0)
-                n += 1
-            support[label] = 0
-            if pairs[label] >= first:
-                for kind in range(given.kinds.shape[1]):
-                    found.shares[pairs[label], kind] += share * given.kinds[k, kind]
+            label = np.uint64(given.classes[cue, slot])
+            given.named[n_named] = label
+            n_named += sums[label, n_kinds] == 0
+            sums[label, n_kinds] = 1
+            for kind in range(n_kinds):
+                sums[label, kind] += share * given.kinds[k, kind]
+    for label in given.named[:n_named]:
+        support = 0.0
+        for kind in range(n_kinds):
+            support += sums[label, kind]
+        if pairs[label] < first and support > given.least_support:
+            _open_pair(found, pairs, n, row, np.int64(label), 0)
+            n += 1
+        if pairs[label] >= first:
+            for kind in range(n_kinds):
+                found.shares[pairs[label], kind] = sums[label, kind]
+        for kind in range(n_kinds + 1):
+            sums[label, kind] = 0
     return n
 
 
 @kernel(reorder=True, allocates=False)
-def _recall(
-    past: _Past, given: _Suggestions, asked: Asked, pairs: Array, support: Array, found: Candidates
-) -> int:
+def _recall(past: _Past, given: _Suggestions, asked: Asked, pairs: Array, found: Candidates) -> int:
     """Fill `found` in, and return how many pairs it has. `pairs` holds each class's latest."""
     n_channels = past.by_age.shape[1]
     n = np.int64(0)
@@ -333,5 +335,5 @@ def _recall(
                 found.totals[row, c] += found.counts[own, c]
         found.totals[row, n_channels] = n - first
         n_own += n - first
-        n = _add_shares(given, row, first, n, pairs, support, found)
+        n = _add_shares(given, row, first, n, pairs, found)
     return int(n)

@@ -228,7 +228,7 @@ def _limits(users: Array, most: int) -> Array:
 def keep(rows: Rows, most: int, time: int, seed: int) -> tuple[Rows, Rows]:
     """About `most` rows of each user, and the others. The rows are in order of user.
 
-    With times they are the latest. Otherwise they are a uniform sample, with the heaviest last.
+    With times they are the latest. Otherwise they are a uniform sample.
     """
     ranks, counts = run_ranks(rows.users)
     limits = _limits(rows.users, most)
@@ -237,8 +237,7 @@ def keep(rows: Rows, most: int, time: int, seed: int) -> tuple[Rows, Rows]:
     if time >= 0:
         is_kept = counts - ranks <= limits
         return rows.where(is_kept), rows.where(~is_kept)
-    kept, dropped = _sample(rows, limits / counts, seed)
-    return kept.take(np.lexsort((kept.weights, kept.users))), dropped
+    return _sample(rows, limits / counts, seed)
 
 
 def _by_class(totals: Rows, dropped: Rows, time: int) -> Rows:

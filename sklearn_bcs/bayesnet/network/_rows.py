@@ -9,8 +9,7 @@ import numpy as np
 from ..._core import Array, ranges
 from ..._tables import hash_rows, repeats_by_chance
 
-_MOST_COPIES = 64  # that a heavy row is split into
-_MOST_EXTRA_ROWS = 2_000_000  # that all copies may add
+_MOST_EXTRA_ROWS = 200_000  # that splitting heavy rows into copies may add
 # Fewer distinct rows may be a designed experiment, in which each is repeated equally often.
 _FEWEST_SCALED_ROWS = 100
 
@@ -28,9 +27,14 @@ def run_ranks(keys: Array) -> tuple[Array, Array]:
     return ranges(0 * lengths, lengths), np.repeat(lengths, lengths)
 
 
+def _is_whole(weights: Array) -> Array:
+    """Whether each weight is a whole number from 1, but for rounding."""
+    return np.asarray(np.abs(weights - np.rint(weights)) < 1e-10 * weights)
+
+
 def split_weights(weights: Array) -> tuple[Array, Array]:
     """Undo the merging of equal rows: each copy's row, and its weight."""
-    copies = np.minimum(np.ceil(weights), _MOST_COPIES)
+    copies = np.ceil(weights)
     n_extra = max(copies.sum() - len(weights), _MOST_EXTRA_ROWS)
     copies = 1 + ((copies - 1) * (_MOST_EXTRA_ROWS / n_extra)).astype(np.int64)
     rows = np.repeat(np.arange(len(weights)), copies)
@@ -84,6 +88,13 @@ class Rows:
         rows = replace(self, weights=weights)
         return rows if weights.all() else rows.where(weights > 0)
 
+    def in_units_of(self, weight: float) -> "Rows":
+        """With the weights divided by one. What is whole but for rounding becomes whole."""
+        if weight == 1:
+            return self
+        weights = self.weights / weight
+        return self.weighted(np.where(_is_whole(weights), np.rint(weights), weights))
+
     def by_user(self, time: int = -1) -> "Rows":
         """In order of user, then of the variable `time` unless that is -1. Ties stay in order."""
         if len(self) == 1:
@@ -133,7 +144,7 @@ def unit_weight(given: Array, merged: Rows) -> float:
     Weights are counts only if they are whole, and if equal rows can arise by chance. Otherwise a
     typical row is one observation, however often it was copied.
     """
-    if not np.allclose(given, np.maximum(np.rint(given), 1), atol=0):
+    if not _is_whole(given).all():
         return float(np.median(given))
     typical = float(np.rint(np.median(merged.weights)))
     if typical == 1 or not repeats_by_chance([merged.users, merged.labels, *merged.values.T]):
@@ -141,5 +152,4 @@ def unit_weight(given: Array, merged: Rows) -> float:
     if len(merged) < _FEWEST_SCALED_ROWS:
         return 1.0
     lightest = merged.weights.min()
-    multiples = merged.weights / lightest
-    return float(lightest) if np.allclose(multiples, np.rint(multiples)) else 1.0
+    return float(lightest) if _is_whole(merged.weights / lightest).all() else 1.0

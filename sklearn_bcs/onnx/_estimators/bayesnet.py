@@ -1,6 +1,7 @@
-"""CollaborativeBNClassifier as a graph. It holds rows only if the model has history."""
+"""CollaborativeBNClassifier as a graph. It holds rows only if it stores a history."""
 
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,15 +11,29 @@ from ...bayesnet._fitted import Fitted
 from .._graph import DOUBLE, INT64, GraphBuilder, Tensor
 from .._labels import portable
 from .._tables import codes, encode, find_bins, hour, weekday
-from .bayesnet_history import history_cells, with_history
+from .bayesnet_history import Past, given_past, history_cells, with_history
 from .bayesnet_network import Chunk, NetworkGraph
 
 _CHUNK_CELLS = 2**17  # of the largest intermediate value, so that it stays in the cache
 _MOST_CHUNK_ROWS = 2048
 
 
+class GivenHistory(NamedTuple):
+    """Earlier rows as inputs: their columns, their joint classes, and each row's span of them."""
+
+    columns: list[Tensor]
+    labels: str
+    spans: str
+
+
+def _in_order(fitted: Fitted, variables: set[int]) -> list[int]:
+    """Those with categories, then the numeric ones."""
+    numeric = fitted.population.coding.binning.numeric
+    return sorted(variables - {-1}, key=lambda v: (numeric[v], v))
+
+
 def _used_variables(fitted: Fitted) -> list[int]:
-    """The variables that a prediction reads: those with categories, then the numeric ones."""
+    """The variables that a prediction reads."""
     population = fitted.population
     alternatives = population.coding.alternatives
     used = population.network.shared.used_variables() | fitted.models.lookups.used_variables()
@@ -31,7 +46,7 @@ def _used_variables(fitted: Fitted) -> list[int]:
         used.update(fitted.history.channels.situations.tolist())
         used.update(fitted.history.catalogue.cues.variables.tolist())
         used.add(fitted.layout.time_variable)
-    return sorted(used - {-1}, key=lambda v: (population.coding.binning.numeric[v], v))
+    return _in_order(fitted, used)
 
 
 def _values(g: GraphBuilder, fitted: Fitted, inputs: list[Tensor], used: list[int]) -> str:
@@ -70,24 +85,33 @@ def _states(g: GraphBuilder, fitted: Fitted, used: list[int], values: str) -> st
     return g.Concat(*parts, axis=1)
 
 
-def _joint(fitted: Fitted, used: list[int], g: GraphBuilder, values: str) -> str:
-    """The probabilities of the joint classes, for a chunk of rows."""
+def _joint(
+    fitted: Fitted, used: list[int], given: Past | None, g: GraphBuilder, values: str
+) -> str:
+    """The probabilities of the joint classes, for a chunk of rows.
+
+    With `given` rows, the last two columns are each row's span of them.
+    """
+    if given is not None:
+        ends = (g.cast(g.Gather(values, [k], axis=1), INT64) for k in (-2, -1))
+        starts, stops = (g.Add(end, 1) for end in ends)
+        given = given._replace(starts=starts, stops=stops)
     chunk = Chunk(values, _states(g, fitted, used, values), used)
     probabilities = NetworkGraph(g, fitted, used).predict(g, chunk)
     coding = fitted.population.coding
     if fitted.history is not None:
-        return with_history(g, fitted, chunk, probabilities, None)
+        return with_history(g, fitted, chunk, probabilities, given)
     if coding.targets == sorted(coding.targets):
         return probabilities
     return g.Gather(probabilities, coding.outcomes, axis=1)
 
 
-def _chunk_rows(fitted: Fitted) -> int:
+def _chunk_rows(fitted: Fitted, is_given: bool) -> int:
     models = fitted.models
     network = fitted.population.network
     n_neighbours = np.count_nonzero(models.weights) / models.n_models
     n_terms = network.shared.starts.shape[1] + n_neighbours * (models.lookups.starts.shape[1] + 1)
-    cells = network.width * n_terms + history_cells(fitted)
+    cells = network.width * n_terms + history_cells(fitted, is_given)
     return min(int(_CHUNK_CELLS / cells) + 1, _MOST_CHUNK_ROWS)
 
 
@@ -115,13 +139,29 @@ def thresholds(model: CollaborativeBNClassifier) -> dict[int, Array]:
     }
 
 
-def convert(g: GraphBuilder, model: CollaborativeBNClassifier, inputs: list[Tensor]) -> list[str]:
+def convert(
+    g: GraphBuilder,
+    model: CollaborativeBNClassifier,
+    inputs: list[Tensor],
+    history: GivenHistory | None = None,
+) -> list[str]:
     """Add the model's nodes."""
     fitted = model._fitted
     targets = fitted.targets
     used = _used_variables(fitted)
     values = Tensor(_values(g, fitted, inputs, used), DOUBLE, 1 + len(used))
-    joint = g.in_chunks(values, _chunk_rows(fitted), targets.n_joint, partial(_joint, fitted, used))
+    past = None
+    if history is not None:
+        assert fitted.history is not None
+        situations = fitted.history.channels.situations.tolist()
+        read = _in_order(fitted, {fitted.layout.time_variable, *situations})
+        past = given_past(
+            g, fitted, _values(g, fitted, history.columns, read), read, history.labels
+        )
+        with_spans = g.Concat(values.name, g.cast(history.spans, DOUBLE), axis=1)
+        values = Tensor(with_spans, DOUBLE, 3 + len(used))
+    size = _chunk_rows(fitted, past is not None)
+    joint = g.in_chunks(values, size, targets.n_joint, partial(_joint, fitted, used, past))
     labels = [portable(classes) for classes in targets.classes]
     best = g.first_best(joint)
     if len(labels) == 1:

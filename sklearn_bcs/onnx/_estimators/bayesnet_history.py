@@ -13,7 +13,7 @@ from ...bayesnet.history._catalogue import (
     HASH_PRIME,
     Catalogue,
 )
-from ...bayesnet.history._history import COUNT_SCALE, LEAST_LIFT, TOTAL_PRIOR, History
+from ...bayesnet.history._history import COUNT_SCALE, LEAST_LIFT, PLENTY, TOTAL_PRIOR, History
 from ...bayesnet.history._ranker import MOST_SCORE
 from ...bayesnet.history._recall import N_LAGS, WINDOW, Channels
 from ...bayesnet.network._records import Records
@@ -34,8 +34,8 @@ class Past(NamedTuple):
         Of shapes (rows,) and (rows, situations), or "" if the model reads none.
     starts, stops : str
         Of shape (the chunk's rows, 1): where the rows of each one's user are.
-    n_bits : int
-        No user has 2 ** n_bits rows.
+    longest : float
+        The most rows that a user may have.
     """
 
     labels: str
@@ -44,7 +44,7 @@ class Past(NamedTuple):
     situations: str
     starts: str
     stops: str
-    n_bits: int
+    longest: float
 
 
 def _stored(g: GraphBuilder, records: Records, time: int, situations: Array, users: str) -> Past:
@@ -63,32 +63,43 @@ def _stored(g: GraphBuilder, records: Records, time: int, situations: Array, use
         situations=padded(rows.values[:, situations], 0) if len(situations) else "",
         starts=g.Gather(stops - counts, users),
         stops=g.Gather(stops, users),
-        n_bits=int(counts.max()).bit_length(),
+        longest=counts.max(),
     )
 
 
-def history_cells(fitted: Fitted) -> int:
+def given_past(
+    g: GraphBuilder, fitted: Fitted, values: str, variables: list[int], labels: str
+) -> Past:
+    """Rows that are inputs of the graph. Their spans are for each chunk to fill in.
+
+    `values` has a column for the user and one for each of `variables`.
+    """
+    assert fitted.history is not None
+    columns = Chunk(values, "", variables)
+    time = fitted.layout.time_variable
+    padded = g.Pad(values, [1, 0, 0, 0])
+    labels = g.Concat([-1], g.Reshape(labels, [-1]), axis=0)
+    return Past(
+        labels=labels,
+        weights=g.cast(g.GreaterOrEqual(labels, 0), DOUBLE),
+        times=g.Gather(padded, columns.places([time])[0], axis=1),
+        situations=g.Gather(padded, columns.places(fitted.history.channels.situations), axis=1),
+        starts="",
+        stops="",
+        longest=np.inf,
+    )
+
+
+def history_cells(fitted: Fitted, is_given: bool) -> int:
     """About how many numbers one row's history takes."""
     history = fitted.history
     if history is None:
         return 0
     longest = int(fitted.log.kept.counts(np.arange(fitted.log.n_users + 1))[1:].max(initial=0))
+    longest = WINDOW if is_given else longest
     n_suggested = history.catalogue.cues.kinds.size * history.catalogue.tallies.shape[1]
     n_own = min(longest, WINDOW) * len(history.channels) + longest
     return n_own + n_suggested + fitted.targets.n_joint
-
-
-def _before(g: GraphBuilder, past: Past, times: str) -> Past:
-    """The twin of `earlier_rows`."""
-
-    def is_before(stops: str) -> str:
-        return g.Less(g.Gather(past.times, g.Sub(stops, 1)), times)
-
-    found = past.starts
-    for power in reversed(range(past.n_bits)):
-        trial = g.Min(g.Add(found, 2**power), past.stops)
-        found = g.Where(is_before(trial), trial, found)
-    return past._replace(stops=found)
 
 
 def _places(g: GraphBuilder, past: Past, ages: str | Array) -> str:
@@ -103,6 +114,13 @@ def _labels(g: GraphBuilder, past: Past, places: str) -> str:
 
 def _longest(g: GraphBuilder, past: Past) -> str:
     return g.ReduceMax(g.Sub(past.stops, past.starts), keepdims=0)
+
+
+def _before(g: GraphBuilder, past: Past, times: str) -> Past:
+    """The twin of `earlier_rows`."""
+    places = _places(g, past, g.Range(0, g.Max(_longest(g, past), 1), 1))
+    is_before = g.And(g.Less(g.Gather(past.times, places), times), g.Greater(places, 0))
+    return past._replace(stops=g.Add(past.starts, g.sum(g.cast(is_before, INT64), 1, keep=True)))
 
 
 class _Entries(NamedTuple):
@@ -290,7 +308,7 @@ def _evidence(
         pauses = g.Where(g.Less(past.starts, past.stops), g.Sub(times, last), 0.0)
     recent = _labels(g, past, _places(g, past, np.arange(history.n_recent)))
     older = []
-    if 2**past.n_bits > WINDOW:
+    if past.longest > WINDOW:
         older.append(_plain(g, past, WINDOW, channels.older_weight, ""))
     if fitted.log.totals.n_used:
         totals = _stored(g, fitted.log.totals, 0, channels.situations[:0], users)
@@ -300,7 +318,7 @@ def _evidence(
     if catalogue.cues.kinds.size:
         entries, cue_totals = _suggestions(g, catalogue, _cues(g, catalogue, chunk, recent))
         suggested.append(entries)
-        of_rows.append(g.Slice(cue_totals, [0], [catalogue.cues.n_direct], [1]))
+        of_rows.append(g.Min(g.Slice(cue_totals, [0], [catalogue.cues.n_direct], [1]), PLENTY))
     found = _candidates(g, history, _window(g, past, channels, chunk, recent), older, suggested)
     features = _log1p(g, g.Concat(found.totals, *of_rows, axis=1))
     return found, _matches(g, history, recent, found), features

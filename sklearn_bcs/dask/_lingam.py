@@ -16,6 +16,8 @@ from ..lingam import LatentClassLiNGAM, LiNGAM
 from ..lingam._fitted import FittedLiNGAM
 from ..lingam._sums import sum_rows, with_sums
 from ..lingam.preprocessing._adjustments import CODE, DRIFT, SEASON, TREND, WILD, Adjustment
+from ..lingam.preprocessing._roles import assign_roles
+from ..lingam.preprocessing._time import series_codes
 from ._graph import tree_reduce
 from ._job import MOST_USER_CELLS, Job, present
 from ._rows import Forms
@@ -35,18 +37,37 @@ def _add_sums(sums: list[Any]) -> Any:
     return reduce(operator.add, present(sums)) if present(sums) else None
 
 
+def _has_whole_series(model: LiNGAM, job: Job) -> bool:
+    """Whether the table is of several series, each of which fits in one task."""
+    if model.series_column is None:
+        return False
+    longest = max([job.survey.n_rows / job.survey.n_keys, *job.survey.largest_users])
+    return bool(longest * len(job.forms.X.labels) <= MOST_USER_CELLS)
+
+
 def _partitions(model: LiNGAM, job: Job) -> list[Any]:
-    """Partitions of whole series, if rows need their past and a series fits in one task.
+    """Partitions of whole series, if rows need their past.
 
     Bad cells stand out only among many rows, so a table that has any is cut into even parts too.
     """
-    fitted = model._fitted
-    if model.series_column is not None:
-        longest = max([job.survey.n_rows / job.survey.n_keys, *job.survey.largest_users])
-        is_shuffled = fitted.lags and longest * len(job.forms.X.labels) <= MOST_USER_CELLS
+    if model._fitted.lags:
+        is_shuffled = _has_whole_series(model, job)
     else:
-        is_shuffled = not fitted.lags and bool(fitted.adjusted(CODE, WILD))
+        is_shuffled = model.series_column is None and bool(model._fitted.adjusted(CODE, WILD))
     return job.shuffled_partitions() if is_shuffled else job.partitions()
+
+
+def _check_time_order(model: LiNGAM, sample: Any) -> None:
+    """Refuse rows whose neighbours in time are not their neighbours in a run or a partition."""
+    table = read_table(sample)
+    roles, encoded = assign_roles(
+        table, model.context_columns, model.series_column, model.time_column
+    )
+    series = series_codes(roles.schema, table, roles.series)
+    timeline = roles.clock.timeline(roles.clock.times(table, encoded), series, table.n_rows)
+    steps = np.diff(timeline.order)[np.isfinite(timeline.gaps[1:]) & ~timeline.starts[1:]]
+    if (steps > 0).any() and (steps < 0).any():
+        raise ValueError("With lags, dask.fit needs rows that are in time order: sort X by time.")
 
 
 def _until(rows: pd.DataFrame, fitted: FittedLiNGAM, forms: Forms, last: float) -> pd.DataFrame:
@@ -108,6 +129,8 @@ def _needs_its_rows(model: LiNGAM) -> bool:
 
 def fit_lingam(model: LiNGAM, job: Job) -> LiNGAM:
     sample = job.sample().X
+    if model.lags and not _has_whole_series(model, job):
+        _check_time_order(model, sample)
     model.fit(sample)
     if model._cleans and model.series_column is None and not model._fitted.adjusted(SEASON):
         model = _with_seasons(model, job, sample) or model

@@ -178,7 +178,7 @@ class RootCauseDisplay(Display):
         places = np.arange(len(scores))
         colours = np.where(scores > _USUAL_SCORE, INK, MUTED)
         bars = ax.barh(places, np.minimum(scores, longest), color=colours)
-        labels = [f"{off:+.3g}" for off in shown["disturbance"]]
+        labels = [f"{off:+,.4g}" for off in shown["disturbance"]]
         for k in np.flatnonzero(~is_finite).tolist():
             labels[k] += ", was constant"
         for k, share in enumerate(shown.get("share", ())):

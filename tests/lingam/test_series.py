@@ -287,6 +287,20 @@ def test_dask_finds_seasons_that_its_sample_cannot_show(is_dated, monkeypatch):
         dask.fit(LiNGAM(random_state=0), dd.from_pandas(X, 6), progress=False)
 
 
+def test_dask_takes_dated_rows_in_either_order_and_no_other(monkeypatch):
+    monkeypatch.setattr("sklearn_bcs.dask._job._SAMPLE_ROWS", 15_000)
+    X = plant(40_000).assign(at=pd.date_range("2000", periods=40_000, freq="h"))
+
+    def fit(rows):
+        parts = dd.from_pandas(rows.reset_index(drop=True), 4)
+        return dask.fit(LiNGAM(lags=2, random_state=0), parts, progress=False)
+
+    expected = LiNGAM(lags=2).fit(X).lagged_matrices_
+    np.testing.assert_allclose(fit(X[::-1]).lagged_matrices_, expected, atol=0.002)
+    with pytest.raises(ValueError, match="sort X by time"):
+        fit(X.sample(frac=1, random_state=0))
+
+
 def test_a_model_of_format_2_with_series_lags_and_codes_keeps_its_answers():
     saved = Path(__file__).with_name("series-2.pkl.gz").read_bytes()
     model, rows, answers = pickle.loads(gzip.decompress(saved))

@@ -66,6 +66,13 @@ def test_an_effect_with_a_floor_is_not_vouched_for_as_a_cause(seed):
         assert LiNGAM().fit(X[:, [cause, 2]]).direction_confidence_[0, 1] < 0.9
 
 
+@pytest.mark.parametrize("noise", ["laplace", "uniform", "exponential"])
+def test_two_readings_of_a_hidden_cause_seldom_get_a_confident_arrow(noise):
+    draws = (getattr(np.random.default_rng(seed), noise)(size=(3, 3000)) for seed in range(20))
+    fits = (LiNGAM().fit(np.column_stack([u + 0.35 * a, u + b])) for u, a, b in draws)
+    assert sum(model.direction_confidence_.max() >= 0.9 for model in fits) <= 4
+
+
 def experiments(seed, shifted):
     """x → y → z with normal noise. Each run shifts the disturbances that `shifted` lists for it."""
     rng = np.random.default_rng(seed)

@@ -13,7 +13,7 @@ from ._density import entropy
 from ._direct import negentropy
 from ._equations import Equations, family, is_exact, logistic_equations
 from ._likelihood import equation_cost, evidence_of
-from ._misfit import KINDS, misfit_p_values, quantile_bins, two_valued_p_values
+from ._misfit import KINDS, hidden_cause_scores, misfit_p_values, quantile_bins, two_valued_p_values
 from ._prune import EXACT
 
 DECIDED = 0.9  # the least confidence of an edge that is shown without a doubt
@@ -21,6 +21,7 @@ DOUBTS = ("", "weak evidence", "nearly normal noise", "no noise", "misfit next t
 WEAK_EVIDENCE, _NORMAL, _NO_NOISE, _MISFIT_NEARBY, _FIRST_MISFIT = range(1, 6)
 
 _MISFIT_LEVEL = 0.01  # of each kind's test: about one sound edge in twenty fails one
+_CONFOUNDED = 2.0  # standard errors, which one sound edge in forty passes
 _GROSS_MISFIT_LEVEL = 5e-4  # a misfit this clear spoils the disturbance for the other edges too
 _CERTAIN = 1 - 1e-6
 # An edge is strong if it explains this share of what the other parents leave. A weak one must gain
@@ -159,6 +160,22 @@ def misfits(p_values: Array) -> Array:
     return np.where(is_misfit, p_values.argmin(axis=1), -1)
 
 
+def _may_be_confounded(sample: Sample, equations: Equations, parents: Array, edges: Array) -> Array:
+    """A mask of the edges that look as if a hidden cause of both ends had made them."""
+    sample, equations = _on_some_rows(sample, equations, max(MANY_ROWS // len(parents), SOME_ROWS))
+    weights = sample.weights[None]
+    if sample.observed is not None:
+        weights = np.array([sample.weights_with(family(parents, i)) for i in range(len(parents))])
+    ends = edges[:, 0], edges[:, 1]
+    scores = hidden_cause_scores(equations.disturbances, weights)[ends]
+    found = scores * np.sign(equations.weights[ends]) > _CONFOUNDED * np.sqrt(
+        equations.inflation[ends]
+    )
+    return np.asarray(
+        found if sample.outcomes is None else found & (sample.outcomes.row[ends[0]] < 0)
+    )
+
+
 def _on_some_rows(sample: Sample, equations: Equations, most: int) -> tuple[Sample, Equations]:
     if len(sample.weights) <= most:
         return sample, equations
@@ -174,6 +191,7 @@ def _rate(
     sample, equations = _on_some_rows(sample, equations, MANY_ROWS)
     p_values = edge_p_values(sample, equations.disturbances, parents, edges)
     kinds = misfits(p_values)
+    kinds[(kinds < 0) & _may_be_confounded(sample, equations, parents, edges)] = len(KINDS) - 1
     is_spoilt = np.zeros(len(parents), bool)
     is_spoilt[edges[p_values.min(axis=1) < _GROSS_MISFIT_LEVEL, 0]] = True
     doubts = np.where(kinds >= 0, _FIRST_MISFIT + kinds, _MISFIT_NEARBY)

@@ -144,3 +144,31 @@ def two_valued_p_values(cause_bins: Array, residuals: Array, weights: Array) -> 
     p_values = np.ones(len(KINDS))
     p_values[0] = chdtrc(len(curves), (sums**2 / np.maximum(variances, 1)).sum())
     return p_values
+
+
+def hidden_cause_scores(disturbances: Array, weights: Array) -> Array:
+    """(p, p), in standard errors: the sign in each disturbance that another is a noisy reading.
+
+    If a cause only stands in for a hidden one, the effect follows what the reading says of that.
+    This bends against the reading's score function, -f'/f. A test for that one bend, with its
+    sign, is far more powerful than a test for any. `weights` are (p, n), or (1, n) for all alike.
+    """
+    shares = weights / (weights.sum(axis=1, keepdims=True) + np.float32(1e-30))
+
+    def mean(values: Array) -> Array:
+        return np.asarray(np.vecdot(values, shares)[:, None])
+
+    tiny = np.float32(1e-6)
+    z = disturbances - mean(disturbances)
+    z /= np.sqrt(mean(z * z)) + tiny
+    odd = np.tanh(z + z)
+    bends = np.zeros_like(z)
+    # The score's parts along an odd and an even function follow from their slopes (Stein's lemma).
+    for curve, slope in (odd, 2 - 2 * mean(odd * odd)), (np.abs(z), mean(np.sign(z))):
+        linear = mean(curve * z)
+        curve -= mean(curve) + linear * z
+        bends += (slope - linear) / (mean(curve * curve) + tiny) * curve
+    scores = (z + bends) * weights
+    products = scores @ (bends * (weights > 0)).T
+    variances = np.vecdot(scores, z + bends)[:, None] * mean(bends * bends).T
+    return np.asarray(-products / np.sqrt(variances + tiny))

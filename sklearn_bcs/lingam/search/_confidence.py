@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import chdtrc, expit
 
 from ..._core import Array, Constraints
-from ..preprocessing._columns import LEAST_ROWS, MANY_ROWS, SOME_ROWS, some_rows
+from ..preprocessing._columns import CLEAR, LEAST_ROWS, MANY_ROWS, SOME_ROWS, some_rows
 from ..preprocessing._sample import Sample
 from ._density import entropy
 from ._direct import negentropy
@@ -26,8 +26,10 @@ _GROSS_MISFIT_LEVEL = 5e-4  # a misfit this clear spoils the disturbance for the
 _CERTAIN = 1 - 1e-6
 # An edge is strong if it explains this share of what the other parents leave. A weak one must gain
 # these nats on the side of its effect, and this share of its whole gain.
-_STRONG, _STRONG_ON_TWO_VALUES = 0.4, 0.15
-_LEAST_SHARPENING, _EFFECTS_SHARE = 3.0, 0.08
+_STRONG = 0.4
+_LEAST_SHARPENING = 3.0
+_EFFECTS_SHARE = 0.08
+_OUTWARD = 0.2  # the skewness with which picking rows out leaves the tails of the end groups
 
 
 class Verdicts(NamedTuple):
@@ -69,6 +71,29 @@ def _two_valued_ratio(sample: Sample, parents: Array, effect: int, cause: int) -
     return cost(effect, cause) - cost(cause, effect)
 
 
+def has_outward_tails(score: Array, members: Array) -> bool:
+    """Whether the group that scores lowest trails off downward, and the highest upward.
+
+    An effect with few values leaves this mark on its cause, as a shift or a scale of it cannot.
+    `members` is a mask of shape (groups, rows).
+    """
+    if not members.any(axis=1).all():
+        return False
+    means = members @ score / members.sum(axis=1)
+    ends = (score[members[k] > 0] - means[k] for k in (means.argmin(), means.argmax()))
+    low, high = (np.mean((end / (end.std() + 1e-12)).clip(-CLEAR, CLEAR) ** 3) for end in ends)
+    return bool(min(-low, high) > _OUTWARD)
+
+
+def _may_decide_two_values(sample: Sample, effect: int, of_cause: Array, weights: Array) -> bool:
+    """Whether an edge with a two-valued end has more for it than the shape of its cause."""
+    assert sample.outcomes is not None
+    if (row := sample.outcomes.row[effect]) < 0:
+        return True
+    members = np.equal.outer([0, 1], sample.outcomes.is_high[row]) & (weights > 0)
+    return has_outward_tails(of_cause, members)
+
+
 def _shape(e: Array, weights: Array, size: float, rounding: float) -> tuple[float, float]:
     """A disturbance's entropy and negentropy."""
     unit = 1 / math.sqrt(max(float((e * e) @ weights) / size, EXACT))
@@ -99,7 +124,7 @@ def _evidence(sample: Sample, equations: Equations, parents: Array, edges: Array
         if size < LEAST_ROWS or not share:
             continue
         if is_two_valued[i] or is_two_valued[j]:
-            if not is_two_valued[i] or (share > _STRONG_ON_TWO_VALUES and not is_two_valued[j]):
+            if not is_two_valued[[i, j]].all() and _may_decide_two_values(sample, i, e[j], weights):
                 ratio = _two_valued_ratio(sample, parents, i, j) - _luck(size)
                 found[k] = ratio, np.inf, np.inf, size
             continue

@@ -8,7 +8,7 @@ from ..preprocessing._columns import CLEAR, MANY_ROWS, rounding_noise, some_rows
 from ..preprocessing._context import Context
 from ..preprocessing._missing import partial_correlations, precision_of
 from ..preprocessing._sample import Sample
-from ._confidence import DECIDED
+from ._confidence import DECIDED, has_outward_tails
 from ._density import entropy
 from ._prune import EXACT
 
@@ -16,7 +16,6 @@ _MOST_VALUES = 6  # an outcome in words has few
 _ONE_SCALE = 0.1  # and they differ along one scale: any second one explains less than this of it
 _MARGIN = 0.01  # nats a row by which a column must fit better as an effect, beside the evidence
 _HEAP = 0.02  # a value that holds this share of the rows changes a shape for other reasons
-_OUTWARD = 0.2  # the skewness with which picking rows out leaves the tails of the end groups
 _SPARSE = 0.25  # the share of the variables that a level moves, if the levels are experiments
 # An experiment moves its cause far enough to show a curve, and no coincidence needs ruling out. So
 # its equation may be off by this much more, beside the effect's move and the reversed equation's.
@@ -50,14 +49,6 @@ def _nats_as_effect(score: Array, members: Array) -> float:
     return float((members * chances).sum() - surprise(score, rounding) - as_cause)
 
 
-def _has_outward_tails(score: Array, members: Array) -> bool:
-    """Whether the group that scores lowest trails off downward, and the highest upward."""
-    means = members @ score / members.sum(axis=1)
-    ends = (score[members[k] > 0] - means[k] for k in (means.argmin(), means.argmax()))
-    low, high = (np.mean((end / (end.std() + 1e-12)).clip(-CLEAR, CLEAR) ** 3) for end in ends)
-    return bool(min(-low, high) > _OUTWARD)
-
-
 def is_effect(columns: Array, codes: Array) -> bool:
     """Whether a text column, given as `codes`, is clearly an effect of the variables.
 
@@ -87,7 +78,7 @@ def is_effect(columns: Array, codes: Array) -> bool:
         return True
     score = loadings @ z / np.sqrt(explained[-1])
     commonest = np.unique(z[np.abs(loadings).argmax()], return_counts=True)[1].max()
-    if commonest > _HEAP * n and not _has_outward_tails(score, members):
+    if commonest > _HEAP * n and not has_outward_tails(score, members):
         return False
     return _nats_as_effect(score, members) > CLEAR**2 / 2 + _MARGIN * n
 

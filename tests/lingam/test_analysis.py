@@ -92,3 +92,13 @@ def test_the_independence_test_is_calibrated_on_sparse_counts():
     draws = np.random.default_rng(0).poisson(0.2, (60, 500, 10))
     passed = [check_assumptions(LiNGAM().fit(X), X).independent.mean() for X in draws]
     assert np.mean(passed) > 0.9
+
+
+def test_the_bootstrap_keeps_the_long_tail_of_an_outcome():
+    rng = np.random.default_rng(0)
+    arm = rng.integers(2, size=3000)
+    X = np.column_stack([arm, rng.lognormal(3, 1.6, 3000) * (1 + 0.3 * arm)])
+    model = LiNGAM(required_edges=[(0, 1)], random_state=0).fit(X)
+    assert "far" in model.adjustments_.kind
+    table = bootstrap_graph(model, X, n_resamples=60)
+    assert table.direct[0] == pytest.approx(np.polyfit(*X.T, 1)[0], rel=0.2)

@@ -316,3 +316,13 @@ def test_a_model_of_format_2_with_series_lags_and_codes_keeps_its_answers():
     assert not len(model.adjustments_)
     assert find_root_causes(model, X.assign(load=X.load + 9)).column[0] == "load"
     assert len(model.fit(X).edges_)
+
+
+def test_a_spike_that_later_rows_ignore_is_listed_by_its_place_in_the_table():
+    X = plant().drop(columns="load").set_index(pd.date_range("2020", periods=1500))
+    X.iloc[::100, 0] = np.linspace(20, 40, 15)
+    X = X.sample(frac=1, random_state=0)
+    model = LiNGAM(lags=2).fit(X)
+    column, kind, rows = model.adjustments_[0]
+    assert (column, kind, rows.tolist()) == ("heat", "wild", np.flatnonzero(X.heat >= 20).tolist())
+    assert model.lagged_matrices_[0, 0, 0] == pytest.approx(0.6, abs=0.06)

@@ -140,11 +140,10 @@ class ClassSearch:
         """Where classes are entangled, the optimum that stochastic EM drifts to, if better."""
         if not leader.is_entangled or len(self.problem.columns) > _MOST_EXPLORED_COLUMNS:
             return leader
-        starts = self._starts
-        known = [each[:, starts.usual] for each in (leader.mixture.memberships, other)]
+        known = [leader.mixture.memberships, other]
         n_chains = max(min(self.n_init, 2 * _BATCH) // _STARTS_A_CHAIN, 2)
-        found = explore(starts.columns, known, leader.mixture.n_classes, n_chains, self.seed)
-        (rival,) = self._run([Mixture(starts.widened(found))], self.max_iter)
+        found = explore(self._starts.columns, known, leader.mixture.n_classes, n_chains, self.seed)
+        (rival,) = self._run([Mixture(found)], self.max_iter)
         if rival.worth <= leader.mixture.worth + 1:
             return leader
         return min(leader, self._scored(rival), key=_rank)

@@ -16,8 +16,7 @@ _GAUSSIAN_STEPS = 15
 _ROUGH_STEPS = 3  # enough to compare two cuts, or for k-means to settle as a start
 _K_MEANS_EVERY = 3  # starts; the others are by lot, which suits classes that share their means
 _CUTS_TRIED = 4  # and one more for each class that there is to cut
-_SMALLEST_SIDE = 0.02  # of a cut, as a share of the rows; as many may be too far out to count
-_USUAL_REACH = 4.0  # spreads
+_SMALLEST_SIDE = 0.02  # of a cut, as a share of the rows
 _SAME_START = 0.9  # the correlation of the memberships in two starts that lead to one optimum
 
 
@@ -120,27 +119,12 @@ def _is_new(start: Array, others: list[Array]) -> bool:
 
 
 class Starts:
-    """Makes memberships to start from.
-
-    Attributes
-    ----------
-    usual : a mask without the few rows that are far enough out to draw a normal class to them.
-    columns : the continuous columns of those rows.
-    """
+    """Makes memberships to start from, out of a problem's continuous `columns`."""
 
     def __init__(self, problem: Problem) -> None:
-        columns = problem.continuous_columns()
-        distances = np.abs(columns).max(axis=0)
-        self.usual = distances <= max(np.quantile(distances, 1 - _SMALLEST_SIDE), _USUAL_REACH)
-        self.columns = columns[:, self.usual]
+        self.columns = problem.continuous_columns()
         self._rows = products(self.columns)
         self._divisions = [np.ones((1, self.columns.shape[1]), np.float32)]
-
-    def widened(self, memberships: Array) -> Array:
-        """The memberships of the usual rows, with none for the others."""
-        whole = np.zeros((len(memberships), len(self.usual)), np.float32)
-        whole[:, self.usual] = memberships
-        return whole
 
     def divided(self, n_classes: int) -> Array:
         """Memberships from cutting one class at a time."""
@@ -151,7 +135,7 @@ class Starts:
             untied = np.zeros(len(starts), bool)
             improved, scores = gaussian_em(self._rows, np.array(starts), untied, _ROUGH_STEPS)
             self._divisions.append(improved[scores.round(3).argmax()])
-        return self.widened(self._divisions[n_classes - 1])
+        return self._divisions[n_classes - 1]
 
     def _improved(self, fewer: Array, numbers: range, n_steps: int) -> tuple[Array, Array, Array]:
         """Starts after Gaussian EM, their log-likelihoods, and which have one covariance."""
@@ -165,21 +149,21 @@ class Starts:
 
     def parallel(self, n_classes: int, n_steps: int) -> Array:
         """The likeliest normal classes that differ in their means alone, none of them small."""
-        fewer = self.divided(n_classes - 1)[:, self.usual]
+        fewer = self.divided(n_classes - 1)
         improved, scores, tied = self._improved(fewer, range(_CUTS_TRIED * _K_MEANS_EVERY), n_steps)
         is_even = improved.mean(axis=2).min(axis=1) * n_classes > 1 / 3
-        return self.widened(improved[np.lexsort((scores, is_even, tied))[-1]])
+        return np.asarray(improved[np.lexsort((scores, is_even, tied))[-1]])
 
     def after(self, fewer: Array, numbers: range) -> list[Array]:
         """Starts with a class more than `fewer`, no two alike; at most one for each of `numbers`.
 
         The first is the likeliest with parallel classes, and the second is from the widest gap.
         """
-        improved, scores, tied = self._improved(fewer[:, self.usual], numbers, _GAUSSIAN_STEPS)
+        improved, scores, tied = self._improved(fewer, numbers, _GAUSSIAN_STEPS)
         ranking = np.argsort(-scores, kind="stable")
         leading = ranking[tied[ranking]][0], np.flatnonzero(~tied)[0]
         kept: list[Array] = []
         for start in improved[[*leading, *ranking]]:
             if len(kept) < len(numbers) and _is_new(start, kept):
                 kept.append(start)
-        return [self.widened(start) for start in kept]
+        return kept

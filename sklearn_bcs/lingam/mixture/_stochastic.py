@@ -26,7 +26,6 @@ _LONGEST_STEP = 0.3  # the most of one source that a step mixes into another
 _EVEN_SHARE = 0.5  # how far the shares are pulled toward equal ones, so that no class dies early
 _MOMENTUM = 0.75  # EM creeps where classes overlap, so each step repeats this much of the last
 _SETTLING_STEPS = 4  # first steps, which are long, and so get no momentum
-_ICA_STEPS = 10
 _DRIFTING_STEPS = 50
 _AVERAGED_STEPS = 10
 _REAL_GAIN = 8.0  # nats; the chains' own noise is about half of this
@@ -215,8 +214,8 @@ class Sweep:
         self.labels = np.empty(n, np.uint32)
         self.room = np.empty(n, np.uint32), np.empty((2, p, n), np.float32)
 
-    def run(self, model: Sources, held: Array | None = None) -> Sums:
-        """With `held` log memberships, the rows' classes are drawn from those instead."""
+    def run(self, model: Sources) -> Sums:
+        """The sums of every chain."""
         shapes = _shapes()
         n_chains, n_classes, p = model.shapes.shape
         n = len(self.labels)
@@ -232,21 +231,10 @@ class Sweep:
         lots = self.rng.random(n, np.float32)
         for c in range(n_chains):
             _log_densities(self.points, unmixing[c], tables[c], self.sources, self.bins, odds[c])
-            if held is not None:
-                odds[c] = held[c]
             _draw_classes(odds[c], lots.copy(), largest[c], total[c], self.labels)
             _count(self.sources, self.bins, self.labels, scores[c], counts[c], pulls[c], *self.room)
         likelihoods = (largest + np.log(total)).sum(axis=1, dtype=np.float64)
         return Sums(odds, likelihoods, counts, pulls)
-
-
-def _fit_sources(sweep: Sweep, starts: Array) -> Sources:
-    """ICA within classes that are held as they are."""
-    model = first_sources(sweep.points, starts)
-    held = np.log(starts + np.float32(1e-9))
-    for _ in range(_ICA_STEPS):
-        model = improve(model, sweep.run(model, held))
-    return model
 
 
 def _drift(sweep: Sweep, model: Sources) -> tuple[Sources, Array, Array]:
@@ -308,10 +296,9 @@ def explore(columns: Array, known: list[Array], n_classes: int, n_chains: int, s
     sweep = Sweep(points, n_classes, rng)
     model = _fresh_sources(points, max(n_chains, len(known)), n_classes, rng)
     padded = np.array([np.pad(each, [(0, n_classes - len(each)), (0, 0)]) for each in known])
-    fitted = _fit_sources(sweep, padded)
+    fitted = first_sources(points, padded)
     for chain, each in enumerate(known):
         model.unmixing[chain, : len(each)] = fitted.unmixing[chain, : len(each)]
-        model.shapes[chain, : len(each)] = fitted.shapes[chain, : len(each)]
     level = -np.inf
     patience = n_classes - 1
     for _ in range(2 * n_classes):

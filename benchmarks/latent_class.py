@@ -142,7 +142,7 @@ def more_real(data):
 
 def unchosen(_):
     """Whether a second run finds the same classes in real tables that nobody chose."""
-    yield "K found in random tables", "Share", "Median time", "Longest"
+    yield "K found in random tables", "ours"
     same_seed, same_rows, counts, times = [], [], [], []
     ours().fit(make_latent_class_lingam(random_state=0).data)  # compiles
     for X in random_tables(30):
@@ -158,7 +158,9 @@ def unchosen(_):
         ("The same classes from another seed", np.array(same_seed) > 0.9),
         ("The same classes without a tenth of the rows", np.array(same_rows) > 0.9),
     ):
-        yield name, f"{holds.sum()} of {len(holds)}", shown(np.median(times)), shown(max(times))
+        yield name, f"{holds.sum()} of {len(holds)}"
+    yield "Time to fit, median", shown(np.median(times))
+    yield "Time to fit, longest", shown(max(times))
 
 
 def responders(_):

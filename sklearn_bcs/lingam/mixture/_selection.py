@@ -202,7 +202,7 @@ class ClassSearch:
         if one.is_straight and split.gain_over(one) < np.log(self.problem.n_rows):
             # Flexible classes that hardly show are spent on chance clumps of rows. Parallel ones
             # have so few parameters that a weak real shift still decides them.
-            parallel = self._starts.parallel(n_classes, self.max_iter)
+            parallel = self._starts.parallel(n_classes, range(self.n_init)[:_BATCH], self.max_iter)
             (mixture,) = self._run([Mixture(parallel)], 1)
             split = self._scored(mixture._replace(memberships=parallel, converged=True))
         yield Step(split.mixture, split.mixture, self.stability(split.mixture, split.is_entangled))

@@ -15,7 +15,9 @@ LEADING_STARTS = 2  # those from parallel classes and from the widest gap
 _GAUSSIAN_STEPS = 15
 _ROUGH_STEPS = 3  # enough to compare two cuts, or for k-means to settle as a start
 _K_MEANS_EVERY = 3  # starts; the others are by lot, which suits classes that share their means
-_CUTS_TRIED = 4  # and one more for each class that there is to cut
+# The fewest and the most cuts, beside one for each class. Between those there is one for each
+# column, since every flat column looks more like two classes than a weak real gap does.
+_CUTS_TRIED = 4, 24
 _SMALLEST_SIDE = 0.02  # of a cut, as a share of the rows
 _SAME_START = 0.9  # the correlation of the memberships in two starts that lead to one optimum
 
@@ -82,7 +84,7 @@ def _split_at_gaps(columns: Array, fewer: Array) -> list[Array]:
         start[-1, rows] = 1
         if _is_new(start, starts):
             starts.append(start)
-        if len(starts) == _CUTS_TRIED + len(fewer):
+        if len(starts) == np.clip(len(columns), *_CUTS_TRIED) + len(fewer):
             break
     return starts
 
@@ -147,10 +149,10 @@ class Starts:
         improved, scores = gaussian_em(self._rows, starts, tied, n_steps)
         return improved, scores.round(3), tied
 
-    def parallel(self, n_classes: int, n_steps: int) -> Array:
+    def parallel(self, n_classes: int, numbers: range, n_steps: int) -> Array:
         """The likeliest normal classes that differ in their means alone, none of them small."""
         fewer = self.divided(n_classes - 1)
-        improved, scores, tied = self._improved(fewer, range(_CUTS_TRIED * _K_MEANS_EVERY), n_steps)
+        improved, scores, tied = self._improved(fewer, numbers, n_steps)
         is_even = improved.mean(axis=2).min(axis=1) * n_classes > 1 / 3
         return np.asarray(improved[np.lexsort((scores, is_even, tied))[-1]])
 

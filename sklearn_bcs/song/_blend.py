@@ -18,7 +18,7 @@ SOURCES = "vote", "additive", "rarity", "latest_neighbours", "recent_neighbours"
 VOTE, ADDITIVE, RARITY, WINDOW = range(4)
 _USUAL_WEIGHTS = 0.6, 0.5
 _PRIOR_PRECISION = np.diag([8.0, 8.0, 20.0, 8.0, 8.0, 8.0])
-_LOWEST_WEIGHTS = np.array([0, 0, -0.5, 0, 0, 0])
+_LOWEST_WEIGHTS = np.array([0, 0, -0.5, 0, 0, 0])  # and that of rarity goes as far above 0
 _MOST_RARITY = 10.0  # so that a class without rows stays out of the question
 _LONGEST_STEP = 0.4  # of one weight in one Newton step
 _LEAST_CHANCE = 1e-4  # in a loss, so that one wild row raises no alarm
@@ -73,6 +73,11 @@ class Blend(NamedTuple):
         padded[: len(weights)] = weights
         return cls(padded, _PRIOR_PRECISION.copy())
 
+    @property
+    def is_tried(self) -> bool:
+        """Whether trials have added to the precision."""
+        return bool(self.precision.trace() > _PRIOR_PRECISION.trace())
+
     def loosened(self, kept: float) -> "Blend":
         """With only a share of what rows have added to the precision."""
         return Blend(self.weights, _PRIOR_PRECISION + kept * (self.precision - _PRIOR_PRECISION))
@@ -100,7 +105,9 @@ def _bounded_step(weights: Array, slope: Array, precision: Array) -> Array:
     """Toward the quadratic's best weights among those above their lower bounds."""
     root = np.linalg.cholesky(precision)
     goal = root.T @ (weights - _LOWEST_WEIGHTS) + np.linalg.solve(root, slope)
-    move = _LOWEST_WEIGHTS + nnls(root.T, goal)[0] - weights
+    best = _LOWEST_WEIGHTS + nnls(root.T, goal)[0]
+    best[RARITY] = min(best[RARITY], -_LOWEST_WEIGHTS[RARITY])
+    move = best - weights
     return np.asarray(weights + move / max(np.abs(move).max() / _LONGEST_STEP, 1))
 
 

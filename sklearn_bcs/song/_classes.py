@@ -9,6 +9,7 @@ from ._rows import Rows
 
 _NO_ROWS = 1e-12  # the frequency of a class that is only declared
 RECENT_ROWS = 256  # within which a class counts as new, or as still arriving
+_GRACE = 4 * RECENT_ROWS
 _MISSED_ROWS = 8  # that a class was due, for its absence to be no chance
 
 
@@ -51,6 +52,12 @@ class Classes(NamedTuple):
         """For these rows."""
         return cls.of(np.bincount(rows.labels, minlength=n_classes), rows.class_weights(n_classes))
 
+    def in_order(self, labels: Array) -> "Classes":
+        """Knowing that the rows came with these labels, one after another."""
+        none = np.zeros_like(self.counts)
+        arrived = Classes.of(none, 0.0 * none).extended(labels, np.ones(len(labels)))
+        return self._replace(ages=arrived.ages, absences=arrived.absences)
+
     def with_room(self, n_classes: int) -> "Classes":
         """With new classes, which have no rows yet."""
         longer = Classes(*(np.pad(field, (0, n_classes - len(field))) for field in self))
@@ -82,6 +89,18 @@ class Classes(NamedTuple):
         absences = self.absences - rows_ago
         is_due = (absences >= RECENT_ROWS) & (absences * self.prior >= _MISSED_ROWS)
         return np.asarray((self.counts > 0) & ~is_due)
+
+    def is_one_alone(self, rows_ago: int = 0) -> bool:
+        """Whether a single class is arriving."""
+        return bool(np.count_nonzero(self.are_arriving(rows_ago)) == 1)
+
+    @property
+    def are_rivals(self) -> Array:
+        """Whether a class counts in the loss that is watched for drift.
+
+        It does for a while after it has stopped, since that may be the change.
+        """
+        return self.are_arriving(_GRACE)
 
     @property
     def are_steady(self) -> Array:

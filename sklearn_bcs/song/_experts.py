@@ -20,7 +20,7 @@ def encode(values: Any, bins: Bins, metric: Metric) -> tuple[Array, Array]:
     """The bins and the points of any number of rows, dense or sparse."""
     parts = [read_rows(chunk, bins, metric) for chunk in in_chunks(values)]
     if len(parts) == 1:
-        return parts[0]  # type: ignore[no-any-return]
+        return parts[0]
     cells, points = map(np.concatenate, zip(*parts, strict=True))
     return cells, points
 

@@ -87,6 +87,9 @@ class Grove:
                 grove.__dict__.pop(derived, None)
         return grove
 
+    def __getstate__(self) -> dict[str, Any]:  # for a worker, which needs nothing derived
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
     @classmethod
     def from_fields(cls, **saved: Any) -> Self:
         """From a saved model."""

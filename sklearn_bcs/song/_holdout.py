@@ -10,6 +10,7 @@ _FOLDS = 5  # a fold is one in so many rows, but no more than:
 _MOST_HELD = 1024
 _FEWEST_TRIALS = 64  # rows, or groups; until there are so many, another fold is tried
 _SMALLEST_HELD_CLASS = 4
+_SPELL = 128  # rows
 _TWIN_CELLS = 2**16  # among which some rows look for their twins
 _TWIN_SEEKERS = 32
 _SHARED = 0.9  # of the twins agree on a column that describes their subject
@@ -49,17 +50,11 @@ def folds(rows: Rows) -> list[Array]:
     return masks
 
 
-def latest_fold(rows: Rows) -> list[Array]:
-    """For rows in time order, a mask of each class's latest, which the others have to foretell."""
-    counts = np.bincount(rows.labels)
-    n_later = np.empty(len(rows.labels), np.int64)
-    by_class = np.argsort(rows.labels, kind="stable")
-    n_later[by_class] = np.repeat(np.cumsum(counts), counts) - np.arange(len(by_class)) - 1
-    is_held = n_later < np.rint(_rates(rows.labels) * counts)[rows.labels]
-    _, firsts, copies = np.unique(hash_keys(rows.values, 0), return_index=True, return_inverse=True)
-    if not repeats_by_chance(rows.values[firsts].T):  # a batch that is given again is nothing new
-        is_held = _with_known_classes(is_held[firsts][copies], rows.labels)
-    return [is_held] if is_held.any() else []
+def in_spells(rows: Rows) -> Array:
+    """Groups for rows in time order: runs of them, since a row may be much like the last few."""
+    n_rows = len(rows.labels)
+    spells = np.arange(n_rows) // min(_SPELL, n_rows // _FOLDS**2 + 1)
+    return np.where(np.isnan(rows.groups), hash_keys(1.0 * spells[:, None], 0), rows.groups)
 
 
 def _subject_columns(values: Array) -> Array:

@@ -6,6 +6,7 @@ import numpy as np
 
 from .._core import Array
 from .._tables import UNSEEN
+from ._experts import encode
 from ._grove import Grove
 from ._input import n_categories
 from ._rows import in_chunks
@@ -18,23 +19,16 @@ _IMPORTANCE_CELLS = 2**23  # rows × columns², within these bounds on the rows
 _IMPORTANCE_ROWS = 32, 1024
 
 
-def _ends(grove: Grove, forest: Forest, values: Array, min_split: int) -> Array:
-    bins = grove.experts.bins
-    _, points = read_rows(values, bins, grove.experts.metric)
-    return np.asarray(find_ends(forest, points, min_split).reshape(-1, len(values)), np.int64)
+def _ends(forest: Forest, points: Array, min_split: int) -> Array:
+    return np.asarray(find_ends(forest, points, min_split).reshape(-1, len(points)), np.int64)
 
 
 def voting_nodes(grove: Grove, values: Any) -> Array:
     """For each row and tree, the breadth-first number of the node that votes."""
-    forest = grove.experts.forest.packed()
-    min_split = grove.experts.voting.min_split
-    ends = [_ends(grove, forest, chunk, min_split).T for chunk in in_chunks(values)]
-    return np.asarray(np.concatenate(ends) - forest.roots)
-
-
-def _features_at(grove: Grove, t: int, slots: Array) -> Array:
-    forest = grove.experts.forest
-    return grove.experts.metric.to_features(forest.points[slots] / forest.stretch[t])
+    experts = grove.experts
+    forest = experts.forest.packed()
+    _, points = encode(values, experts.bins, experts.metric)
+    return np.asarray(_ends(forest, points, experts.voting.min_split).T - forest.roots)
 
 
 def prototypes(grove: Grove, values: Any) -> Array:
@@ -42,14 +36,12 @@ def prototypes(grove: Grove, values: Any) -> Array:
     experts = grove.experts
     forest = experts.forest
     categories = n_categories(grove.schema)
-    ends = np.hstack(
-        [_ends(grove, forest, part, experts.voting.min_split) for part in in_chunks(values)]
-    )
-    found = np.empty((ends.shape[1], len(ends), len(experts.bins.places)))
+    _, points = encode(values, experts.bins, experts.metric)
+    ends = _ends(forest, points, experts.voting.min_split)
+    found = np.empty((len(points), len(ends), len(experts.bins.places)))
     for t, slots in enumerate(ends):
-        found[:, t] = experts.metric.features.to_values(
-            _features_at(grove, t, slots), experts.bins, categories
-        )
+        features = experts.metric.to_features(forest.points[slots] / forest.stretch[t])
+        found[:, t] = experts.metric.features.to_values(features, experts.bins, categories)
     found = found[..., : len(grove.schema.header)]  # without hours and weekdays
     if not categories:
         return found
@@ -61,22 +53,30 @@ def prototypes(grove: Grove, values: Any) -> Array:
 
 
 def novelty(grove: Grove, values: Any) -> Array:
-    """The root mean square distance to the leaves reached, over standardised features.
+    """The distance to the nearest leaf reached, which counts for more where the trees disagree.
 
-    The trees' own distance would overlook a column that says little about the classes.
+    It is measured twice: in the trees' own space, which sets the classes apart, and over the
+    standardised features, where a column shows that says little about the classes.
     """
-    bins = grove.experts.bins
-    metric = grove.experts.metric
-    forest = grove.experts.forest
+    experts = grove.experts
+    _, bins, _, metric, forest, *_ = experts
     categorical = list(grove.schema.vocabularies)
+    # So that a random step is as long in the trees' space as among the features.
+    scale = len(metric.spread) / (metric.spread**2 * np.square(metric.mixing.T)).sum()
     found = []
     for chunk in in_chunks(values):
-        features = metric.features.compute(chunk, bins, bins.locate(chunk))
-        squares = _UNSEEN_DISTANCE**2 * (chunk[:, categorical] == UNSEEN).sum(axis=1)
-        for t, slots in enumerate(_ends(grove, forest, chunk, 2)):
-            differences = (features - _features_at(grove, t, slots)) / metric.spread
-            squares += np.einsum("ij,ij->i", differences, differences) / len(forest.roots)
-        found.append(np.sqrt(squares))
+        cells, points = read_rows(chunk, bins, metric)
+        features = metric.features.compute(chunk, bins, cells)
+        least = np.full((2, len(chunk)), np.inf)
+        for slots, stretch in zip(_ends(forest, points, 2), forest.stretch, strict=True):
+            leaves = forest.points[slots] / stretch
+            gaps = (features - metric.to_features(leaves)) / metric.spread, points - leaves
+            least = np.minimum(least, [np.square(gap, dtype=float).sum(axis=1) for gap in gaps])
+        squares = (least[0] + scale * least[1]) / 2
+        squares += _UNSEEN_DISTANCE**2 * (chunk[:, categorical] == UNSEEN).sum(axis=1)
+        votes = np.exp(experts.votes(points)) * experts.classes.prior
+        dissent = 1 - votes.max(axis=1) / votes.sum(axis=1)
+        found.append(np.sqrt(squares * (1 + dissent)))
     return np.concatenate(found)
 
 

@@ -208,7 +208,7 @@ class SONGClassifier(ClassifierMixin, Estimator):
         self
             The fitted estimator.
         """
-        return self._start(X, y, None, sample_weight, groups)
+        return self._start(X, y, None, sample_weight, groups, is_stream=False)
 
     @fit_method
     def partial_fit(
@@ -235,7 +235,7 @@ class SONGClassifier(ClassifierMixin, Estimator):
             The updated estimator.
         """
         if not self.__sklearn_is_fitted__():
-            return self._start(X, y, classes, sample_weight, groups)
+            return self._start(X, y, classes, sample_weight, groups, is_stream=True)
         grove = self._fitted
         table = read_features(self, X, reset=False, takes_sparse=True)
         known = self.classes_
@@ -257,7 +257,9 @@ class SONGClassifier(ClassifierMixin, Estimator):
             grove = update(grove, rows)
         return self._adopt(grove, known, self.n_samples_seen_ + table.n_rows)
 
-    def _start(self, X: Any, y: Any, classes: Any, sample_weight: Any, groups: Any) -> Self:
+    def _start(
+        self, X: Any, y: Any, classes: Any, sample_weight: Any, groups: Any, is_stream: bool
+    ) -> Self:
         table = read_features(self, X, reset=True, takes_sparse=True)
         schema = declare(table, self.categorical_features)
         schema, values = learn_values(schema, table, width_for(table, schema))
@@ -269,6 +271,11 @@ class SONGClassifier(ClassifierMixin, Estimator):
         rows = weighted_rows(table, values, labels, weights, groups)
         seed = draw_seed(self.random_state)
         grove = self._grow(schema, rows, Classes.among(rows, len(classes)), seed)
+        if is_stream:
+            experts = grove.experts
+            grove = grove.replace(
+                experts=experts._replace(classes=experts.classes.in_order(rows.labels))
+            )
         self.drifts_ = np.empty(0, np.int64)
         return self._adopt(grove, classes, table.n_rows)
 

@@ -19,7 +19,6 @@ from .additive._bins import Bins, learn_bins
 from .additive._pairs import with_pairs
 from .metric._learning import euclidean, learn_metric
 from .tree._forest import Batch, grow, merged, round_if_harmless, within_budget
-from .tree._growth import UNBOUNDED
 from .tree._nodes import Forest
 from .tree._votes import Voting, doubt_of
 
@@ -40,8 +39,7 @@ _SWEEPS = 3, 3, 2  # of the additive model: its columns, then with pairs, then w
 _ADDITIVE_CELLS = 2**20  # rows × columns × classes in one sweep
 _NEWTON_STEPS = 5
 # The most rows of each sample. Wide rows make it smaller, but only so far.
-_ROWS_FOR_BINS = 2**14
-_ROWS_FOR_THE_METRIC = 2**12
+_SAMPLE_ROWS = 2**12
 _SAMPLE_CELLS = 2**23
 _FEWEST_SAMPLE_ROWS = 1024
 # A class that comes alone has no rival yet, and on-line pruning would shrink it to one prototype.
@@ -71,8 +69,8 @@ class Task(NamedTuple):
         labels = rows.labels[among]
         stamps = rows.draws(STAMPS)[among] * self.classes.counts[labels]
         batch = Batch.of(points[among], labels, rows.weights[among], stamps)
-        if not self.settings.is_published:
-            batch.rows["absorb_below"] = absorb_below(self.classes)
+        if self.classes.is_one_alone() and not self.settings.is_published:
+            batch.rows["absorb_below"] = SMALL_LEAF
         batch.rows["phase"] = rows.draws(TREES)[among]
         batch.rows["low"] = low[labels]
         batch.rows["high"] = high[labels]
@@ -93,11 +91,6 @@ class Task(NamedTuple):
         return Trials(evidence, np.log(prior), labels, weights)
 
 
-def absorb_below(classes: Classes, n_new: int = 0) -> int:
-    """The rows from which a leaf takes in no more of the latest `n_new`."""
-    return SMALL_LEAF if np.count_nonzero(classes.are_arriving(n_new)) == 1 else UNBOUNDED
-
-
 def _additive_rows(bins: Bins, n_classes: int) -> int:
     n_moving = n_classes if n_classes > 2 else 1
     return max(_ADDITIVE_CELLS // (len(bins.columns) * n_moving + 1), _FEWEST_SAMPLE_ROWS)
@@ -108,17 +101,18 @@ def _learn_columns(task: Task, is_learned: Array) -> Steps[Experts]:
     settings = task.settings
     n_classes = len(task.classes.totals)
     rng = np.random.default_rng(task.seed)
-    bins = learn_bins(task.sample(np.ones_like(is_learned), _ROWS_FOR_BINS), task.n_categories)
+    bins = learn_bins(task.sample(np.ones_like(is_learned), 2 * _SAMPLE_ROWS), task.n_categories)
     yield
     sample = task.sample(is_learned, _additive_rows(bins, n_classes))
     cells = bins.locate(sample.values)
     additive = fit_additive(Additive.zero(bins, n_classes), bins, cells, sample, _SWEEPS[0])
     yield
     bins, additive = with_pairs(bins, additive, cells, sample)
+    if len(bins.pairs):
+        yield
+        additive = fit_additive(additive, bins, bins.locate(sample.values), sample, _SWEEPS[1])
     yield
-    additive = fit_additive(additive, bins, bins.locate(sample.values), sample, _SWEEPS[1])
-    yield
-    sample = task.sample(is_learned, _ROWS_FOR_THE_METRIC)
+    sample = task.sample(is_learned, _SAMPLE_ROWS)
     metric = yield from learn_metric(sample, bins, additive, rng)
     stretch = rng.choice(np.array(_STRETCHES, np.float32), (settings.n_trees, metric.width))
     doubt = doubt_of(settings.n_trees)
@@ -246,7 +240,8 @@ def train(task: Task, folds: list[Array]) -> Steps[tuple[Experts, Array]]:
     if folds:
         held = np.concatenate([np.flatnonzero(fold) for fold in folds])
         trials = task.trials(np.concatenate(evidence, axis=1), held)
-        blend = Blend.before_any_row().updated(trials, _NEWTON_STEPS)
+        # A stream's trials are of another kind, so they will start from no more than these weights.
+        blend = Blend.before_any_row().updated(trials, _NEWTON_STEPS).loosened(0)
         yield
         chosen = draw(rows.labels, rows.keys, _additive_rows(experts.bins, len(trials.log_prior)))
         additive = fit_additive(
@@ -265,7 +260,7 @@ def train_as_published(task: Task, folds: list[Array]) -> Steps[Experts]:
     n_rows, n_columns = task.rows.values.shape
     everything = np.ones(len(task.classes.counts))
     bins = Bins.of(n_columns, {}, task.n_categories)
-    sample = task.sample(np.ones(n_rows, bool), _ROWS_FOR_THE_METRIC)
+    sample = task.sample(np.ones(n_rows, bool), _SAMPLE_ROWS)
     metric = euclidean(sample.values, bins, np.random.default_rng(task.seed))
     experts = Experts(
         classes=task.classes,

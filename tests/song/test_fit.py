@@ -45,6 +45,16 @@ def test_units_and_a_wild_value_do_not_matter(rng):
     assert fit(wild, y).score((X_test + 1e6) * units, y_test) > 0.97
 
 
+def test_columns_keep_a_common_unit_only_if_they_have_one(rng):
+    labels = rng.integers(8, size=1200)
+    sizes = np.r_[np.ones(24), np.full(16, 0.05)]  # the faint ones are noise
+    rows = (
+        rng.normal(size=(1200, 40)) + rng.normal(size=(8, 40))[labels] * (sizes == 1) / 2
+    ) * sizes
+    assert np.ptp(fit(rows, labels)._fitted.experts.metric.features.width) == 0
+    assert np.ptp(fit(rows / sizes**2, labels)._fitted.experts.metric.features.width) > 0
+
+
 @pytest.mark.parametrize("code", [np.nan, -999])
 def test_missing_values_and_their_codes(rng, code):
     cells, benign = load_breast_cancer(return_X_y=True)

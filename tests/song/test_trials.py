@@ -14,7 +14,7 @@ from sklearn.model_selection import train_test_split
 
 from sklearn_bcs import SONGClassifier
 from sklearn_bcs.song._classes import Classes
-from sklearn_bcs.song._holdout import folds, implied_groups, latest_fold
+from sklearn_bcs.song._holdout import folds, implied_groups
 from sklearn_bcs.song._rows import Rows, canonical
 
 X, X_test, y, y_test = train_test_split(*load_digits(return_X_y=True), random_state=0)
@@ -179,13 +179,14 @@ def test_folds_keep_groups_whole_and_leave_each_class_something(pairs):
         )
 
 
-def test_a_refit_is_tested_on_each_class_s_latest_rows_unless_they_came_before(rng):
-    values = rng.normal(size=(100, 3))
-    labels = np.arange(100) // 50
-    (is_held,) = latest_fold(as_rows(values, labels))
-    assert np.flatnonzero(is_held).tolist() == [*range(40, 50), *range(90, 100)]
-    for is_held in latest_fold(as_rows(np.r_[values, values], np.r_[labels, labels])):
-        np.testing.assert_array_equal(is_held[:100], is_held[100:])
+@pytest.mark.parametrize("by_class", [False, True])
+def test_rows_that_are_sorted_by_a_column_are_no_drift(rng, by_class):
+    rows = rng.uniform(-3, 3, (8000, 3))
+    labels = np.sin(2 * rows[:, 0]) + 0.2 * rng.normal(size=8000) > rows[:, 1] / 2
+    order = np.lexsort([rows[:6000, 0], labels[:6000] * by_class])
+    model = feed(grove(), rows[order], labels[order], 200)
+    whole = grove().fit(rows[:6000], labels[:6000])
+    assert model.score(rows[6000:], labels[6000:]) > whole.score(rows[6000:], labels[6000:]) - 0.04
 
 
 @given(st.lists(st.lists(st.integers(0, 3), min_size=1), min_size=1))

@@ -207,7 +207,9 @@ def _sweep(
 ) -> None:
     """Fit each column in turn to what the others leave. Tables are (classes, bins or rows)."""
     n_classes, n_rows = residuals.shape
-    for c in range(len(by_column)):
+    for c in range(
+        len(by_column) - 1, -1, -1
+    ):  # categories first, which can fit a rare class exactly
         start = starts[c]
         stop = starts[c + 1]
         n_bins = stop - start

@@ -105,7 +105,9 @@ class Bins(NamedTuple):
 
     def locate(self, values: Array) -> Array:
         """The bin of each row in each term."""
-        return find_cells(values, self)  # type: ignore[no-any-return]
+        cells = np.empty((len(values), len(self.starts) - 1), np.int32)
+        find_cells(values, self, cells)
+        return cells
 
     @np.errstate(over="ignore", invalid="ignore")
     def usual_range(self, values: Array, margin: float) -> Array:
@@ -128,11 +130,10 @@ class Bins(NamedTuple):
 
 
 @kernel
-def find_cells(values: Array, bins: Bins) -> Array:
-    """`Bins.locate`, for compiled code."""
+def find_cells(values: Array, bins: Bins, cells: Array) -> None:
+    """Fill `cells` for `Bins.locate`."""
     n_binned = len(bins.columns)
     binned = np.empty((len(values), n_binned))
-    cells = np.empty((len(values), len(bins.starts) - 1), np.int32)
     for r in range(len(values)):
         for c in range(n_binned):
             binned[r, c] = values[r, bins.columns[c]]
@@ -145,7 +146,6 @@ def find_cells(values: Array, bins: Bins) -> Array:
             across = bins.coarse[cells[r, bins.pairs[k, 0]]]
             down = bins.coarse[cells[r, bins.pairs[k, 1]]]
             cells[r, n_binned + k] = bins.starts[n_binned + k] + GRID * across + down
-    return cells
 
 
 def with_spare(n_categories: int) -> int:

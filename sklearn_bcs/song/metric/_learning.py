@@ -4,17 +4,18 @@ import numpy as np
 from scipy.linalg import helmert
 
 from ..._core import Array
-from .._rows import Rows
+from .._rows import Rows, dense
 from .._steps import Steps
 from ..additive._additive import Additive
 from ..additive._bins import Bins, class_separation
 from ..tree._nodes import padded
 from ._metric import Features, Metric
-from ._neighbours import sharpen
+from ._neighbours import agreement, sharpen
 
 _USUAL_SHARE = 0.9  # of a column's values; one that deviates _WILD times as far as they do is wild
 _WILD = 10
 _FEWEST_ROWS = 24  # to learn more than scales from
+_COMPARED_ROWS = 384  # on which two ways to scale the numbers compete
 _WIDE = 72  # more features than this are projected first
 _PROJECTED = 48  # onto so many directions
 _MOST_PROJECTED = 4096  # features; the others are left out
@@ -39,11 +40,6 @@ def _quantile(ordered: Array, share: float) -> Array:
     """A value of each sorted row, leaving out NaN; 0 if there is none."""
     n_present = ordered.shape[1] - np.isnan(ordered).sum(axis=1)
     return np.nan_to_num(ordered[np.arange(len(ordered)), (n_present * share).astype(np.int64)])
-
-
-def _spread(z: Array) -> Array:
-    spread = z.std(axis=0)
-    return np.where(spread > 1e-9, spread, 1)
 
 
 @np.errstate(over="ignore")  # values near the largest float: what overflows is clipped
@@ -142,14 +138,14 @@ def _project(z: Array, labels: Array, rng: np.random.Generator) -> Array:
     return np.asarray(basis @ np.linalg.eigh(small.T @ small)[1][:, -_PROJECTED:])
 
 
-def _shrink_within_classes(z: Array, labels: Array) -> Array:
+def _shrink_within_classes(z: Array, labels: Array, power: float) -> Array:
     """A negative power of the within-class covariance, with a ridge that fades as rows come."""
     n_rows, n_features = z.shape
     means, places = _class_means(z, labels)
     residuals = z - means[places]
     values, vectors = np.linalg.eigh(residuals.T @ residuals / n_rows)
     ridge = 0.01 + n_features / (2 * n_rows)
-    return np.asarray(vectors * (np.maximum(values, 0) + ridge) ** -_WHITENING @ vectors.T)
+    return np.asarray(vectors * (np.maximum(values, 0) + ridge) ** -power @ vectors.T)
 
 
 def _main_directions(points: Array) -> Array:
@@ -172,6 +168,32 @@ def _most_separating(features: Features, sample: Rows, bins: Bins, cells: Array)
     )
 
 
+def _in_one_unit(features: Features) -> Features:
+    return features._replace(width=np.full_like(features.width, features.width.mean()))
+
+
+def _scales(z: Array, n_pooled: int) -> Array:
+    """Each feature's spread. The first so many share theirs."""
+    variances = z.var(axis=0)
+    variances[:n_pooled] = variances[:n_pooled].sum() / max(n_pooled, 1)
+    return np.where(variances > 1e-18, np.sqrt(variances), 1)
+
+
+def _share_a_unit(features: Features, sample: Rows, bins: Bins, cells: Array) -> bool:
+    """Whether rows lie nearer their own class if the numbers keep their sizes, as pixels should."""
+    n_numbers = len(features.numeric)
+    if n_numbers < 2 or np.median(features.width) < features.width.mean() / 2:  # a few would rule
+        return False
+    few = slice(None, None, len(cells) // _COMPARED_ROWS + 1)
+    values, cells, labels = (dense(field[few]) for field in (sample.values, cells, sample.labels))
+    scores = []
+    for candidate, n_pooled in ((features, 0), (_in_one_unit(features), n_numbers)):
+        z = candidate.compute(values, bins, cells)
+        scores.append(agreement(z / _scales(z, n_pooled), labels))
+    gains = scores[1] - scores[0]
+    return bool(gains.sum() > np.sqrt(gains @ gains))
+
+
 def learn_metric(
     sample: Rows, bins: Bins, additive: Additive, rng: np.random.Generator
 ) -> Steps[Metric]:
@@ -183,8 +205,10 @@ def learn_metric(
         features = _most_separating(features, sample, bins, cells)
     yield
     features = features.with_codes(bins, _bin_codes(bins, additive, cells, rng))
+    is_pooled = len(labels) >= _FEWEST_ROWS and _share_a_unit(features, sample, bins, cells)
+    features = _in_one_unit(features) if is_pooled else features
     z = features.compute(sample.values, bins, cells)
-    spread = _spread(z)
+    spread = _scales(z, is_pooled * len(features.numeric))
     if len(z) < _FEWEST_ROWS or (labels == labels[0]).all():
         return Metric.invertible(features, 1 / spread, spread)
     mean = z.mean(axis=0)
@@ -196,7 +220,8 @@ def learn_metric(
         mixing /= np.sqrt(np.mean((z @ mixing) ** 2)) + 1e-12
     else:
         mixing = np.diag(1 / spread)
-    mixing = mixing @ _shrink_within_classes(z @ mixing, labels)
+    power = _WHITENING / 2 if is_pooled else _WHITENING  # which would undo the common unit
+    mixing = mixing @ _shrink_within_classes(z @ mixing, labels, power)
     yield
     weights, shear = yield from sharpen(z @ mixing, labels, sample.groups, rng)
     values, vectors = np.linalg.eigh(np.eye(len(shear)) + shear)

@@ -9,7 +9,6 @@ from ..._core import Array, kernel, saved_as
 from .._rows import dense
 from ..additive._bins import Bins, find_cells
 from ..tree._nodes import padded
-from ..tree._simd import LANES
 
 LIMIT = 1e15  # coordinates are clipped to it, so that squares stay finite in float32
 
@@ -146,18 +145,29 @@ class Metric(NamedTuple):
         )
 
 
-@kernel
 def read_rows(values: Array, bins: Bins, metric: Metric) -> tuple[Array, Array]:
     """The rows' bins; and their float32 points, padded with zeros."""
-    mixing = metric.mixing
-    cells = find_cells(values, bins)
-    z = np.empty((len(values), len(metric.spread)))
-    _compute(values, bins, cells, metric.features, z)
-    is_diagonal = len(mixing) == 1
-    if not is_diagonal:
-        z = np.dot(z, mixing)
-    points = np.zeros((len(z), -(-z.shape[1] // LANES) * LANES), np.float32)
-    for r in range(len(z)):
-        for k in range(z.shape[1]):
-            points[r, k] = z[r, k] * mixing[0, k] if is_diagonal else z[r, k]
+    cells = np.empty((len(values), len(bins.starts) - 1), np.int32)
+    points = np.zeros((len(values), metric.width), np.float32)
+    _read_rows(values, bins, metric.features, metric.mixing, cells, points)
     return cells, points
+
+
+@kernel
+def _read_rows(
+    values: Array, bins: Bins, features: Features, mixing: Array, cells: Array, points: Array
+) -> None:
+    """Calls are most of one row's time, so this is one."""
+    find_cells(values, bins, cells)
+    z = np.empty((len(values), len(features.numeric) + len(features.coded)))
+    _compute(values, bins, cells, features, z)
+    point = np.empty(mixing.shape[1])
+    for r in range(len(z)):
+        for k in range(len(point)):
+            point[k] = z[r, k if len(mixing) == 1 else 0] * mixing[0, k]
+        for j in range(1, len(mixing)):
+            feature = z[r, j]
+            for k in range(len(point)):
+                point[k] += feature * mixing[j, k]
+        for k in range(len(point)):
+            points[r, k] = point[k]

@@ -6,6 +6,7 @@ from ..._core import Array, kernel
 from .._steps import Steps
 
 _FAR = np.finfo(np.float32).min / 2
+_NEIGHBOURS = 8
 _QUERIES = 128  # rows of a batch whose neighbours are scored
 _ROWS_FOR_A_CLASS = 24  # in a batch, within the bounds below
 _BATCH_BOUNDS = 192, 768
@@ -68,10 +69,19 @@ def neighbour_gradient(points: Array, labels: Array, groups: Array, n_queries: i
     return np.asarray(gradient)
 
 
+def agreement(z: Array, labels: Array) -> Array:
+    """For each row, the share of its nearest neighbours that have its class."""
+    z = z.astype(np.float32)
+    distances = np.einsum("ij,ij->i", z, z) - 2 * z @ z.T
+    np.fill_diagonal(distances, np.inf)
+    nearest = np.argpartition(distances, _NEIGHBOURS, axis=1)[:, :_NEIGHBOURS]
+    return np.asarray((labels[nearest] == labels[:, None]).mean(axis=1))
+
+
 def _neighbourhood_size(z: Array, n_queries: int) -> float:
-    """How far apart a row's first and eighth neighbours are, in squared distance."""
+    """How far apart a row's first and last near neighbours are, in squared distance."""
     distances = np.einsum("ij,ij->i", z, z) - 2 * z[:n_queries] @ z.T
-    return float(np.ptp(np.sort(distances, axis=1)[:, 1:9], axis=1).mean()) + 1e-6
+    return float(np.ptp(np.sort(distances, axis=1)[:, 1 : _NEIGHBOURS + 1], axis=1).mean()) + 1e-6
 
 
 def sharpen(

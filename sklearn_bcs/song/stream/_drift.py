@@ -80,22 +80,21 @@ def _are_covered(grove: Grove, older: Rows, latest: Rows) -> Array:
 def _are_outdated(grove: Grove, older: Rows, latest: Rows) -> Array:
     """For each class, whether the latest rows should take the place of its older rows.
 
-    They do if they have every class that was still arriving. Otherwise they may be only more
-    examples of a few classes, unless the experts do worse on them than the prior. Even then they
-    speak against no rows but those that they cover, and no class that stopped before theirs began.
+    They speak for no rows but those that they cover, and only in a choice between classes that come
+    side by side. They may be just more examples of some classes, so they speak against an absent
+    one only if the experts do worse on them than the prior.
     """
     classes = grove.experts.classes
     n_latest = len(latest.labels)
-    were_arriving = classes.are_arriving(n_latest)
-    is_present = np.bincount(latest.labels, minlength=len(were_arriving)) > 0
-    is_expected = were_arriving & (classes.prior * n_latest >= 1)
-    if is_present[is_expected].all():
-        return np.asarray(is_present)
+    is_present = np.bincount(latest.labels, minlength=len(classes.counts)) > 0
+    is_rival = classes.are_arriving(n_latest)
+    is_rival &= is_present | (classes.absences + RECENT_ROWS < classes.ages[is_present].min())
     ours, by_the_prior = np.nansum(grove.memory.log.losses[: grove.memory.size][-n_latest:], axis=0)
     if ours <= by_the_prior:
-        return np.zeros_like(is_present)
-    were_rivals = is_present | (classes.absences < classes.ages[is_present].min())
-    return np.asarray(were_arriving & were_rivals & _are_covered(grove, older, latest))
+        is_rival &= is_present
+    return np.asarray(
+        is_rival & (np.count_nonzero(is_rival) > 1) & _are_covered(grove, older, latest)
+    )
 
 
 def _wins(losses: Array, incumbent_losses: Array) -> bool:
@@ -127,12 +126,19 @@ def challenge(grove: Grove, start: int) -> Steps[Grove]:
     n_tested = int(_TESTED_SHARE * len(latest.labels))
     is_held = np.arange(len(rows.labels)) >= len(rows.labels) - n_tested
     experts, evidence = yield from train(task_of(grove, rows, classes), [is_held])
-    trials = Trials(evidence, np.log(known.prior), rows.labels[is_held], rows.weights[is_held])
+    trials = Trials(
+        evidence,
+        known.log_prior_among(known.are_rivals),
+        rows.labels[is_held],
+        rows.weights[is_held],
+    )
     incumbent_losses = memory.log.losses[memory.size - n_tested : memory.size]
     if not _wins(trials.losses(experts.blend.weights), incumbent_losses):
         return defended
     log = memory.log.copy(start, memory.size, 0)
     log.losses[:] = np.nan
+    if grove.uses_window:  # no held-out row has tested the window
+        experts = experts._replace(blend=grove.experts.blend)
     grove = adopt(grove, experts, Memory(kept, True, log, len(log.labels), len(log.labels)))
     next_check = grove.n_rows + RECENT_ROWS
-    return grove.replace(n_drifts=grove.n_drifts + 1, next_check=next_check, patience=0)
+    return grove.replace(n_drifts=grove.n_drifts + 1, next_check=next_check, patience=0, stale=None)

@@ -5,10 +5,10 @@ import numpy as np
 from .._classes import Classes
 from .._experts import Experts, encode
 from .._grove import Grove
-from .._holdout import folds, latest_fold
+from .._holdout import folds, in_spells
 from .._input import n_categories
 from .._memory import Memory
-from .._rows import Rows, canonical
+from .._rows import Rows, canonical, draw
 from .._steps import Steps
 from .._training import Task, train
 from ..tree._forest import joined, leaves_under, plant, within_budget
@@ -31,6 +31,10 @@ def is_due(grove: Grove) -> bool:
         n_young = (classes.counts - classes.fitted) @ grove.young
         if n_young >= min(max(_YOUNG_SHARE * n_known, _UNLIKE_ROWS), _WELL_KNOWN):
             return True
+    if (
+        classes.is_one_alone() and n_new >= 2 * _YOUNG_SHARE * n_known
+    ):  # the additive model stood still
+        return bool(np.count_nonzero(classes.counts) > 1)
     if n_new < min(_NEW_SHARE * n_known, _WELL_KNOWN):
         return False
     has_grown = classes.counts >= _GROWTH * classes.fitted + _UNLIKE_ROWS
@@ -49,14 +53,8 @@ def adopt(grove: Grove, experts: Experts, memory: Memory) -> Grove:
     """With new experts, and the log as they read it."""
     log = memory.log.copy(0, memory.size, 0)
     log = log._replace(points=encode(log.values, experts.bins, experts.metric)[1])
-    if grove.young is not None:  # a choice among other classes has another loss
-        log.losses[:] = np.nan
-    elif grove.uses_window:  # no held-out row has tested the window
-        experts = experts._replace(blend=grove.experts.blend)
     memory = memory._replace(log=log)
-    return grove.replace(
-        experts=experts, memory=memory, n_fitted=grove.n_rows, n_unlike=0, stale=None
-    )
+    return grove.replace(experts=experts, memory=memory, n_fitted=grove.n_rows, n_unlike=0)
 
 
 def _replanted(grove: Grove, new: Experts) -> Steps[Experts]:
@@ -83,17 +81,23 @@ def _replanted(grove: Grove, new: Experts) -> Steps[Experts]:
 def refit(grove: Grove) -> Steps[Grove]:
     """Learn from the rows at hand. If they are not all, the trees keep their leaves."""
     memory = grove.memory
-    settings = grove.settings
     rows = memory.before(memory.size, grove.n_rows)
-    is_late = settings.delay > MOST_WAITING and settings.may_forget
-    if is_late and np.isnan(rows.groups).all():
-        held = latest_fold(rows)
-    else:
-        rows = canonical(rows, grove.seed)
-        held = folds(rows)[:1]
+    classes = grove.experts.classes
+    if not memory.is_complete and (classes.counts * ~classes.are_arriving()).any():
+        # Or else whatever sets the latest rows apart would pass for a sign of the latest classes.
+        rows = rows.take(draw(rows.labels, rows.keys, len(memory.sample.labels), classes.counts))
+    if grove.settings.delay > MOST_WAITING and grove.settings.may_forget and grove.young is None:
+        rows = rows._replace(groups=in_spells(rows))
+    rows = canonical(rows, grove.seed)
     yield
-    experts, _ = yield from train(task_of(grove, rows, grove.experts.classes), held)
+    experts, _ = yield from train(task_of(grove, rows, classes), folds(rows)[:1])
     if not memory.is_complete:
         experts = yield from _replanted(grove, experts)
     yield
+    if grove.young is not None:  # what trials said of a choice among other classes is void
+        grove = adopt(grove, experts, memory).replace(stale=None)
+        grove.memory.log.losses[:] = np.nan
+        return grove
+    if grove.experts.blend.is_tried:  # on rows that were more like the next than any held out
+        experts = experts._replace(blend=grove.experts.blend)
     return adopt(grove, experts, memory)

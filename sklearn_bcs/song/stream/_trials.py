@@ -42,7 +42,7 @@ def _trials(grove: Grove, experts: Experts, rows: Array) -> Trials:
         cells, points, len(SOURCES) if grove.settings.asks_window else WINDOW
     )
     weights = log.weights[rows] / classes.mean_weight
-    return Trials(evidence, np.log(classes.prior), log.labels[rows], weights)
+    return Trials(evidence, classes.log_prior_among(classes.are_rivals), log.labels[rows], weights)
 
 
 def try_waiting_rows(grove: Grove, n_together: int) -> Grove:

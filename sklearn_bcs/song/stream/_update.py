@@ -14,7 +14,7 @@ from .._memory import Memory
 from .._rows import Rows, canonical, draw, in_chunks
 from .._settings import Settings
 from .._steps import Job, Steps, finished
-from .._training import Task, absorb_below, train, train_as_published
+from .._training import SMALL_LEAF, Task, train, train_as_published
 from ..metric._metric import read_rows
 from ..tree._forest import Batch, grow_undoably, merged, within_budget
 from ._drift import challenge, suspected_change
@@ -112,8 +112,8 @@ def _inserted(grove: Grove, points: Array, labels: Array, weights: Array) -> Gro
     batch.rows["high"] = experts.voting.rates[labels]
     if settings.is_published:
         classes = classes._replace(fitted=classes.counts)
-    else:
-        batch.rows["absorb_below"] = absorb_below(classes, n_new)
+    elif classes.is_one_alone(n_new):
+        batch.rows["absorb_below"] = SMALL_LEAF
     n_rows = grove.n_rows + n_new
     if n_new > MOST_WAITING:
         order = np.random.default_rng([grove.seed, n_rows]).permutation(n_new)

@@ -168,7 +168,8 @@ def _insert(
 
 
 def _grow_some(forest: Forest, batch: Batch, max_children: int, first_tree: int) -> Forest:
-    return _insert(_with_room(forest, len(batch.rows)), batch, max_children, first_tree).packed()
+    n_taken = int((batch.rows["high"] - batch.rows["low"]).sum())
+    return _insert(_with_room(forest, n_taken), batch, max_children, first_tree).packed()
 
 
 def joined(parts: Sequence[Forest]) -> Forest:

@@ -58,8 +58,8 @@ right.set_title("One career: predicted, and played (dots)")
 fig.colorbar(image, label="probability")
 
 # %%
-# One user's file holds that user's history, and no other user's id or rows. To keep it current,
-# call ``partial_fit`` and export again.
+# One user's file holds that user's history, and no other user's id or rows. The
+# :doc:`recommender` makes one file that takes any history as an input.
 graph = to_onnx(model, career[columns], users=[player], top_k=3)
 content = graph.SerializeToString()
 session = onnxruntime.InferenceSession(content)

@@ -109,7 +109,7 @@ def _fit_models(
     own = with_own_models(population, fitted.models.compact().extended(n_users + 1), both, None)
     # As neighbours, the population's users are as the sample had them: the same in every part.
     sampled = np.arange(fitted.models.n_models)
-    pool = own.compact().with_models(sampled, fitted.models.compact())
+    pool = replace(own.compact().with_models(sampled, fitted.models.compact()), sums=own.sums)
     found = find_neighbours(population, pool, batch, prior_of, None).take(batch.members)
     return own.with_neighbours(batch.members, found.neighbours, found.weights)
 

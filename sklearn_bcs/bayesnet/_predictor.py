@@ -10,15 +10,13 @@ from .._core import Array, kernel
 from .._tables import TEXT, Table, hash_rows, key_of
 from ._fitted import Fitted
 from ._reading import check_available
-from .history._recall import Asked
+from .history._recall import ROWS_AT_ONCE, Asked
 from .network._coding import Batch
 from .network._imputation import N_DRAWS
 from .network._records import Log
 from .network._rows import Rows
 
-_CELLS_AT_ONCE = 2**19  # of probabilities
-_READ_AT_ONCE = 2**22  # cells of a sparse table
-_ROWS_WITH_HISTORY = 256  # at once; each has up to a thousand candidates
+_CELLS_AT_ONCE = 2**19  # of probabilities, or of a sparse table
 _MOST_TO_INSERT = 128  # of the best classes; for more, a sort is quicker
 
 
@@ -99,10 +97,10 @@ class Predictor:
         width = max(fitted.targets.n_joint, fitted.population.network.width)
         step = _CELLS_AT_ONCE // max(width, fitted.models.weights.shape[1]) + 1
         if fitted.history is not None:
-            step = min(step, _ROWS_WITH_HISTORY)
+            step = min(step, ROWS_AT_ONCE)
         n_read = table.n_rows
         if table.sparse is not None:
-            n_read = _READ_AT_ONCE // len(fitted.layout.columns) + 1
+            n_read = _CELLS_AT_ONCE // len(fitted.layout.columns) + 1
         for first in range(0, table.n_rows, n_read):
             part = table if n_read >= table.n_rows else table.rows(first, first + n_read)
             values, users = self.read(part)

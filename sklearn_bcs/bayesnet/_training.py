@@ -26,6 +26,8 @@ _SAMPLE_ROWS = 200_000
 _FEWEST_ROWS_A_USER = 16
 # Shares of the last full fit's rows, after which there is another. See also a learner's `growth`.
 _GROWTH_WITH_HISTORY = 0.5  # each new row counts at once, so the network and the ranker can wait
+# A large catalogue's factors, and the classes that its cues let go, need a new count this often.
+_GROWTH_FOR_RECOUNT = 0.02
 _NEWS_SHARE = 0.02  # of all rows, with a category that the network lacks
 
 
@@ -227,9 +229,13 @@ def update(fitted: Fitted, training: Training, settings: Settings) -> Fitted:
     if history is not None:
         states = fitted.population.coding.binning.states(rows.values)
         history = history.with_rows(log, rows, states, time, settings.prior_of(rows.users))
+    step = _GROWTH_FOR_RECOUNT * age.fitted
+    is_recount_due = age.since // step > fitted.age.since // step
     fitted = replace(
         fitted, schema=training.schema, history=history, models=models, log=log, age=age
     )
+    if is_recount_due and history is not None and history.tastes.size:
+        fitted = recounted(fitted, settings)
     if not fitted.population.learner.users_differ:
         return fitted
     kept = log.kept.rows_of(np.unique(rows.users[rows.users > 0]))

@@ -156,7 +156,7 @@ def only_users(estimator: Any, ids: Any, all_cues: bool = False) -> Any:
 
     The weights of their neighbours, and of those who stand for an unknown user, stay without ids.
     A category stays if it is in these users' rows, or in those of several users. Unless it
-    keeps `all_cues`, the catalogue has only those of the classes that these users chose.
+    keeps `all_cues`, the catalogue has only those of these users' choices.
     """
     estimator._check_fitted()
     fitted = estimator._fitted
@@ -171,7 +171,7 @@ def only_users(estimator: Any, ids: Any, all_cues: bool = False) -> Any:
         schema = _without_categories(schema, j, ~is_known)
     history = fitted.history
     if history is not None and not all_cues:
-        history = replace(history, catalogue=history.catalogue.only_cues_of(rows.labels))
+        history = history.only_for(rows)
     extract = replace(extract, schema=schema, history=history)
     result = with_fitted(estimator, extract)
     result.user_prior = known_prior(estimator.user_prior, fitted, extract)

@@ -5,11 +5,19 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from choice_logs import PRICES, model, tastes, trips
+from choice_logs import PRICES, logs, model, tastes, trips
 from sklearn_bcs.bayesnet import _training, neg_joint_log_loss
+from support import assert_onnx_agrees
+
+KINDS_WITH_SUMS = [
+    {},
+    {"time_column": "time"},
+    {"alternatives": {"a": {0: "x"}}},
+    {"alternatives": {"a": {0: "x"}}, "time_column": "time"},
+]
 
 
 @pytest.fixture
@@ -121,3 +129,20 @@ def test_the_counts_of_a_small_table_stay_counts():
     X = pd.DataFrame({"user": 0, "group": list("aabb")})
     fitted = model().fit(X, [0, 1, 0, 1], sample_weight=[600, 400, 400, 600])
     np.testing.assert_allclose(fitted.predict_proba(X)[:, 0], [0.6, 0.6, 0.4, 0.4], atol=0.01)
+
+
+@settings(max_examples=25)
+@given(st.lists(logs(), min_size=2, max_size=4), st.sampled_from(KINDS_WITH_SUMS), st.booleans())
+def test_any_stream_loses_no_weight_and_exports(batches, options, has_two_targets):
+    fitted = model(**options)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_training, "rows_to_keep", lambda *_: 3)
+        for number, (X, y) in enumerate(batches):
+            y = y + 30 * number * (np.arange(len(y)) % 2)
+            if has_two_targets and "alternatives" not in options:
+                y = np.column_stack([y % 3, y // 3])
+            fitted.partial_fit(X, y)
+    assert fitted._fitted.log.weight * fitted._fitted.unit_weight == pytest.approx(
+        sum(len(y) for _, y in batches)
+    )
+    assert_onnx_agrees(fitted, X)

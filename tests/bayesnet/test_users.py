@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from choice_logs import PRICES, cycles, kinds, logs, model, trips
-from sklearn_bcs.bayesnet import neg_joint_log_loss
+from sklearn_bcs.bayesnet import _training, neg_joint_log_loss
 from sklearn_bcs.bayesnet._parts import fit_population, fit_users, merge
 from sklearn_bcs.bayesnet._users import only_users
 from sklearn_bcs.bayesnet.network._records import Log, Records
@@ -222,3 +222,22 @@ def test_a_category_that_one_user_has_is_that_users(case, spell):
     assert categories(fitted.forget(["person-07"])) & everyone == everyone - {spell(7)}
     assert categories(only_users(fitted, ["person-08"])) > {"Oslo", "Rome"}
     assert fitted.partial_fit(X, y).score(X, y) > 0.4
+
+
+def test_an_extract_holds_nothing_of_what_follows_other_users_choices():
+    X, y = cycles(10, 20)
+    y[X.user > 0] += 100
+    catalogue = only_users(model(time_column="time").fit(X, y), [0])._fitted.history.catalogue
+    assert np.count_nonzero(catalogue.totals) < 60
+
+
+@pytest.mark.parametrize("name", ["hierarchical", "alternatives"])
+def test_parts_give_the_sums_of_one_fit(name, monkeypatch):
+    monkeypatch.setattr(_training, "rows_to_keep", lambda *_: 5)
+    X, y, options = CASES[name]
+    whole = model(**options).fit(X, y)
+    merged = _in_parts(fit_population(model(**options), X, y), X, y, X.user % 3)
+    assert merged._fitted.log.weight == len(y)
+    for each in (merged, whole):
+        each.partial_fit(X[::40], y[::40])
+    np.testing.assert_allclose(merged.predict_proba(X), whole.predict_proba(X), atol=1e-3)

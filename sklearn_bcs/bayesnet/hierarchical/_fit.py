@@ -25,7 +25,7 @@ from ..network._learning import (
 from ..network._rows import Rows
 from ..network._terms import Models, check_table
 from ._hierarchy import Hierarchy, Structure, fit_hierarchy, order_targets
-from ._local import describe
+from ._local import Term, describe
 from ._sums import Earlier
 
 # A target with more classes is a large catalogue. Its users have counts, and no table each.
@@ -71,16 +71,18 @@ def fit_population(
     variables = describe(coding.binning, coding.n_states, batch, rows.values)
     n_personal = 1 if has_history(training) or len(batch.members) == 1 else n_expected
     check_table(n_personal, np.cumprod(coding.n_classes).sum())
-    keeps_habits = earlier is not None and n_personal > 1
+    habits: list[list[Term]] = [[]] * len(coding.targets)
+    if n_personal > 1 and earlier is not None:
+        habits = earlier.habits(variables)
+    elif n_personal == 1 and len(batch.members) > 1 and batch.attributes.size:
+        habits = [[Term(personal=True)]]
     hierarchy, structure = fit_hierarchy(
         variables,
         coding.targets,
         batch,
         known,
         n_personal=n_personal,
-        habits=earlier.habits(variables)
-        if earlier and keeps_habits
-        else [[]] * len(coding.targets),
+        habits=habits,
         rng=rng,
         n_jobs=settings.n_jobs,
         progress=partial(settings.progress, name="target", total=len(coding.targets)),

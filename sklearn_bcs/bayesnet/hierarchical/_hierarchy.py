@@ -51,12 +51,16 @@ class Hierarchy:
     slope_prior : SlopePrior
     graph : ndarray
         Every user's edges [effect, cause], as packed bits.
+    predicts_by_terms : bool
+        False if history stands in for the personal terms, which then only keep a user's loyalty
+        to a class out of that user's slopes.
     """
 
     variables: Variables
     priors: list[list[Prior]]
     slope_prior: SlopePrior
     graph: Array
+    predicts_by_terms: bool = True
 
     @property
     def growth(self) -> float:
@@ -120,8 +124,11 @@ class Hierarchy:
             groups = groups * size + model.fit.labels
             start += prod(network.blocks[: block + 1].tolist())
         n_users = len(batch.members)
-        lookups = tabulate(self.variables, network.views, network.targets, effects, n_users)
-        models = Models.of(batch.members, lookups, slopes=model.slopes.values[1:].copy())
+        lookups = Lookups.empty(n_users, network.width)
+        if self.predicts_by_terms:
+            lookups = tabulate(self.variables, network.views, network.targets, effects, n_users)
+        slopes = self.slope_prior.with_usual_signs(model.slopes.values[1:])
+        models = Models.of(batch.members, lookups, slopes=slopes)
         return replace(models, sums=sums[1:]) if has_sums else models
 
     def _fit_block(self, model: Regression, block: int, sums: Array | None) -> None:
@@ -184,10 +191,10 @@ class Structure:
             counts = np.bincount(model.fit.labels, batch.weights, len(model.fit.logits))
             logits = np.log(counts + 0.5, dtype=np.float32)[:, None]
             starts = {INTERCEPT: logits - logits.mean()}
-            for prior in local.shared_priors:
+            for prior in (*local.shared_priors, *local.priors):
                 model.add(prior.term, prior.variances, starts.get(prior.term))
             model.sweep(_SHARED_SWEEPS)
-            effects.append({term: effect.weights for term, effect in model.effects.items()})
+            effects.append({t: e.weights for t, e in model.effects.items() if not t.personal})
         return replace(
             network, shared=tabulate(self.variables, network.views, network.targets, effects, 1)
         )
@@ -273,7 +280,9 @@ def fit_hierarchy(
             edges[t, term.variables] |= ~known.required[term.variables, t]
     views = choose_views(variables, n_context, terms)
     priors = [local.priors for local in local_models]
-    hierarchy = Hierarchy(variables, priors, local_models[0].slope_prior, np.packbits(edges))
+    hierarchy = Hierarchy(
+        variables, priors, local_models[0].slope_prior, np.packbits(edges), n_personal > 1
+    )
     shared = tabulate(variables, views, targets, [local.shared for local in local_models], 1)
     network = Network(shared, views, variables.scores, targets, blocks, blocks)
     return hierarchy, Structure(variables, network, local_models)

@@ -14,7 +14,6 @@ from ._softmax import MAX_STEP, MAX_VARIANCE, Fit, refresh
 
 _FIRST_VARIANCE = 0.5
 _NO_VARIANCE = 1e-9  # but the covariance has an inverse
-_PRIOR_USERS = 2.0  # for each slope: users' worth of a prior that the slopes are uncorrelated
 
 
 @saved_as("bn_slope_prior")
@@ -38,6 +37,14 @@ class SlopePrior:
     def varies(self) -> bool:
         """Whether users' slopes differ at all."""
         return bool((self.covariance > 10 * _NO_VARIANCE).any())
+
+    def with_usual_signs(self, slopes: Array) -> Array:
+        """Users' slopes, where none opposes a direction that nearly all users share.
+
+        A Gaussian always has a tail on the other side, though nobody likes to pay more.
+        """
+        is_shared = self.mean**2 > self.covariance.diagonal()
+        return np.where(is_shared & (slopes * self.mean < 0), 0.0, slopes)
 
 
 class Slopes:
@@ -86,9 +93,7 @@ class Slopes:
         self._move(_shortened(_times(posteriors, linear + precision @ mean) - self.values))
         if learn:
             deviations = self.values - mean
-            scatter = (deviations.T @ deviations + posteriors.sum(axis=0)) / n_users
-            pull = _PRIOR_USERS * n_attributes / (n_users + _PRIOR_USERS * n_attributes)
-            covariance = (1 - pull) * scatter + pull * np.diag(scatter.diagonal())
+            covariance = (deviations.T @ deviations + posteriors.sum(axis=0)) / n_users
             self.prior = SlopePrior(mean, covariance, np.sqrt(doubt.diagonal()))
 
     def _move(self, steps: Array) -> None:

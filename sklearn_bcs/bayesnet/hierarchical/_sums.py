@@ -61,8 +61,14 @@ class Earlier:
         context = self.coding.binning.states(_examples(coding.binning)[:, :n_old].copy())
         states = list(context.T) + [context[:, 0]] * (len(coding.binning.n_states) - n_old)
         for places, size in zip(self.class_places, coding.n_states[len(states) :], strict=True):
-            states.append(np.zeros(max(size, places.max() + 1) + 1, int))
-            states[-1][places + 1] = np.arange(len(places)) + 1
+            today = places
+            before = np.arange(len(places))
+            if len(coding.targets) == 1:  # rare classes share a state, and late ones have none
+                is_known = self.coding.outcomes < self.coding.n_classes[0]
+                today = coding.outcomes[places[is_known]]
+                before = self.coding.outcomes[is_known]
+            states.append(np.zeros(size + 1, int))
+            states[-1][today + 1] = before + 1
         return states
 
     def carried(self, coding: Coding, hierarchy: Hierarchy) -> Array:
@@ -74,7 +80,7 @@ class Earlier:
         for key in hierarchy.places.keys() & old.places.keys() - {SLOPES}:
             block, term = key
             places = hierarchy.places[key]
-            classes = states[coding.targets[block]][1 : len(places) + 1] - 1
+            classes = states[coding.targets[block]][1:] - 1
             levels = []
             for v, k in term.parts:
                 today = hierarchy.variables.levels[v][k]

@@ -198,10 +198,11 @@ class Catalogue:
             factors=factors,
         )
 
-    def only_cues_of(self, labels: Array) -> Self:
-        """Without what follows from any single class but these."""
-        near = self.cues.near(self.items[np.unique(labels)])
-        cues = np.concatenate([np.arange(self.cues.first_item), near - 1, near])
+    def only_cues_of(self, recent: Array) -> Self:
+        """With only the cues that come after these recent choices, and those of the context."""
+        no_states = np.zeros((len(recent), self.cues.variables.max(initial=0) + 1), int)
+        of_states = np.arange(FIRST_SEQUENCE + self.cues.n_sequences, self.cues.first_item)
+        cues = np.union1d(self.cues.of(self.items[recent], no_states), of_states)
         tables = {name: getattr(self, name) for name in ("suggested", "tallies", "totals")}
         blanks = {name: np.zeros(table.shape, table.dtype) for name, table in tables.items()}
         for name, blank in blanks.items():

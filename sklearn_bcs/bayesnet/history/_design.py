@@ -15,9 +15,9 @@ _LEAST_EVIDENCE = 8.0  # nats, for a situation or a cue
 _RADIUS_QUANTILES = (0.03, 0.2)  # of the distances between two rows of one user
 _COMPARED_PAIRS = 30_000
 _MOST_CUES = 2
-_MOST_ORDERS = 4
+_MOST_ORDERS = 6  # half as many among few users, whose sequences are mostly their own
 MOST_FEW_CLASSES = 256  # among more, a sequence of choices hardly ever comes twice
-MANY_USERS = 100
+MANY_USERS = 100  # a log with more, and with more than a few classes, is rich
 _N_RECENT = 48
 _FADING = (0.5, 0.8, 0.99)  # what is left of a choice with each later one, in three ways
 # What two choices count for, by the rows between them: forward in time, and backward.
@@ -101,6 +101,7 @@ def choose_cues(
     binning: Binning,
     *,
     n_classes: int,
+    n_users: int,
     is_ordered: bool,
     by_age: Array,
     rng: np.random.Generator,
@@ -110,7 +111,9 @@ def choose_cues(
     `by_age` is what `fading` gives, or empty without collaboration.
     """
     variables = _cue_variables(rows, states, allowed, rng)
-    n_orders = (_MOST_ORDERS if n_classes <= MOST_FEW_CLASSES else 1) * is_ordered
+    n_orders = int(is_ordered)
+    if is_ordered and n_classes <= MOST_FEW_CLASSES:
+        n_orders = _MOST_ORDERS if n_users > MANY_USERS else _MOST_ORDERS // 2
     # Room for the sequences that can come, to spare. It is odd, to share no factor with a pattern.
     n_sequences = min(8 * n_classes**n_orders, 4 * len(rows), 2**15) * (n_orders > 1) | 1
     nearness = _NEARNESS if is_ordered else np.full(_NEARNESS.shape, _NEARNESS.mean())

@@ -13,18 +13,17 @@ from ._catalogue import Catalogue
 from ._design import MANY_USERS, MOST_FEW_CLASSES, choose_cues, choose_situations, fading
 from ._history import LIFT_FEATURE, History
 from ._ranker import Choices, Ranker, fit_ranker
-from ._recall import Asked, Candidates, Spans
+from ._recall import ROWS_AT_ONCE, Asked, Candidates, Spans
 
 _TRAINING_ROWS = 24_000  # a third as many in a large catalogue, whose rows have many candidates
-_GROUPS = 2  # of users; each is left out of the catalogue in turn
-_PERIODS = 4  # of each user's rows, which are predicted from those before
+_GROUPS = 4  # of users, left out of the catalogue in turn; half as many in a rich log
+_PERIODS = 3  # of each user's rows, which are predicted from those before
 _PAIRS_A_ROW = 12.0  # that training keeps, at most, in the mean
 _LEAST_CHANCE = 0.02
 _LEAST_PART = 0.1  # of those pairs, for the classes that the user has chosen, and for the others
-_STALE_SHARE = 0.05  # of the training rows, whose history ends early
-_SLOTS = 64  # classes that a cue keeps
+_STALE_SHARE = 0.03  # of the training rows, whose history ends early
 _FACTORS = 64
-_ROWS_AT_ONCE = 512
+_SLOTS = 64  # classes that a cue keeps in a rich log; a quarter as many in any other
 
 
 class Fold(NamedTuple):
@@ -41,17 +40,21 @@ def choose_folds(users: Array, n_classes: int, rng: np.random.Generator) -> list
     another period for each of its users, so that the folds' catalogues are all alike.
     """
     counts = np.diff(run_bounds(users))
-    n_groups = min(_GROUPS, len(counts))
+    is_large = n_classes > MOST_FEW_CLASSES
+    has_many_users = len(counts) > MANY_USERS
+    n_groups = _GROUPS // 2 if is_large and has_many_users else min(_GROUPS, len(counts))
     groups = np.repeat(rng.permutation(len(counts)) % n_groups, counts)
     ranks, lengths = run_ranks(users)
     periods = _PERIODS * ranks // lengths
     shifts = np.repeat(rng.permutation(len(counts)) % _PERIODS, counts)
-    n_rows = _TRAINING_ROWS if n_classes <= MOST_FEW_CLASSES else _TRAINING_ROWS // 3
+    n_rows = _TRAINING_ROWS // 3 if is_large else _TRAINING_ROWS
     parts = [(group, turn) for turn in range(_PERIODS) for group in range(n_groups)]
-    if len(counts) > MANY_USERS:  # then a few folds may have twice the rows that are needed
-        parts = parts[: -(-2 * len(parts) * n_rows // len(users))]
-    # Where there is a choice, it favours each user's latest rows, which are like those to come.
-    order = np.argsort(rng.exponential(size=len(users)) * (lengths - ranks))
+    if has_many_users:  # then a few folds may have three times the rows that are needed
+        parts = parts[: -(-3 * len(parts) * n_rows // len(users))]
+    # In a large catalogue the choice favours each user's latest rows, which are like those to
+    # come. Among a few classes it would favour those that end a history.
+    handicaps = (lengths - ranks) ** (2 * is_large)
+    order = np.argsort(rng.exponential(size=len(users)) * handicaps)
     folds = []
     for group, turn in parts:
         period = (shifts + turn) % _PERIODS
@@ -111,12 +114,13 @@ def _blank_history(
         has_states & has_rare_classes,
         coding.binning,
         n_classes=n_classes,
+        n_users=n_users,
         is_ordered=time >= 0,
         by_age=by_age,
         rng=rng,
     )
     n_factors = min(_FACTORS, n_users // 8, n_classes // 8) * (is_rich and collaborates)
-    catalogue = Catalogue.blank(cues, n_classes, min(_SLOTS, n_classes))
+    catalogue = Catalogue.blank(cues, n_classes, min(_SLOTS if is_rich else _SLOTS // 4, n_classes))
     catalogue = replace(catalogue, factors=np.zeros((n_classes, n_factors), np.float32))
     tastes = by_age if n_factors else np.zeros((0, 0))
     pauses = np.diff(rows.values[:, time])[np.diff(rows.users) == 0] if time >= 0 else np.zeros(0)
@@ -219,8 +223,8 @@ def fit_history(
     for (counted, predicted), probabilities in held_out:
         fold = _counted(history, sequences, counted, outcomes)
         lifts = fold.lifts(probabilities, outcomes)
-        for start in range(0, len(predicted), _ROWS_AT_ONCE):
-            some = slice(start, start + _ROWS_AT_ONCE)
+        for start in range(0, len(predicted), ROWS_AT_ONCE):
+            some = slice(start, start + ROWS_AT_ONCE)
             parts.append(
                 _choices(fold, sequences, log, predicted[some], lifts[some], outcomes, rng)
             )

@@ -14,11 +14,20 @@ import numpy as np
 
 from ..._core import Array, kernel, saved_as
 from ..network._records import Log
-from ..network._rows import Rows
+from ..network._rows import Rows, run_ranks
 from ._catalogue import Catalogue
 from ._counting import count, with_counts, with_cues
 from ._ranker import Ranker
-from ._recall import N_LAGS, Asked, Candidates, Channels, earlier_rows, recall, recent_choices
+from ._recall import (
+    N_LAGS,
+    Asked,
+    Candidates,
+    Channels,
+    Spans,
+    earlier_rows,
+    recall,
+    recent_choices,
+)
 
 COUNT_SCALE = 20.0  # a count's logarithm is log(1 + 20 count): once differs much from never
 TOTAL_PRIOR = 0.5  # rows added to a channel's total, so that an empty channel has shares of 0
@@ -145,6 +154,13 @@ class History:
         recent = recent_choices(log.kept.labels, spans, self.n_recent)
         catalogue = with_cues(with_counts(self.catalogue, rows), rows, states, recent, priors)
         return replace(self, catalogue=catalogue)
+
+    def only_for(self, rows: Rows) -> "History":
+        """With only the cues that these rows' users need, at any time, or an unknown user."""
+        stops = np.arange(len(rows) + 1)
+        starts = np.append(0, stops[:-1] - run_ranks(rows.users)[0])
+        recent = recent_choices(rows.labels, Spans(starts, stops), self.n_recent)
+        return replace(self, catalogue=self.catalogue.only_cues_of(recent))
 
     def counted(self, rows: Rows, states: Array, totals: Rows, priors: Array) -> "History":
         """With the catalogue of only these rows, which are `in_sequence`, and these totals."""

@@ -14,6 +14,7 @@ from ..network._records import Log, Records
 from ._catalogue import CUE_PRIOR, Catalogue
 
 WINDOW = 1024  # of a user's latest rows, whose order and situations a row sees
+ROWS_AT_ONCE = 256  # whose candidates are listed; each may have thousands
 N_LAGS = 3  # previous choices that a pattern compares; they are its lowest bits
 # In rows. The ranker learns how much each counts, and so the shape of the decay.
 _HALF_LIVES = (2.0, 10.0, 60.0)
@@ -79,20 +80,24 @@ class Spans(NamedTuple):
 
 def earlier_rows(records: Records, users: Array, values: Array, time: int) -> Spans:
     """The rows strictly before each row's time, or all if `time` is -1. Nobody has none."""
-    starts = records.starts[users]
-    stops = np.where(users > 0, records.stops[users], starts)
-    if time < 0 or not len(records.labels):
-        return Spans(starts, stops)
-    times = values[:, time]
-    recorded = records.values[:, time]
-    if ((recorded[stops - 1] < times) | (stops == starts)).all():
-        return Spans(starts, stops)
-    # A binary search. No time is before a missing one or after it, and those are kept last.
-    found = starts
-    for power in reversed(range(int((stops - starts).max()).bit_length())):
-        trial = np.minimum(found + 2**power, stops)
-        found = np.where(recorded[trial - 1] < times, trial, found)
-    return Spans(starts, found)
+    spans = Spans(records.starts[users], records.stops[users])
+    _cut_spans(spans, users, records.values, values, time)
+    return spans
+
+
+@kernel(allocates=False)
+def _cut_spans(spans: Spans, users: Array, recorded: Array, values: Array, time: int) -> None:
+    """A binary search. No time is before a missing one or after it, and those are kept last."""
+    for row in range(len(users)):
+        low = spans.starts[row]
+        high = spans.stops[row] if users[row] else low
+        while low < high and time >= 0:
+            middle = (low + high) // 2
+            if recorded[middle, time] < values[row, time]:
+                low = middle + 1
+            else:
+                high = middle
+        spans.stops[row] = high
 
 
 def recent_choices(labels: Array, spans: Spans, n_recent: int) -> Array:
@@ -258,22 +263,24 @@ def _count_own(
         if pairs[label] < first:
             _open_pair(found, pairs, n, row, label, n_own + n - first + 1)
             n += 1
-        counts = found.counts[found.owns[pairs[label]]]
+        own = np.uint64(n_own + pairs[label] - first + 1)
         weight = past.weights[r]
         if age >= WINDOW:
-            counts[0] += weight * past.older_weight
+            found.counts[own, 0] += weight * past.older_weight
             continue
         pattern = 0
-        for lag in range(min(N_LAGS, r - start)):
-            pattern += (past.labels[r - 1 - lag] == past.labels[stop - 1 - lag]) << lag
+        for lag in range(N_LAGS):
+            before = np.uint64(max(r - 1 - lag, start))
+            is_same = past.labels[before] == past.labels[np.uint64(max(stop - 1 - lag, start))]
+            pattern += (is_same & (r - lag > start)) << lag
         for s in range(len(past.situations)):
-            v = past.situations[s]
-            agrees = abs(past.values[r, v] - asked.values[row, v]) <= past.radii[s]
+            v = np.uint64(past.situations[s])
+            agrees = abs(past.values[np.uint64(r), v] - asked.values[row, v]) <= past.radii[s]
             pattern += agrees << N_LAGS + s
-        by_age = past.by_age[age]
-        by_pattern = past.by_pattern[pattern]
-        for c in range(len(counts)):
-            counts[c] += weight * by_age[c] * by_pattern[c]
+        for c in range(found.counts.shape[1]):
+            found.counts[own, c] += (
+                weight * past.by_age[age, c] * past.by_pattern[np.uint64(pattern), c]
+            )
     user = asked.users[row]
     for r in range(past.totals_starts[user], past.totals_stops[user] * (user > 0)):
         if past.totals_times[r, 0] < asked.times[row]:

@@ -1,7 +1,6 @@
 """The posterior over users (Hirayama et al. 2008): whose models explain a user's rows."""
 
 from dataclasses import dataclass
-from itertools import product
 
 import numpy as np
 from scipy import sparse
@@ -20,8 +19,8 @@ _LEAST_WEIGHT = 0.01  # in a blend: a lighter neighbour would cost as much time,
 _LEAST_GAIN = 2.0  # nats on the held-out rows; the best of the blends gains about that by chance
 # The blends that are tried. Shrunken models differ less than their users do, hence the sharpness.
 _SHARES = (0.15, 0.3, 0.5, 0.75, 0.95)
-_HALVING_ROWS = (4.0, 8.0)
 _SHARPNESSES = (1.0, 2.0, 4.0)
+_HALVING_ROWS = 8.0  # of a user, at which the neighbours have half their share
 
 
 @saved_as("bn_pool")
@@ -178,8 +177,8 @@ def fit_blend(
     for sharpness in _SHARPNESSES:
         posterior = softmax(pool.log_prior(seen.members) + sharpness * evidence, axis=1)
         borrowed = np.einsum("ru,ru->r", posterior[user], ratios)
-        for most, halving_rows in product(_SHARES, _HALVING_ROWS):
-            trial = Blend(pool, n_slots, most, halving_rows, sharpness)
+        for most in _SHARES:
+            trial = Blend(pool, n_slots, most, _HALVING_ROWS, sharpness)
             gain = held.weights @ np.log1p(trial.share(n_seen) * (borrowed - 1))
             if gain > best_gain:
                 best = trial

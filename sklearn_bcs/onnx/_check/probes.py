@@ -115,7 +115,7 @@ class Probes:
             if j < len(self._columns) and self._columns[j].kind in (NUMBER, TIME) and len(finite):
                 chosen = np.resize(self._rng.permutation(finite), MOST_PROBED)
                 step = _BESIDE * np.where(chosen == 0, 1.0, np.abs(chosen))
-                nearby = chosen, chosen - step, chosen + step, np.round(chosen)
+                nearby: list[Array] = [chosen, chosen - step, chosen + step, np.round(chosen)]
                 for group, numbers in zip(groups, nearby, strict=True):
                     group[:, j] = np.round(numbers) if self._columns[j].kind == TIME else numbers
         return self._answers.accepted(groups)

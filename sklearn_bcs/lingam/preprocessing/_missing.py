@@ -17,7 +17,6 @@ _MAX_WORK = 10**10  # multiplications in one step of EM; a few seconds
 # EM ends when a step moves the covariance by this many standard errors, as a root mean square.
 _SETTLED = 0.15
 _RIDGE = 1e-6  # keeps the precision of collinear columns finite
-_LEAST_START_EIGENVALUE = 0.02  # EM is slow to leave a nearly singular start
 
 
 class Completion(NamedTuple):
@@ -134,19 +133,6 @@ class Moments(NamedTuple):
         return Moments(self.size, totals, products)
 
 
-def _pairwise_start(whole: Moments, rows: Array, weights: Array) -> Array:
-    """Correlations over the rows that have both columns, as a positive definite matrix."""
-    observed = ~np.isnan(rows)
-    pair_sizes = whole.size + (observed.T * weights) @ observed
-    products = whole.plus(np.where(observed, rows, 0.0), weights).products
-    covariance = products / np.maximum(pair_sizes, 1)
-    np.fill_diagonal(covariance, 1)
-    share_missing = 1 - pair_sizes.diagonal().mean() / (whole.size + weights.sum())
-    values, vectors = np.linalg.eigh(covariance)
-    least = max(_LEAST_START_EIGENVALUE * np.sqrt(max(share_missing, 0)), -values[0])
-    return np.asarray(vectors * np.maximum(values, least) @ vectors.T)
-
-
 def impute(
     whole: Moments, rows: Array, weights: Array, correlation: Array | None = None
 ) -> Completion:
@@ -164,7 +150,7 @@ def impute(
         return complete(rows, precision_of(correlation), weights)
     size = whole.size + weights.sum()
     mean = np.zeros(rows.shape[1])
-    covariance = _pairwise_start(whole, rows, weights)
+    covariance = np.eye(rows.shape[1])
     for _ in range(_MAX_STEPS):
         precision = precision_of(covariance)
         found = complete(rows - mean, precision, weights)

@@ -13,10 +13,11 @@ from ...song.metric._metric import LIMIT, Metric
 from ...song.tree._votes import SMALLEST
 from .._graph import DOUBLE, FLOAT, INT64, GraphBuilder, Tensor
 from .._labels import portable
-from .._tables import encode, find_bins, hour, weekday
+from .._tables import encode, hour, weekday
 from . import song_trees
 
 _CHUNK_CELLS = 2**17
+_EDGES_AT_ONCE = 16
 
 
 def _folded(g: GraphBuilder, X: str, n_columns: int, width: int) -> str:
@@ -30,11 +31,28 @@ def _with_hours(g: GraphBuilder, X: str, time_columns: list[int]) -> str:
     return g.Concat(X, *(part(g, column) for column in times for part in (hour, weekday)), axis=1)
 
 
+def _count_below(g: GraphBuilder, edges: str | Array, values: str) -> str:
+    return g.cast(g.sum(g.cast(g.Less(edges, values), FLOAT), 2), INT64)
+
+
+def _numeric_states(g: GraphBuilder, values: str, edges: Array) -> str:
+    """`find_bins` in two rounds at most. One row's time goes with the number of nodes."""
+    values = g.Unsqueeze(values, [2])
+    edges = np.column_stack([np.full(len(edges), -np.inf), edges])  # a power of two of them
+    if edges.shape[1] <= _EDGES_AT_ONCE:
+        return _count_below(g, edges, values)
+    blocks = edges.reshape(len(edges), -1, _EDGES_AT_ONCE)
+    block = _count_below(g, blocks[:, 1:, 0], values)
+    places = g.Add(block, blocks.shape[1] * np.arange(len(edges)))
+    within = _count_below(g, g.Gather(blocks.reshape(-1, _EDGES_AT_ONCE), places), values)
+    return g.Add(g.Mul(block, _EDGES_AT_ONCE), within)
+
+
 def _locate(g: GraphBuilder, bins: Bins, X: str) -> str:
     """The twin of `find_cells`."""
     n_binned = len(bins.columns)
     values = g.Gather(X, bins.columns, axis=1)
-    states = find_bins(g, values, bins.edges)
+    states = _numeric_states(g, values, bins.edges)
     if not bins.is_numeric.all():
         codes = g.Where(
             g.Less(values, np.where(bins.is_numeric, -np.inf, bins.n_states)), values, 0.0

@@ -207,9 +207,8 @@ def _sweep(
 ) -> None:
     """Fit each column in turn to what the others leave. Tables are (classes, bins or rows)."""
     n_classes, n_rows = residuals.shape
-    for c in range(
-        len(by_column) - 1, -1, -1
-    ):  # categories first, which can fit a rare class exactly
+    # Categories go first: one of them may mark a rare class exactly.
+    for c in range(len(by_column) - 1, -1, -1):
         start = starts[c]
         stop = starts[c + 1]
         n_bins = stop - start

@@ -19,7 +19,7 @@ _GROWTH = 4
 _WELL_KNOWN = 2048  # rows, after which more of a class would change little
 _NEW_SHARE = 0.25  # of the rows, or else _WELL_KNOWN, must have come since the last fit
 _YOUNG_SHARE = 1 / 16  # of the rows, or else _WELL_KNOWN, may be of young classes
-_UNLIKE_ROWS = 16  # outside the known range, that call for a fit
+_FEWEST_ROWS = 16  # that call for a fit: of a class, or outside the known range
 
 
 def is_due(grove: Grove) -> bool:
@@ -29,18 +29,17 @@ def is_due(grove: Grove) -> bool:
     n_new = grove.n_rows - grove.n_fitted
     if grove.young is not None:
         n_young = (classes.counts - classes.fitted) @ grove.young
-        if n_young >= min(max(_YOUNG_SHARE * n_known, _UNLIKE_ROWS), _WELL_KNOWN):
+        if n_young >= min(max(_YOUNG_SHARE * n_known, _FEWEST_ROWS), _WELL_KNOWN):
             return True
-    if (
-        classes.is_one_alone() and n_new >= 2 * _YOUNG_SHARE * n_known
-    ):  # the additive model stood still
-        return bool(np.count_nonzero(classes.counts) > 1)
+    has_rivals = np.count_nonzero(classes.counts) > 1
+    if has_rivals and classes.is_one_alone():  # the additive model learns nothing from its rows
+        return bool(n_new >= 2 * _YOUNG_SHARE * n_known)
     if n_new < min(_NEW_SHARE * n_known, _WELL_KNOWN):
         return False
-    has_grown = classes.counts >= _GROWTH * classes.fitted + _UNLIKE_ROWS
-    if (has_grown & (classes.fitted < _WELL_KNOWN)).any():
-        return True
-    return grove.n_unlike >= _UNLIKE_ROWS or n_known * _GROWTH <= n_new < _WELL_KNOWN
+    has_grown = classes.counts >= _GROWTH * classes.fitted + _FEWEST_ROWS
+    have_all_grown = n_known * _GROWTH <= n_new < _WELL_KNOWN  # though each class may have few rows
+    is_outgrown = have_all_grown or (has_grown & (classes.fitted < _WELL_KNOWN)).any()
+    return bool(is_outgrown or grove.n_unlike >= _FEWEST_ROWS)
 
 
 def task_of(grove: Grove, rows: Rows, classes: Classes) -> Task:

@@ -5,7 +5,7 @@ import numpy as np
 from ..._core import Array, on_rollback
 from ..._tables import Schema
 from .._blend import Blend
-from .._classes import Classes
+from .._classes import RECENT_ROWS, Classes
 from .._experts import Experts, encode
 from .._grove import Grove
 from .._holdout import folds, implied_groups
@@ -21,7 +21,6 @@ from ._drift import challenge, suspected_change
 from ._refit import is_due, refit
 from ._trials import MOST_WAITING, try_waiting_rows
 
-_FEWEST_TO_SPREAD = 256  # rows; a refit of fewer is too short to be worth spreading
 _MOST_FILTERED = 2**18  # rows × columns × classes of a batch that the additive model follows
 _MERGE_EVERY = 2**16  # rows; before that, whenever they have doubled
 
@@ -131,7 +130,7 @@ def _follow_additive(experts: Experts, cells: Array, labels: Array, weights: Arr
     classes = experts.classes
     is_steady = classes.are_steady & ~classes.are_young
     stride = cells.size * len(is_steady) // _MOST_FILTERED + 1
-    chosen = np.flatnonzero(is_steady[labels])[::stride].copy()
+    chosen = np.flatnonzero(is_steady[labels])[::stride]
     if len(chosen):
         weights = weights[chosen] / classes.mean_weight
         log_prior = classes.log_prior_among(is_steady)
@@ -211,9 +210,8 @@ def _learn_one(grove: Grove, row: Rows) -> Grove:
     n_waiting = memory.size - memory.n_learned
     n_alike = grove.experts.classes.counts.item(row.labels.item())
     if grove.refit_schema is not None:
-        grove = _go_on_refitting(
-            grove, n_waiting if n_waiting < MOST_WAITING and n_alike else np.inf
-        )
+        may_wait = n_waiting < MOST_WAITING and n_alike > 0
+        grove = _go_on_refitting(grove, n_waiting if may_wait else np.inf)
         if grove.refit_schema is not None:
             return grove
     if n_waiting < MOST_WAITING and n_alike >= 2 * n_waiting:  # it could hardly matter yet
@@ -221,7 +219,7 @@ def _learn_one(grove: Grove, row: Rows) -> Grove:
     grove = _learn_waiting_rows(grove, 1)
     if not is_due(grove) and suspected_change(grove) is None:
         return _within_bounds(grove)
-    if grove.n_rows < _FEWEST_TO_SPREAD:
+    if grove.n_rows < RECENT_ROWS:  # too short to be worth spreading
         return finished(_renewal(grove))
     return grove.replace(refit_schema=grove.schema)
 

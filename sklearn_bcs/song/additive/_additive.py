@@ -264,8 +264,8 @@ def fit_additive(start: Additive, bins: Bins, cells: Array, rows: Rows, n_sweeps
     caution = np.float32(1 if len(present) == 2 else _CAUTION)
     logits = log_odds(start, cells, rows, present)
     is_label = (labels == present[moving, None]).astype(np.float32)
-    shares = np.bincount(cells.ravel(), np.repeat(weights, cells.shape[1]), bins.starts[-1])
-    shares = shares / len(labels)
+    masses = np.bincount(cells.ravel(), np.repeat(weights, cells.shape[1]), bins.starts[-1])
+    shares = masses / len(labels)
     is_ordered = bins.is_ordered
     positions = _positions(bins, shares)
     by_column = np.ascontiguousarray(cells.T)

@@ -313,7 +313,7 @@ class CollaborativeBNClassifier(Answers, MultiOutputMixin, ClassifierMixin, Esti
         Parameters
         ----------
         X : table of shape (n_samples, n_features)
-            The earlier rows, of any users. Ids need not be known, and the rows that have none are
+            The earlier rows, if any. Their users need not be known, and the rows without an id are
             those of one anonymous visitor. A row that the model has learned, with the same user,
             time and choice, counts once.
         y : array-like of shape (n_samples,) or (n_samples, n_outputs)
@@ -325,7 +325,8 @@ class CollaborativeBNClassifier(Answers, MultiOutputMixin, ClassifierMixin, Esti
             It has `classes_`, `score` and all the `predict` methods, and follows the model's
             later updates.
         """
-        return HistoryView(self, self._table(X), y)
+        self._check_fitted()
+        return HistoryView(self, X, y)
 
     def coefficients(self) -> results.Table:
         """List the weights of the attributes in `alternatives`.

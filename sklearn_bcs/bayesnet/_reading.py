@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -71,6 +71,15 @@ def _find_labels(labels: list[Any], classes: Array) -> Array:
         places = np.minimum(np.searchsorted(classes, given), len(classes) - 1)
         codes[comparable] = np.where(classes[places] == given, places, -1)
     return codes
+
+
+def check_label_types(labels: list[Any], examples: list[Any]) -> None:
+    """Refuse a history in text for classes that are numbers, or the reverse: none would count."""
+    for label, example in zip(labels, examples, strict=True):
+        if isinstance(label, str | Integral) and isinstance(label, str) != isinstance(example, str):
+            raise ValueError(
+                f"The history has the label {label!r}, and classes are like {example!r}."
+            )
 
 
 def read_candidates(fitted: Fitted, candidates: Any, n_rows: int) -> sparse.csr_array:

@@ -10,7 +10,7 @@ from .._tables import Table
 from ._answers import Answers
 from ._fitted import Fitted
 from ._predictor import Predictor
-from ._reading import read_settings
+from ._reading import check_label_types, read_settings
 from ._training import with_users_fitted
 
 
@@ -34,22 +34,29 @@ class HistoryView(Answers):
     ----------
     model : CollaborativeBNClassifier
         Fitted.
-    table : Table
-        The earlier rows.
-    y : array-like
-        Their choices.
+    X, y : array-like
+        The earlier rows, if any, and their choices.
     """
 
-    def __init__(self, model: Any, table: Table, y: Any) -> None:
+    def __init__(self, model: Any, X: Any, y: Any) -> None:
         self.model = model
-        self._rows = table
+        self._rows = model._table(X) if len(y) else None
         self._y = y
         self._read()
 
     def _read(self) -> None:
         self._read_for = self._fitted
+        self._seeing = Predictor(self._fitted)
+        if self._rows is None:
+            return
         labels = self._labels(self._y, self._rows)
-        self._seeing = Predictor(self._fitted).seeing(self._rows, labels, joins_anonymous=True)
+        if labels[0] < 0:
+            first = np.asarray(self._y, dtype=object)[0]
+            check_label_types(
+                list(np.ravel(np.array(first, object))),
+                [c[0] for c in self._fitted.targets.classes],
+            )
+        self._seeing = self._seeing.seeing(self._rows, labels, joins_anonymous=True)
         # Without history, a user's rows count through that user's own weights.
         if self._fitted.history is None and self._fitted.population.learner.users_differ:
             self._seeing = _with_own_weights(self._seeing, self.model)

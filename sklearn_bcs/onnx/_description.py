@@ -7,7 +7,7 @@ import json
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from .._tables import TEXT, TIME, Schema, Table, Vocabulary, factorize, read_tab
 from .._tables.cells import refuse_infinity
 from .._tables.rows import follow_rows
 from .._tables.table import FEW_ROWS
+from ..bayesnet._reading import check_label_types
 from ._graph import INT64, STRING, Tensor, by_column
 from ._inputs import MISSING, cell_reader, read_column
 
@@ -263,6 +264,7 @@ class _Reader:
             labels.reshape(n_rows, len(self._classes)).T, self._classes, strict=True
         ):
             found = np.array([codes.get(label, -1) for label in column.tolist()], INT64)
+            check_label_types(column[:1].tolist(), list(islice(codes, min(n_rows, 1))))
             joint = np.where(np.minimum(joint, found) < 0, -1, joint * len(codes) + found)
         return joint
 

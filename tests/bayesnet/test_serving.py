@@ -107,7 +107,7 @@ def test_top_k_is_the_head_of_what_is_left(log, options, k, exclude, data):
 
 def test_seen_means_all_of_a_users_rows_and_a_visitors():
     X, y = tastes(200)
-    first = pd.DataFrame({"user": 0, "time": np.arange(10, 2500)})
+    first = pd.DataFrame({"user": 0, "time": np.arange(10, 4300)})
     X = pd.concat([X, first])
     y = np.append(y, np.full(len(first), 299))
     fitted = model(time_column="time").fit(X, y)
@@ -130,3 +130,11 @@ def test_a_wrong_filter_is_named(options, message):
     X, y = cycles(3, 20)
     with pytest.raises(ValueError, match=message):
         model().fit(X, y).predict_top_k(X[:3], 2, **options)
+
+
+def test_a_history_may_be_empty_but_not_of_another_type():
+    X, y = cycles(3, 20)
+    fitted = model(time_column="time").fit(X, y)
+    assert fitted.with_history(X[:0], []).score(X, y) == fitted.score(X, y)
+    with pytest.raises(ValueError, match="history has the label '"):
+        fitted.with_history(X, y.astype(str))

@@ -75,12 +75,12 @@ def test_missing_numbers_are_summed_out():
 
 def test_rows_that_are_no_longer_kept_count_in_the_graph_too():
     X, y = cycles(40, 5)
-    long, labels = cycles(1, 2300, 100)
+    long, labels = cycles(1, 4200, 100)
     X = pd.concat([X, long.assign(user=99)])
     y = np.append(y, labels)
     fitted = model(time_column="time").fit(X, y)
     assert len(fitted._fitted.log.totals.labels)
-    assert_onnx_agrees(fitted, X[::53])
+    assert_onnx_agrees(fitted, X[::101])
 
 
 def test_a_catalogue_with_factors():

@@ -13,7 +13,7 @@ from ..network._rows import Rows, run_ranks
 from ._catalogue import Catalogue
 from ._recall import Spans, recent_choices
 
-_ROWS_AT_ONCE = 50_000
+_ROWS_AT_ONCE = 100_000
 _FACTOR_PRIOR = 5.0  # users added to a class's own, so that a rare class's factors stay small
 
 
@@ -86,10 +86,10 @@ def with_counts(catalogue: Catalogue, rows: Rows) -> Catalogue:
     return replace(catalogue, counts=counts, total=catalogue.total + float(rows.weights.sum()))
 
 
-def with_cues(
+def _tally(
     catalogue: Catalogue, rows: Rows, states: Array, recent: Array, priors: Array
-) -> Catalogue:
-    """With the cues of some more rows, in place. `priors` weigh the rows' users as neighbours."""
+) -> tuple[Array, Array, Array, Array]:
+    """What `_merge` gives for some more rows. `priors` weigh the rows' users as neighbours."""
     labels = rows.labels[:, None]
     nearness = catalogue.cues.nearness
     n_direct = catalogue.cues.n_direct
@@ -108,7 +108,7 @@ def with_cues(
     weights[:, :n_direct] = rows.weights[:, None]
     weights[:, n_direct:n_forward] = paired * nearness[0]
     weights[:, n_forward:] = paired * nearness[1]
-    touched, suggested, tallies, added = _merge(
+    return _merge(  # type: ignore[no-any-return]
         cues.ravel(),
         classes.ravel(),
         weights.ravel(),
@@ -116,6 +116,13 @@ def with_cues(
         catalogue.tallies,
         catalogue.n_classes,
     )
+
+
+def with_cues(
+    catalogue: Catalogue, rows: Rows, states: Array, recent: Array, priors: Array
+) -> Catalogue:
+    """With the cues of some more rows: in place, and undone if the update does not finish."""
+    touched, suggested, tallies, added = _tally(catalogue, rows, states, recent, priors)
     return replace(
         catalogue,
         suggested=put(catalogue.suggested, touched, suggested, 0),
@@ -160,7 +167,9 @@ def count(like: Catalogue, rows: Rows, states: Array, totals: Rows, priors: Arra
         some = places[first : first + _ROWS_AT_ONCE]
         recent = recent_choices(rows.labels, Spans(starts[some], some), n_recent)
         part = rows.take(some)
-        catalogue = with_cues(catalogue, part, states[some], recent, priors[part.users])
+        touched, *tables, added = _tally(catalogue, part, states[some], recent, priors[part.users])
+        catalogue.suggested[touched], catalogue.tallies[touched] = tables
+        catalogue.totals[touched] += added
     choices = Rows.concatenate(
         [replace(each, values=each.values[:, :0]) for each in (rows, totals)]
     )

@@ -200,9 +200,10 @@ def _describe(
             share = found.shares[pair, kind]
             if share > 0:
                 out[pair, first_kind + kind] = math.log(1 + share / popularity[pair])
-        label = found.classes[pair]
-        for taste in range(tastes.shape[1]):
+        own_factors = factors[np.uint64(found.classes[pair])]
+        for k in range(tastes.shape[1]):
+            taste = tastes[np.uint64(row), k]
             match = 0.0
-            for f in range(factors.shape[1]):
-                match += tastes[row, taste, f] * factors[label, f]
-            out[pair, first_taste + taste] = match
+            for f in range(len(taste)):
+                match += taste[f] * own_factors[f]
+            out[pair, first_taste + k] = match

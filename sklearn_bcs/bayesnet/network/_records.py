@@ -226,13 +226,15 @@ def _limits(users: Array, most: int) -> Array:
 
 
 def keep(rows: Rows, most: int, time: int, seed: int) -> tuple[Rows, Rows]:
-    """About `most` rows of each user, and the others. The rows are in order of user.
+    """The rows to keep, and the others. They are in order of user.
 
-    With times they are the latest. Otherwise they are a uniform sample.
+    Of a user with over twice `most` rows, about `most` are kept. With times they are the latest,
+    and otherwise a uniform sample.
     """
     ranks, counts = run_ranks(rows.users)
     limits = _limits(rows.users, most)
-    if (counts <= limits).all():
+    limits = np.where(counts > 2 * limits, limits, counts)
+    if (counts == limits).all():
         return rows, rows.where(False)
     if time >= 0:
         is_kept = counts - ranks <= limits
@@ -331,10 +333,7 @@ class Log:
         return _sample(rows, rates[places], seed)
 
     def with_rows(self, rows: Rows, most: int, time: int, seed: int) -> tuple["Log", Rows]:
-        """With more rows, in the order of `Rows.by_user`; and the rows that went into totals.
-
-        A user's rows are cut back to `most` when they are twice as many.
-        """
+        """With more rows, in the order of `Rows.by_user`; and the rows that went into totals."""
         rows, dropped = self.admit(rows, time, seed)
         kept = self.kept.with_rows(rows, time)
         is_over = kept.counts(rows.users) > 2 * _limits(rows.users, most)

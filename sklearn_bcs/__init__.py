@@ -4,6 +4,6 @@ from .bayesnet import CollaborativeBNClassifier
 from .lingam import LatentClassLiNGAM, LiNGAM
 from .song import SONGClassifier
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = ["CollaborativeBNClassifier", "LatentClassLiNGAM", "LiNGAM", "SONGClassifier"]

@@ -193,6 +193,7 @@ def _documented():
     for module in (dask, datasets, onnx, plotting):
         yield from (getattr(module, name) for name in module.__all__)
     yield from (lingam.bootstrap_graph, lingam.check_assumptions, neg_joint_log_loss)
+    yield from (lingam.estimate_effect, lingam.find_root_causes)
 
 
 def test_docstrings_match_signatures():

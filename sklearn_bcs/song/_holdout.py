@@ -13,7 +13,11 @@ _SMALLEST_HELD_CLASS = 4
 _SPELL = 128  # rows
 _TWIN_CELLS = 2**16  # among which some rows look for their twins
 _TWIN_SEEKERS = 32
-_SHARED = 0.9  # of the twins agree on a column that describes their subject
+# The share of implied groups that are kept whole. The others' rows stand for known subjects, so
+# that the model still knows those if the guess is wrong.
+_KEPT_WHOLE = 0.65
+_SHARED = 0.6  # of the twins agree on a column that describes their subject
+_FAR_FEWER = 10  # times, than chance would give
 
 
 def _rates(labels: Array) -> Array:
@@ -72,17 +76,36 @@ def _subject_columns(values: Array) -> Array:
     return np.flatnonzero(np.mean(agreements, axis=0, where=is_clear[:, None]) >= _SHARED)
 
 
+def _have_own_labels(attributes: Array, labels: Array) -> bool:
+    """Whether rows repeat a few of their columns' combinations, each with one label."""
+    _, firsts, subjects = np.unique(
+        hash_keys(attributes, 0), return_index=True, return_inverse=True
+    )
+    n_combinations = np.prod([len(np.unique(column)) for column in attributes.T], dtype=float)
+    n_repeats = len(labels) - len(firsts)
+    n_other_labels = np.count_nonzero(labels != labels[firsts][subjects])
+    chance_of_another = 1 - np.square(np.bincount(labels) / len(labels)).sum()
+    are_few = _FAR_FEWER * len(firsts) < n_combinations
+    return bool(are_few and _FAR_FEWER * n_other_labels < chance_of_another * n_repeats)
+
+
 def implied_groups(rows: Rows) -> Array:
     """Groups for rows that were given none: those that repeat one subject's attributes.
 
-    A patient's visits agree on more columns than chance allows. Testing on one after learning
-    another would say nothing about new patients.
+    A patient's visits agree on more columns than chance allows, or on the label too. Testing on
+    one after learning another would say nothing about new patients.
     """
     some = dense(rows.values[: _TWIN_CELLS // rows.values.shape[1] + 2])
     columns = _subject_columns(np.nan_to_num(some))
     if len(columns) < 2:
         return rows.groups
     subjects = np.unique(hash_keys(some[:, columns], 0), return_index=True)[1]
-    if repeats_by_chance(some[subjects][:, columns].T):
+    attributes = some[:, columns]
+    if repeats_by_chance(attributes[subjects].T) and not _have_own_labels(
+        attributes, rows.labels[: len(some)]
+    ):
         return rows.groups
-    return hash_keys(rows.values[:, columns], 0)
+    groups = hash_keys(rows.values[:, columns], 0)
+    if 2 * len(np.unique(groups)) > len(groups):  # most rows have no twin
+        return rows.groups
+    return np.where(hash_keys(groups[:, None], 0) < _KEPT_WHOLE, groups, np.nan)

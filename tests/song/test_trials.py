@@ -140,7 +140,25 @@ def test_new_people(rng, how):
     else:
         model.fit(rows, labels, groups=ids if how == "fit" else None)
     others, truth, _ = patients(rng, 3000, 1, 0)
-    assert log_loss(truth, model.predict_proba(others)) < 0.68
+    # A guess at the groups is hedged. A random forest, which makes none, loses about 0.8.
+    assert log_loss(truth, model.predict_proba(others)) < (0.8 if how == "implied" else 0.68)
+
+
+def test_implied_groups_cost_little_if_the_same_subjects_come_again(rng):
+    subjects = rng.integers(150, size=4000)
+    rows = np.c_[rng.normal(size=(150, 3))[subjects], rng.normal(size=4000)]
+    labels = (rng.random(150) < 0.3)[subjects]
+    assert grove().fit(rows[::2], labels[::2]).score(rows[1::2], labels[1::2]) > 0.9
+    told = grove().fit(rows[::2], labels[::2], groups=range(2000))
+    assert log_loss(labels[1::2], told.predict_proba(rows[1::2])) < 0.05
+
+
+def test_few_attributes_imply_groups_if_the_label_is_the_subjects_own(rng):
+    subjects = np.arange(800) // 10
+    values = np.c_[rng.integers(40, size=(80, 2))[subjects], rng.normal(size=800)]
+    for labels, is_implied in ((subjects % 2, True), (np.arange(800) % 2, False)):
+        groups = implied_groups(canonical(as_rows(values, labels), 0))
+        assert np.isfinite(groups).any() == is_implied
 
 
 def test_ordinary_tables_imply_no_groups(rng):

@@ -66,6 +66,7 @@ def _replanted(grove: Grove, new: Experts) -> Steps[Experts]:
         leaves, _ = leaves_under(old.forest, t, root)
         features = old.metric.to_features(leaves.points / old.forest.stretch[t])
         values = old.metric.features.to_values(features, old.bins, categories)
+        yield
         values = np.pad(values, padding, constant_values=np.nan)
         # A column that was empty has been read as numbers, even if it holds categories by now.
         values[:, list(categories)] = np.rint(values[:, list(categories)])

@@ -210,7 +210,7 @@ def _learn_one(grove: Grove, row: Rows) -> Grove:
     n_waiting = memory.size - memory.n_learned
     n_alike = grove.experts.classes.counts.item(row.labels.item())
     if grove.refit_schema is not None:
-        may_wait = n_waiting < MOST_WAITING and n_alike > 0
+        may_wait = n_waiting < RECENT_ROWS and n_alike > 0
         grove = _go_on_refitting(grove, n_waiting if may_wait else np.inf)
         if grove.refit_schema is not None:
             return grove

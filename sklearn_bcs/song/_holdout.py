@@ -15,7 +15,7 @@ _TWIN_CELLS = 2**16  # among which some rows look for their twins
 _TWIN_SEEKERS = 32
 # The share of implied groups that are kept whole. The others' rows stand for known subjects, so
 # that the model still knows those if the guess is wrong.
-_KEPT_WHOLE = 0.65
+_KEPT_WHOLE = 0.5
 _SHARED = 0.6  # of the twins agree on a column that describes their subject
 _FAR_FEWER = 10  # times, than chance would give
 

@@ -130,18 +130,27 @@ def patients(rng, n_patients, n_visits, jitter):
     return np.c_[rows, rng.normal(size=len(ids))], outcomes[ids], ids
 
 
-@pytest.mark.parametrize("how", ["fit", "partial_fit", "implied"])
+@pytest.mark.parametrize("how", ["fit", "partial_fit"])
 def test_new_people(rng, how):
-    rows, labels, ids = patients(rng, 300, 8, 0 if how == "implied" else 0.01)
+    rows, labels, ids = patients(rng, 300, 8, 0.01)
     model = grove()
     if how == "partial_fit":
         for part in np.array_split(np.arange(len(ids)), 23):
             model.partial_fit(rows[part], labels[part], groups=[f"p{k}" for k in ids[part]])
     else:
-        model.fit(rows, labels, groups=ids if how == "fit" else None)
+        model.fit(rows, labels, groups=ids)
     others, truth, _ = patients(rng, 3000, 1, 0)
-    # A guess at the groups is hedged. A random forest, which makes none, loses about 0.8.
-    assert log_loss(truth, model.predict_proba(others)) < (0.8 if how == "implied" else 0.68)
+    assert log_loss(truth, model.predict_proba(others)) < 0.68
+
+
+def test_implied_groups_keep_it_from_being_wildly_sure(rng):
+    rows, labels, _ = patients(rng, 300, 8, 0)
+    others, truth, _ = patients(rng, 3000, 1, 0)
+    guessed, overruled = (
+        log_loss(truth, grove().fit(rows, labels, groups=groups).predict_proba(others))
+        for groups in (None, range(len(rows)))
+    )
+    assert guessed < 0.7 * overruled
 
 
 def test_implied_groups_cost_little_if_the_same_subjects_come_again(rng):

@@ -36,7 +36,7 @@ from ._logs import (
     TRAIN_SHARE,
     catalogues,
     event_logs,
-    fresh_logs,
+    further_logs,
     movies,
     panels,
     progress,
@@ -122,7 +122,7 @@ def online(X, y):
 
 def next_choice(data):
     yield "Log loss", "ours", "Mixed counts", "LightGBM", "Over the better"
-    for logs in (tuned_logs, fresh_logs):
+    for logs in (tuned_logs, further_logs):
         results = []
         for name, X, y in logs(data):
             results.append([log_loss(each) for each in (online(X, y), *next_choice_rivals(X, y))])

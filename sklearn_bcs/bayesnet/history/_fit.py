@@ -23,7 +23,7 @@ _LEAST_CHANCE = 0.02
 _LEAST_PART = 0.1  # of those pairs, for the classes that the user has chosen, and for the others
 _STALE_SHARE = 0.03  # of the training rows, whose history ends early
 _FACTORS = 64
-_SLOTS = 64  # classes that a cue keeps in a rich log; a quarter as many in any other
+_SLOTS = 64  # classes that a cue keeps; a quarter as many where most classes are one user's
 
 
 class Fold(NamedTuple):
@@ -107,6 +107,7 @@ def _blank_history(
     has_rare_classes = coding.outcomes.max() + 1 < n_classes
     n_users = len(sequences.priors) - 1
     is_rich = n_users > MANY_USERS and n_classes > MOST_FEW_CLASSES
+    is_private = n_users <= MANY_USERS and n_classes > MOST_FEW_CLASSES
     by_age = fading(time >= 0, is_rich) if collaborates else np.zeros((0, 0))
     cues = choose_cues(
         rows,
@@ -120,7 +121,9 @@ def _blank_history(
         rng=rng,
     )
     n_factors = min(_FACTORS, n_users // 8, n_classes // 8) * (is_rich and collaborates)
-    catalogue = Catalogue.blank(cues, n_classes, min(_SLOTS if is_rich else _SLOTS // 4, n_classes))
+    catalogue = Catalogue.blank(
+        cues, n_classes, min(_SLOTS // 4 if is_private else _SLOTS, n_classes)
+    )
     catalogue = replace(catalogue, factors=np.zeros((n_classes, n_factors), np.float32))
     tastes = by_age if n_factors else np.zeros((0, 0))
     pauses = np.diff(rows.values[:, time])[np.diff(rows.users) == 0] if time >= 0 else np.zeros(0)

@@ -183,7 +183,7 @@ class Structure:
     def refit(self, batch: Batch, rng: np.random.Generator) -> Network:
         """The network with shared weights that have seen only these rows."""
         network = self.network
-        batch = _at_most(batch, min(_SEARCH_ROWS, _FIT_CELLS // network.blocks.max()), rng)
+        batch = _at_most(batch, min(_SEARCH_ROWS, _FIT_CELLS // network.blocks.max()), False, rng)
         effects = []
         for target, local in zip(network.targets, self.local_models, strict=True):
             model = Regression(self.variables, batch, target, local.slope_prior)
@@ -221,9 +221,12 @@ def _fit_target(
     )
 
 
-def _at_most(batch: Batch, n_rows: int, rng: np.random.Generator) -> Batch:
+def _at_most(batch: Batch, n_rows: int, is_personal: bool, rng: np.random.Generator) -> Batch:
+    """A sample: of users if they have weights of their own, and else of rows."""
     if len(batch) <= n_rows:
         return batch
+    if not is_personal and not batch.attributes.size:  # the classes then keep their popularity
+        return batch.take(np.flatnonzero(rng.random(len(batch)) < n_rows / len(batch)))
     return batch.sample(n_rows, max(n_rows // len(batch.members), _SEARCH_ROWS_A_USER), rng)
 
 
@@ -249,8 +252,8 @@ def fit_hierarchy(
     n_context = len(variables.n_states) - len(targets)
     blocks = variables.n_states[targets]
     width = len(targets) * int(np.cumprod(blocks).sum())
-    searched = _at_most(batch, min(_SEARCH_ROWS, _FIT_CELLS // blocks.max()), rng)
-    fitted = _at_most(batch, _FIT_CELLS // blocks.max(), rng)
+    searched = _at_most(batch, min(_SEARCH_ROWS, _FIT_CELLS // blocks.max()), n_personal > 1, rng)
+    fitted = _at_most(batch, _FIT_CELLS // blocks.max(), n_personal > 1, rng)
     # A column that is required to follow a target cannot also be its parent.
     follows = known.after[:, n_context:].any(axis=1) & (np.arange(len(known.after)) < n_context)
     can_be_parent = ~follows & (variables.n_states > 0)

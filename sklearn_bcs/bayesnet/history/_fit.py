@@ -187,8 +187,12 @@ def _choices(
     found = evidence.found
     lifts = lifts[found.rows, outcomes[found.classes]]
     popularity = history.catalogue.popularity[found.classes]
+    rests = np.maximum(1 - np.bincount(found.rows, lifts * popularity, n_rows), 1e-12)
+    if sequences.time < 0:
+        # In use, a class's popularity includes all of the user's rows, and a fold's only some.
+        own_popularity = found.counts[:, 0] / history.catalogue.total
+        popularity = np.maximum(popularity, own_popularity[found.owns])
     priors = lifts * popularity
-    rests = np.maximum(1 - np.bincount(found.rows, priors, n_rows), 1e-12)
     is_chosen = found.classes == sequences.rows.labels[places][found.rows]
     chances = _chances(found, priors, is_chosen)
     kept = np.flatnonzero((is_chosen | (rng.random(len(chances)) < chances)) & (priors > 0))

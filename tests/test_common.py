@@ -179,9 +179,12 @@ def test_progress_is_reported(estimator):
 
 @each_variant
 def test_a_monitor_gets_the_score_of_the_finished_model(estimator):
-    monitor = ScoringMonitor(scoring={"score": lambda model, X, y: model.score(X, y)})
+    parameter = next(iter(inspect.signature(ScoringMonitor).parameters))  # renamed in 1.10
+    monitor = ScoringMonitor(**{parameter: {"score": lambda model, X, y: model.score(X, y)}})
     model = clone(estimator).set_callbacks(monitor).fit(X, y=y)
-    assert monitor.get_logs().data[0]["score"] == model.score(X, y)
+    logs = monitor.get_logs()
+    (row, *_) = logs.data if hasattr(logs, "data") else logs.train_scores
+    assert row["score"] == model.score(X, y)
 
 
 def _documented():

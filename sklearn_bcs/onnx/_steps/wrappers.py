@@ -85,7 +85,9 @@ def _calibration_scores(walk: Walk, member: Any, calibration: str, inputs: list[
     if _CALIBRATES_LOGITS and calibration != "isotonic":
         dtype = walk.probability_type(member, inputs)
         margin = float(np.finfo(dtype).eps)
-        scores = g.Clip(g.cast(g.cast(scores, dtype), DOUBLE), margin, 1 - margin)
+        # A probability near 1 is 1 over a sum, and its logit shows how that sum was rounded.
+        totals = g.cast(g.cast(g.Div(1.0, scores), dtype), DOUBLE)
+        scores = g.Clip(g.cast(g.cast(g.Div(1.0, totals), dtype), DOUBLE), margin, 1 - margin)
     if calibration == "temperature":
         scores = with_complement(g, scores) if is_binary else scores
         return g.Log(scores if _CALIBRATES_LOGITS else g.Add(scores, _LOG_FLOOR))

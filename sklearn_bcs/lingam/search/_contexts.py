@@ -14,8 +14,9 @@ from ._prune import EXACT
 
 _MOST_VALUES = 6  # an outcome in words has few
 _ONE_SCALE = 0.1  # and they differ along one scale: any second one explains less than this of it
-_MARGIN = 0.01  # nats a row by which a column must fit better as an effect, beside the evidence
-_HEAP = 0.02  # a value that holds this share of the rows changes a shape for other reasons
+# Nats a row by which a column must fit better as an effect, beside the evidence. Leaving a cause
+# out confounds the rest, and real causes often pass half of this.
+_MARGIN = 0.02
 _SPARSE = 0.25  # the share of the variables that a level moves, if the levels are experiments
 # An experiment moves its cause far enough to show a curve, and no coincidence needs ruling out. So
 # its equation may be off by this much more, beside the effect's move and the reversed equation's.
@@ -28,7 +29,9 @@ def _links_its_causes(total: Array, within: Array, is_related: Array, n: int) ->
     before, after = (np.abs(partial_correlations(c)) * np.sqrt(n) for c in (total, within))
     if not pairs.any() or (before - after > CLEAR - 1).any():
         return False
-    return bool(before[pairs].max() < CLEAR - 1 and after[pairs].max() > CLEAR + 1)
+    # Other variables can hide a link by chance, so the plain correlation must show none either.
+    linked = np.maximum(before, np.abs(total) * np.sqrt(n))
+    return bool(linked[pairs].max() < CLEAR - 1 and after[pairs].max() > 2 * CLEAR)
 
 
 def _nats_as_effect(score: Array, members: Array) -> float:
@@ -77,8 +80,7 @@ def is_effect(columns: Array, codes: Array) -> bool:
     if _links_its_causes(total, total - means @ means.T, is_related, n):
         return True
     score = loadings @ z / np.sqrt(explained[-1])
-    commonest = np.unique(z[np.abs(loadings).argmax()], return_counts=True)[1].max()
-    if commonest > _HEAP * n and not has_outward_tails(score, members):
+    if not has_outward_tails(score, members):
         return False
     return _nats_as_effect(score, members) > CLEAR**2 / 2 + _MARGIN * n
 

@@ -39,7 +39,8 @@ class LiNGAM(OneToOneFeatureMixin, TransformerMixin, Estimator):
         published order, of the table as it is: it implies `clean=False`.
     clean : bool, default=True
         Treat codes such as -999, and far cells that their effects ignore, as missing. Take out
-        shared trends and seasons, and allow for drift. `adjustments_` lists what was done.
+        shared trends and seasons, and allow for drift. Where effects multiply, find the graph
+        among logarithms. `adjustments_` lists what was done.
     penalty : float, default=1.0
         Scales the cost of an edge, which is the extended BIC's at 1. 0 keeps every edge.
     required_edges : list of (cause, effect), default=None
@@ -186,7 +187,7 @@ class LiNGAM(OneToOneFeatureMixin, TransformerMixin, Estimator):
         """
         training = self._prepare(X)
         progress = partial(self._progress, name="variable", total=len(training.known.allowed))
-        fitted, _ = training.fit(self._finder(progress=progress), self.penalty)
+        fitted, *_ = training.fit(self._finder(progress=progress), self.penalty)
         self._adopt(fitted)
         warn_of_derived(fitted.names, fitted.model.exact, fitted.model.weights)
         return self

@@ -5,7 +5,7 @@ arrows, and estimates the equations from every cell that is not shown to be bad.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +14,16 @@ from .._core import Array, Constraints, check_limit
 from .._tables import TIME, Table
 from ._fitted import UNKNOWN, FittedLiNGAM, Rows
 from ._model import model_of
-from .preprocessing._adjustments import CODE, DETERMINED, DRIFT, EFFECT, FAR, WILD, Adjustment
+from .preprocessing._adjustments import (
+    CODE,
+    DETERMINED,
+    DRIFT,
+    EFFECT,
+    FAR,
+    LOGARITHM,
+    WILD,
+    Adjustment,
+)
 from .preprocessing._calendar import calendar_terms, explained
 from .preprocessing._cleaning import Cells, find_codes, find_suspects, masked
 from .preprocessing._columns import (
@@ -33,6 +42,7 @@ from .search._contexts import experiment_confidence, is_effect
 from .search._curves import without_curve_edges
 from .search._discover import Graph, discover
 from .search._equations import Equations, fit_equations
+from .search._logarithms import disturbance_entropy, skewed_columns
 from .search._series import choose_lags, is_serial, with_drift, with_whitened_parents
 
 Finder = Callable[[Sample, Constraints], Graph]
@@ -125,7 +135,7 @@ class Training:
     weights : under 1 by the share of the rows that fitting the shifts has used up.
     adjustments : what has been set aside so far.
     refines : False keeps to the published algorithms, which know no curves or experiments.
-    cleans : whether weights allow for drift.
+    cleans : whether weights allow for drift, and the search may take logarithms.
     """
 
     roles: Roles
@@ -162,31 +172,53 @@ class Training:
         equations = fit_equations(sample, parents)
         return with_drift(sample, parents, equations, self.cleans) if serial else equations
 
-    def fit(self, find: Finder, penalty: float) -> tuple[FittedLiNGAM, Design]:
-        """Find the graph and fit its equations; also the rows that those were fitted to."""
+    def in_logarithms(self, sample: Sample, graph: Graph) -> "Training":
+        """With logarithms of the skewed columns, if the graph's equations fit those better."""
+        two_valued = self.searched.kinds.two_valued
+        if not (self.refines and self.cleans):
+            return self
+        readings = masked(self.rows.columns, self.suspects)
+        if not len(skewed := skewed_columns(readings, two_valued)):
+            return self
+        columns = readings.copy()
+        columns[skewed] = np.log(columns[skewed])
+        design = self._design_of(columns)
+        parents = graph.parents[: len(columns)]
+        counted = ~two_valued & ~sample.constant[: len(columns)]
+        log_jacobian = np.nanmean(columns[skewed[counted[skewed]]], axis=1).sum()
+        nats = disturbance_entropy(design.sample(self.weights), parents, counted) + log_jacobian
+        if nats >= disturbance_entropy(sample, parents, counted):
+            return self
+        records = [Adjustment(self.roles.variables[i], LOGARITHM) for i in skewed]
+        return replace(self, searched=design, adjustments=self.adjustments + records)
+
+    def fit(self, find: Finder, penalty: float) -> tuple[FittedLiNGAM, "Training", Design]:
+        """The fitted form; the table as the search saw it; and the rows that gave the weights."""
         design = self.searched
         sample = design.sample(self.weights)
         serial = self.is_serial(sample)
         graph = self.graph(sample, find, penalty, serial)
+        final = self.in_logarithms(sample, graph)
+        if final is not self:
+            graph = final.graph(final.searched.sample(self.weights), find, penalty, serial)
         equations = self.equations(sample, graph, serial)
         verdicts = judge_edges(sample, equations, graph.parents, self.known)
         if self.refines and design.context.columns:
             verdicts = verdicts.raised_to(
                 experiment_confidence(sample, graph.parents, design.context)[0]
             )
-        fitted = self._fitted(design, sample, graph, equations, verdicts)
+        fitted = final._fitted(design, sample, graph, equations, verdicts)
         if not self.suspects:
-            return fitted, design
+            return fitted, final, design
         wild = fitted.wild_cells(self.rows, self.suspects)
-        design = self._design_without(wild)
+        design = self._design_of(masked(self.rows.columns, wild))
         sample = design.sample(self.weights)
         equations = self.equations(sample, graph, serial)
-        return self._fitted(design, sample, graph, equations, verdicts, wild), design
+        return final._fitted(design, sample, graph, equations, verdicts, wild), final, design
 
-    def _design_without(self, cells: list[Cells]) -> Design:
-        columns, levels, earlier, _ = self.rows
+    def _design_of(self, columns: Array) -> Design:
+        _, levels, earlier, _ = self.rows
         precedes = _precedes(self.roles, self.knowledge)
-        columns = masked(columns, cells)
         design = _design(
             columns, describe_columns(columns), self.searched.context, levels, precedes
         )

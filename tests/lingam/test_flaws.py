@@ -412,6 +412,38 @@ def test_an_outcome_in_words_is_not_adjusted_for_but_a_site_is(noise, words):
     assert '"site" -> "price";' in model.to_dot()
 
 
+def test_a_cause_in_words_stays_a_context_where_its_shifts_hide_a_link():
+    rng = np.random.default_rng(0)
+    is_male = rng.random(400) < 0.5
+    species, depth, mass = rng.normal(size=(3, 400))
+    X = pd.DataFrame({"depth": depth + 0.6 * species, "mass": mass - 0.6 * species})
+    X = (X + 1.2 * is_male[:, None]).assign(sex=np.where(is_male, "male", "female"))
+    assert "effect" not in LiNGAM().fit(X).adjustments_.kind.tolist()
+
+
+@pytest.mark.parametrize("missing", [0, 0.1])
+def test_effects_that_multiply_are_found_among_logarithms_and_weighed_as_given(missing):
+    X = with_holes(np.exp(chain() / chain().std()), missing)
+    model = LiNGAM().fit(X)
+    assert arrows(model) == CHAIN
+    assert (model.adjustments_.kind == "logarithm").sum() == X.shape[1]
+    assert "logarithm" not in LiNGAM(clean=False).fit(X).adjustments_.kind.tolist()
+    if not missing:
+        slope = np.polyfit(X.a, X.b, 1)[0]
+        assert model.adjacency_matrix_[1, 0] == pytest.approx(slope)
+        first = bootstrap_graph(model, X, n_resamples=20, random_state=0).to_frame()
+        edge = first.set_index(["cause", "effect"]).loc["a", "b"]
+        assert edge.frequency == 1
+        assert edge.direct_low < slope < edge.direct_high
+
+
+@pytest.mark.parametrize("missing", [0, 0.2])
+def test_skewed_effects_that_add_keep_their_scale(missing):
+    X = np.random.default_rng(0).lognormal(size=(2000, 4)).cumsum(axis=1)
+    model = LiNGAM().fit(with_holes(pd.DataFrame(X, columns=[*"abcd"]), missing))
+    assert "logarithm" not in model.adjustments_.kind.tolist()
+
+
 def test_words_that_are_cut_from_one_variable_are_its_effect():
     X = chain().assign(level=lambda t: np.where(t.b > 0, "high", "low"))
     model = LiNGAM().fit(X)

@@ -64,9 +64,7 @@ class _Resampler(NamedTuple):
     """Fits resamples as `Training.fit` does: a graph without the suspects, weights with them."""
 
     training: Training
-    estimated: (
-        Design | None
-    )  # the rows that give the weights, if the search goes without some cells
+    estimated: Design | None  # the rows that give the weights, if the search sees others
     find: Finder
     penalty: float
     serial: bool
@@ -103,16 +101,15 @@ def _filled_if_nearly_whole(design: Design, sample: Sample) -> Design:
 @fit_method
 def _resample(model: LiNGAM, X: Any, seeds: Array) -> tuple[list[_Draw], Array]:
     """Fit the model to all the rows. Return the resamples' effects, and the required edges."""
-    training = model._prepare(X)
     find = model._finder()
-    fitted, design = training.fit(find, model.penalty)
+    fitted, training, design = model._prepare(X).fit(find, model.penalty)
     model._adopt(fitted)
     sample = training.searched.sample(training.weights)
     serial = training.is_serial(sample)
     in_time = serial or fitted.lags > 0
     resampler = _Resampler(
         training=replace(training, searched=_filled_if_nearly_whole(training.searched, sample)),
-        estimated=design if training.suspects else None,
+        estimated=None if design is training.searched else design,
         find=find,
         penalty=model.penalty,
         serial=serial,

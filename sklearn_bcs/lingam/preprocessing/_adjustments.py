@@ -12,6 +12,7 @@ from ..._tables import EMPTY, Schema
 # The kinds of adjustment. docs/lingam.md says what each means.
 CODE, WILD, FAR = "code", "wild", "far"
 TREND, SEASON, DRIFT = "trend", "season", "drift"
+LOGARITHM = "logarithm"
 IDENTIFIER, TIMES, EFFECT, DETERMINED = "identifier", "time", "effect", "set by a context"
 
 _LEAST_ROWS_A_CATEGORY = 2

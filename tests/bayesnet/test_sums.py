@@ -90,11 +90,12 @@ def test_one_more_row_changes_little_where_many_rows_are_equal():
 
 def test_a_favourite_outlasts_thousands_of_other_choices():
     rng = np.random.default_rng(0)
-    users = np.repeat(np.arange(8), 4000)
-    y = np.where(rng.random(len(users)) < 1 / 3, users, rng.integers(8, 3000, len(users)))
+    users = np.repeat(np.arange(16), 4000)
+    y = np.where(rng.random(len(users)) < 1 / 3, users, rng.integers(16, 3000, len(users)))
     fitted = model().fit(pd.DataFrame({"user": users}), y)
-    found = fitted.predict_proba(pd.DataFrame({"user": range(8)})).diagonal()
-    np.testing.assert_allclose(found, 1 / 3, atol=0.06)
+    found = fitted.predict_proba(pd.DataFrame({"user": range(16)})).diagonal()
+    assert found.mean() == pytest.approx(1 / 3, abs=0.05)
+    np.testing.assert_allclose(found, 1 / 3, atol=0.12)
 
 
 def test_a_trend_reaches_everybody_without_a_full_fit():

@@ -190,7 +190,8 @@ def _choices(
     rests = np.maximum(1 - np.bincount(found.rows, lifts * popularity, n_rows), 1e-12)
     if sequences.time < 0:
         # In use, a class's popularity includes all of the user's rows, and a fold's only some.
-        own_popularity = found.counts[:, 0] / history.catalogue.total
+        total = sequences.rows.weights.sum() + sequences.totals.weights.sum()
+        own_popularity = found.counts[:, 0] / total
         popularity = np.maximum(popularity, own_popularity[found.owns])
     priors = lifts * popularity
     is_chosen = found.classes == sequences.rows.labels[places][found.rows]

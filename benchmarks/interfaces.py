@@ -4,7 +4,10 @@ import os
 import subprocess
 import sys
 import tempfile
+from collections import defaultdict
+from functools import partial
 
+import numpy as np
 import pandas as pd
 import polars as pl
 from sklearn.base import clone
@@ -14,6 +17,7 @@ from sklearn.pipeline import make_pipeline
 
 import sklearn_bcs
 from sklearn_bcs.datasets import make_latent_class_lingam
+from sklearn_bcs.lingam import estimate_effect, find_root_causes
 
 from ._measure import seconds, shown, warm
 
@@ -51,6 +55,52 @@ def calls(_):
             yield type(model).__name__, f"`{call}`", f"{n:,}", *cells
 
 
+def questions(_):
+    yield "Call", "Rows", "array", "pandas", "polars"
+    X = make_latent_class_lingam([100_000], 8, random_state=5).data
+    rng = np.random.default_rng(0)
+    log = np.column_stack([np.arange(100_000) % 2000, np.arange(100_000)])
+    items = rng.zipf(1.3, len(log)) % 3000
+    cells = defaultdict(list)
+    for form in (
+        lambda cells, _: cells,
+        lambda cells, names: pd.DataFrame(cells, None, names),
+        pl.DataFrame,
+    ):
+        rows = form(X, list("abcdefgh"))
+        graph = sklearn_bcs.LiNGAM().fit(rows)
+        cause, effect = graph.causal_order_[[0, -1]].tolist()
+        clicks = form(log, ["user", "time"])
+        users = sklearn_bcs.CollaborativeBNClassifier(user_column=0, time_column=1, random_state=0)
+        users.fit(clicks[:90_000], items[:90_000])
+        later = clicks[90_000:]
+        for name, n, call in [
+            *(
+                ("estimate_effect", n, partial(estimate_effect, graph, rows[:n], cause, effect))
+                for n in (1000, 100_000)
+            ),
+            *(
+                ("find_root_causes", n, partial(find_root_causes, graph, rows[:n]))
+                for n in (1, 100_000)
+            ),
+            *(
+                ("with_history", n, partial(users.with_history, later[:n], items[90_000:][:n]))
+                for n in (10, 10_000)
+            ),
+            *(
+                (
+                    "predict_top_k, unseen",
+                    n,
+                    partial(users.predict_top_k, later[:n], 10, exclude="seen"),
+                )
+                for n in (1, 1000)
+            ),
+        ]:
+            cells[name, n].append(shown(warm(call, budget=0.2)))
+    for (name, n), row in cells.items():
+        yield name, f"{n:,}", *row
+
+
 def start_up(_):
     yield "A new process imports, fits iris and scores it", "First ever", "After that"
     for module, name in [
@@ -73,4 +123,4 @@ def start_up(_):
             yield name, shown(seconds(run, budget=1e-9)), shown(seconds(run, budget=4))
 
 
-TABLES = [calls, start_up]
+TABLES = [calls, questions, start_up]

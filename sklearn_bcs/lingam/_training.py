@@ -174,9 +174,9 @@ class Training:
 
     def in_logarithms(self, sample: Sample, graph: Graph) -> "Training":
         """With logarithms of the skewed columns, if the graph's equations fit those better."""
-        two_valued = self.searched.kinds.two_valued
-        if not (self.refines and self.cleans):
+        if not self.cleans:
             return self
+        two_valued = self.searched.kinds.two_valued
         readings = masked(self.rows.columns, self.suspects)
         if not len(skewed := skewed_columns(readings, two_valued)):
             return self

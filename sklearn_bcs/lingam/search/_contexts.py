@@ -31,7 +31,7 @@ def _links_its_causes(total: Array, within: Array, is_related: Array, n: int) ->
         return False
     # Other variables can hide a link by chance, so the plain correlation must show none either.
     linked = np.maximum(before, np.abs(total) * np.sqrt(n))
-    return bool(linked[pairs].max() < CLEAR - 1 and after[pairs].max() > 2 * CLEAR)
+    return bool(linked[pairs].max() < CLEAR - 1 and after[pairs].max() > CLEAR + 2)
 
 
 def _nats_as_effect(score: Array, members: Array) -> float:

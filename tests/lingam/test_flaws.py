@@ -325,6 +325,16 @@ def test_contexts_can_be_set_and_may_be_unknown():
         LiNGAM(required_edges=[("a", "site")]).fit(X)
 
 
+def test_a_column_that_two_nearly_equal_contexts_determine_has_no_edge():
+    rng = np.random.default_rng(0)
+    season = np.arange(1000) % 16
+    cast = season + rng.integers(2, size=1000)
+    X = np.column_stack([season + 2 * cast, rng.laplace(size=1000), season, cast])
+    model = LiNGAM(context_columns=[2, 3]).fit(X)
+    assert ("x0", "set by a context") in model.adjustments_[["column", "kind"]].tolist()
+    assert not len(model.edges_)
+
+
 def test_many_small_contexts_make_no_false_edges():
     draws = (make_lingam(400, 10, edges_per_feature=0, random_state=s)[0] for s in range(40))
     tables = (np.column_stack([X, np.arange(400) // 2]) for X in draws)

@@ -12,7 +12,7 @@ from ..._tables import Schema
 from ._columns import has_two_values
 
 _ROWS_FOR_A_MEDIAN = 5
-_MAX_ROUNDS = 200
+_MAX_ROUNDS = 2000  # contexts that nearly coincide take many; an error left would pass for data
 _SETTLED = 1e-7  # the last change in a variable's shifts, over the largest of them
 
 

@@ -25,7 +25,9 @@ from .search._equations import (
 )
 
 LOG_2PI = float(np.log(2 * np.pi))
-LEAST_NOISE = 1e-4  # in a column's deviations; keeps the precision of a derived column workable
+# In a column's deviations. With less, rounding decides the score of a row that lacks a cell of a
+# derived column's equation.
+LEAST_NOISE = 1e-3
 
 
 def total_effects(adjacency: Array, order: Array) -> Array:

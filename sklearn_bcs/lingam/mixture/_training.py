@@ -11,7 +11,7 @@ from scipy.special import expit, logit
 from ..._core import Array, Constraints, resolve_constraints
 from ..._tables import Schema, Table
 from .._fitted import FittedLiNGAM, Rows
-from .._model import StructuralModel, estimate_model, model_of
+from .._model import LEAST_NOISE, StructuralModel, estimate_model, model_of
 from ..preprocessing._adjustments import (
     CODE,
     FAR,
@@ -39,8 +39,6 @@ _TIGHT = 0.25  # far values are a group if their quartiles are this share of the
 # A value is a heap if it holds this share of the rows, and this many times any other's.
 _HEAP_SHARE = 0.02
 _HEAP_RATIO = 4
-# Of a column's spread. With less, rounding errors decide the class of a row that lacks a cell.
-_LEAST_NOISE = 1e-3
 _PLAUSIBLE_WIDTHS = 2.0  # how far beyond the range that was seen a value may lie, in such ranges
 
 
@@ -274,7 +272,7 @@ class Training:
         class keeps a little noise, in the units of the whole table.
         """
         first = models[0]
-        least_noise = _LEAST_NOISE * np.max([model.spread for model in models], axis=0)
+        least_noise = LEAST_NOISE * np.max([model.spread for model in models], axis=0)
         return [
             replace(
                 model,

@@ -7,6 +7,8 @@ import numpy as np
 
 from .._core import Array, kernel, saved_as
 
+_ABREAST = 32  # rows whose searches go step by step together, so that their reads overlap
+
 
 def quantile_edges(numbers: Array, weights: Array | None, n_bins: int) -> Array:
     """Edges midway between observed values: a bin for each if they are few, else even weights."""
@@ -67,20 +69,23 @@ def find_states(
     values: Array, n_states: Array, numeric: Array, edges: Array, missing: Array, states: Array
 ) -> None:
     """Fill zeroed `states` for `Binning.states`, from that record's fields."""
-    for r in range(len(values)):
+    for start in range(0, len(values), _ABREAST):
+        rows = range(start, min(start + _ABREAST, len(values)))
         for v in range(len(n_states)):
-            value = values[r, v]
-            if value != value:
-                states[r, v] = missing[v]
-            elif numeric[v]:
-                below = 0
-                n_left = n_states[v]
-                while n_left > 1:
-                    half = n_left >> 1
+            n_left = n_states[v] * numeric[v]
+            while n_left > 1:
+                half = n_left >> 1
+                for r in rows:
                     # Bisection by the sign bit, since a comparison would compile to a branch.
-                    gap = np.float64(edges[v, np.uint64(below + half - 1)] - value)
-                    below += half & (gap.view(np.int64) >> 63)
-                    n_left -= half
-                states[r, v] = below + 1
-            elif 1 <= value <= n_states[v] - (missing[v] > 0):
-                states[r, v] = np.int32(value)
+                    edge = edges[v, np.uint64(states[np.uint64(r), v] + half - 1)]
+                    gap = np.float64(edge - values[np.uint64(r), v])
+                    states[np.uint64(r), v] += half & (gap.view(np.int64) >> 63)
+                n_left -= half
+            for r in rows:
+                value = values[r, v]
+                if value != value:
+                    states[r, v] = missing[v]
+                elif numeric[v]:
+                    states[r, v] += 1
+                elif 1 <= value <= n_states[v] - (missing[v] > 0):
+                    states[r, v] = np.int32(value)

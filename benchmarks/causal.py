@@ -254,12 +254,14 @@ def speed(data):
 def memory(_):
     yield "Fit", "Peak memory over the data's"
     LiNGAM().fit(make_lingam(random_state=0)[0])
-    X, _ = make_lingam(1_000_000, 10, random_state=0)
-    tracemalloc.start()
-    LiNGAM().fit(X)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    yield "10 × 1,000,000", f"{peak / X.nbytes:.2f}x"
+    for p in (10, 20):
+        X, _ = make_lingam(1_000_000, p, random_state=0)
+        tracemalloc.start()
+        model = LiNGAM().fit(X)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        n_cells = sum(map(len, model.adjustments_.rows))
+        yield f"{p} × 1,000,000, {n_cells} far cells", f"{peak / X.nbytes:.2f}x"
 
 
 def _attribute_anomalies(usual, adjacency, target):

@@ -130,14 +130,15 @@ class FittedLiNGAM:
         weights[:, :p] *= model.doubts == 0
         weights /= model.noise[:, None]
         windows = self.windows(rows, UNKNOWN)
-        is_whole = model.whole_equations(windows)
-        disturbances = np.nan_to_num(windows) @ model.unmixing.T / model.noise * is_whole
         wild = []
         for j, cells in suspects:
-            pull, information = np.zeros((2, len(windows) + 2))  # the last two are absent rows
+            pull, information = np.zeros((2, len(windows)))
             for lag, sources in enumerate([np.arange(len(windows)), *rows.earlier]):
-                pull[sources] += disturbances @ weights[:, lag * p + j]
-                information[sources] += is_whole @ weights[:, lag * p + j] ** 2
+                reached = np.flatnonzero(np.isin(sources, cells))
+                is_whole = model.whole_equations(windows[reached])
+                disturbances = np.nan_to_num(windows[reached]) @ model.unmixing.T / model.noise
+                pull[sources[reached]] += (disturbances * is_whole) @ weights[:, lag * p + j]
+                information[sources[reached]] += is_whole @ weights[:, lag * p + j] ** 2
             if model.confidence[:, j].max() < DECIDED:
                 cells = cells[
                     is_no_tail(windows[:, j] / model.spread[j], cells, information[cells])

@@ -210,6 +210,7 @@ class Training:
         fitted = final._fitted(design, sample, graph, equations, verdicts)
         if not self.suspects:
             return fitted, final, design
+        del sample, equations  # as large as the table, and made again from the cells that stay
         wild = fitted.wild_cells(self.rows, self.suspects)
         design = self._design_of(masked(self.rows.columns, wild))
         sample = design.sample(self.weights)

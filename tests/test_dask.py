@@ -28,7 +28,7 @@ from sklearn_bcs import (
     SONGClassifier,
     dask,
 )
-from sklearn_bcs.dask import _bayesnet, _fit, _job
+from sklearn_bcs.dask import _fit, _job
 from sklearn_bcs.datasets import make_lingam
 from support import answer, assert_onnx_agrees, numeric_frame, printer_frames
 
@@ -289,7 +289,7 @@ def test_latent_classes_come_from_a_uniform_sample():
 def test_mistakes_are_named(monkeypatch):
     X = split(LOGS)
     y = split(CHOICES.duplex)
-    monkeypatch.setattr(_bayesnet, "MOST_USER_CELLS", 3000)
+    monkeypatch.setattr(_fit, "MOST_USER_CELLS", 3000)
     cases = [
         (USERS, LOGS, y, "must be a Dask data frame or array"),
         (USERS, X, None, "requires y"),

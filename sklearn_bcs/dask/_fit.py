@@ -5,16 +5,41 @@ from typing import Any
 
 from sklearn.base import clone, is_classifier
 
-from ..bayesnet import CollaborativeBNClassifier
+from .._core import check_limit
+from ..bayesnet import CollaborativeBNClassifier, _parts
 from ..lingam import LatentClassLiNGAM, LiNGAM
-from ..song import SONGClassifier
-from ._bayesnet import fit_users
-from ._job import Job, start_job
+from ..song import SONGClassifier, _partitions
+from ..song._settings import settings_of
+from ._job import MOST_USER_CELLS, Job, present, start_job
 from ._lingam import fit_lingam, fit_mixture
-from ._song import fit_song
 
 # With lags the sample is runs of rows. They are long, since a run's first rows have a false past.
 _RUN_LENGTH = 5_000
+
+
+def _fit_song(model: SONGClassifier, job: Job) -> SONGClassifier:
+    if not settings_of(model.get_params()).may_forget:
+        raise ValueError(
+            "A grove without a bound keeps every row, so it cannot be smaller than the data. Set "
+            "max_nodes."
+        )
+    pilot = model.fit(*job.sample())
+    plan = _partitions.make_plan(pilot, job.survey.n_rows)
+    parts = job.map(_partitions.make_part, plan, job.partitions())
+    drawn = _partitions.merge_parts(plan, present(job.run(parts, "Drawing the trees' rows")))
+    return _partitions.finish(pilot, drawn)
+
+
+def _fit_users(model: CollaborativeBNClassifier, job: Job) -> Any:
+    if model.user_column is None:
+        return model.fit(*job.sample())
+    most_rows = MOST_USER_CELLS // len(job.forms.X.labels)
+    for user, n_rows in job.survey.largest_users.items():
+        advice = "Keep only that user's latest rows, or split the id if it stands for many people."
+        check_limit(f"rows of the user {user}", n_rows, most_rows, advice)
+    population = _parts.fit_population(model, *job.sample(), n_users=job.survey.n_keys)
+    parts = job.map(_parts.fit_users, population, job.shuffled_partitions())
+    return _parts.merge(population, present(job.run(parts, "Fitting the users")))
 
 
 def _listed(*parameters: Any) -> list[list[Any]]:
@@ -27,9 +52,9 @@ def _recipe(model: Any) -> tuple[Callable[[Any, Job], Any], dict[str, Any]]:
     match model:
         case CollaborativeBNClassifier():
             categorical = _listed(model.categorical_features)
-            return fit_users, {"categorical": categorical, "user_column": model.user_column}
+            return _fit_users, {"categorical": categorical, "user_column": model.user_column}
         case SONGClassifier():
-            return fit_song, {"categorical": _listed(model.categorical_features)}
+            return _fit_song, {"categorical": _listed(model.categorical_features)}
         case LatentClassLiNGAM():
             return fit_mixture, {"categorical": []}
         case LiNGAM():

@@ -128,6 +128,7 @@ def _needs_its_rows(model: LiNGAM) -> bool:
 
 
 def fit_lingam(model: LiNGAM, job: Job) -> LiNGAM:
+    """The graph from the sample, and the weights from sums over all rows."""
     sample = job.sample().X
     if model.lags and not _has_whole_series(model, job):
         _check_time_order(model, sample)
@@ -145,4 +146,5 @@ def fit_lingam(model: LiNGAM, job: Job) -> LiNGAM:
 
 
 def fit_mixture(model: LatentClassLiNGAM, job: Job) -> LatentClassLiNGAM:
+    """Everything from the sample."""
     return model.fit(job.sample().X)

@@ -96,7 +96,9 @@ def predict(fitted: Any, X: Any, method: str = "predict") -> Any:
     if method not in offered:
         raise ValueError(f"method must be one of {offered}, not {method!r}.")
     no_rows = _no_rows(fitted, method)
-    arguments = (constant(fitted), method, constant(no_rows))
+    model = constant(fitted)
+    template = constant(no_rows)
+    arguments = (model, method, template)
     lagged = find_lagged_model(_steps(fitted))
     if isinstance(X, dd.DataFrame):
         past = ()
@@ -118,7 +120,7 @@ def predict(fitted: Any, X: Any, method: str = "predict") -> Any:
     return da.blockwise(
         _answer,
         axes,
-        *(whole_rows, "ij", arguments[0], None, method, None, arguments[2], None),
+        *(whole_rows, "ij", model, None, method, None, template, None),
         new_axes={"k": no_rows.shape[1]} if no_rows.ndim == 2 else {},
         concatenate=True,
         meta=no_rows.to_numpy(),

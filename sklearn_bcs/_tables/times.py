@@ -9,6 +9,7 @@ from .._core import Array
 
 SECONDS_AN_HOUR = 3600.0
 HOURS_A_DAY = 24.0
+SECONDS_A_DAY = HOURS_A_DAY * SECONDS_AN_HOUR
 DAYS_A_WEEK = 7.0
 EPOCH_WEEKDAY = 3.0  # 1 January 1970 was a Thursday, and Monday is 0
 
@@ -48,7 +49,7 @@ def since_1970(moment: Any) -> float:
         moment = datetime(moment.year, moment.month, moment.day)
     span = moment - (_EPOCH if moment.tzinfo is None else _EPOCH.replace(tzinfo=UTC))
     nanoseconds = 1000 * span.microseconds + getattr(span, "nanoseconds", 0)  # pandas has them
-    whole = span.days * HOURS_A_DAY * SECONDS_AN_HOUR + span.seconds
+    whole = span.days * SECONDS_A_DAY + span.seconds
     return float(whole + nanoseconds / 1e9)
 
 

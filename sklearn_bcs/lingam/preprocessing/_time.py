@@ -6,9 +6,8 @@ import numpy as np
 
 from ..._core import Array, saved_as
 from ..._tables import Schema, Table, hour_and_weekday
-from ..._tables.times import DAYS_A_WEEK, EPOCH_WEEKDAY, HOURS_A_DAY, SECONDS_AN_HOUR, seconds
+from ..._tables.times import DAYS_A_WEEK, EPOCH_WEEKDAY, SECONDS_A_DAY, seconds
 
-SECONDS_A_DAY = HOURS_A_DAY * SECONDS_AN_HOUR
 BEFORE_START, IN_HOLE = -1, -2  # in place of an earlier row that does not exist
 _SATURDAY = 5
 # Times keep a beat if all but this share of their gaps are near a multiple of the shortest common

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..._core import Array
+from ..._tables.times import DAYS_A_WEEK, SECONDS_A_DAY
 from .._description import MISSING_VALUE, NUMBER, TEXT, TIME, UNKNOWN, UNUSED, ColumnDescription
 from .._graph import by_column
 from .._inputs import EXACT_IN_DOUBLE, MISSING
@@ -18,7 +19,7 @@ _MIXED_ROWS = 128
 _FACTORS = (0.0, -1.0, 1e-3, 0.37, 10.0, 1e3)
 _MOST_COLUMNS = 128  # that get a probe each; in a wider table, a probe changes several
 _BESIDE = 1e-5  # relative to a threshold: near it, and further than float32 rounds
-_SECONDS_A_WEEK = 7 * 86400.0
+_SECONDS_A_WEEK = DAYS_A_WEEK * SECONDS_A_DAY
 _N_LINES = 8  # between rows of different labels
 _POINTS_A_LINE = 12
 _TEXT_CHANGES = ("{}é", "{0} {0}", " {}", "Ünï-{}'s 大小, ß_1.", "x")

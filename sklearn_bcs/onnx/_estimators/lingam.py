@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._tables.times import DAYS_A_WEEK, EPOCH_WEEKDAY
+from ..._tables.times import DAYS_A_WEEK, EPOCH_WEEKDAY, SECONDS_A_DAY
 from ...lingam import LiNGAM
 from ...lingam._fitted import UNKNOWN, FittedLiNGAM
 from ...lingam._model import StructuralModel
-from ...lingam.preprocessing._time import BEFORE_START, IN_HOLE, SECONDS_A_DAY
+from ...lingam.preprocessing._time import BEFORE_START, IN_HOLE
 from .._graph import DOUBLE, INT64, STRING, GraphBuilder, Tensor
 from .._tables import codes, encode
 from .lingam_likelihood import chunk_rows, complete, if_missing, window_scores

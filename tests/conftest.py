@@ -4,6 +4,8 @@ os.environ["SCIPY_ARRAY_API"] = "1"  # read when scipy is imported; the array AP
 os.environ["MPLBACKEND"] = "agg"
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
+import numpy as np
+import pytest
 from hypothesis import HealthCheck, settings
 
 import sklearn_bcs.onnx  # noqa: F401  (before any test imports skl2onnx, which may not load alone)
@@ -21,3 +23,9 @@ settings.register_profile(
     "long", settings.get_profile("quick"), max_examples=250, derandomize=False
 )
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+
+
+@pytest.fixture(autouse=True)
+def _same_draws_in_every_run():
+    """A call without a random_state draws from NumPy's global generator."""
+    np.random.seed(0)  # noqa: NPY002

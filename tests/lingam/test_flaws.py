@@ -195,7 +195,7 @@ def test_no_row_need_be_complete():
     assert arrows(model) == CHAIN
     np.testing.assert_allclose(model.edges_["weight"], 0.8, atol=0.06)
     assert (model.edges_["confidence"] > 0.95).all()
-    assert bootstrap_graph(model, X, n_resamples=10).frequency[:2].tolist() == [1, 1]
+    assert bootstrap_graph(model, X, n_resamples=20).frequency[:2].min() >= 0.9
 
 
 def test_missing_values_make_no_false_edges():

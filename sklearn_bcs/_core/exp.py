@@ -1,5 +1,6 @@
-"""Exponentials in plain arithmetic, so that the loops around them vectorise."""
+"""Exponentials and logarithms in plain arithmetic, so that the loops around them vectorise."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -12,7 +13,9 @@ from .jit import kernel
 LOG2_E = float(np.log2(np.e))
 
 
-def polynomial(function: np.ufunc, low: float, high: float, degree: int, dtype: Any) -> Any:
+def polynomial(
+    function: Callable[..., Any], low: float, high: float, degree: int, dtype: Any
+) -> Any:
     """A compiled near-minimax polynomial for `function` on [low, high]."""
     series = np.polynomial.Chebyshev.interpolate(function, degree, domain=[low, high])
     coefficients = series.convert(kind=np.polynomial.Polynomial).coef[::-1].astype(dtype)
@@ -37,6 +40,10 @@ def polynomial(function: np.ufunc, low: float, high: float, degree: int, dtype: 
 _single = polynomial(np.exp2, -1, 0, 5, np.float32)
 _double = polynomial(np.exp2, -1, 0, 10, np.float64)
 
+# (artanh(s) / s - 1) / s², as a function of s²
+_artanh_tail = polynomial(np.polynomial.Polynomial(1 / np.arange(3, 40, 2)), 0, 0.03, 6, np.float64)
+_ROOT_OF_A_HALF = int(np.sqrt(0.5).view(np.int64))
+
 
 @kernel(reorder=True, inline=True)
 def exp2_single(x: np.float32) -> np.float32:
@@ -52,3 +59,13 @@ def exp2_double(x: float) -> float:
     x = max(x, -1000.0)
     whole = np.ceil(x)
     return np.int64((np.int64(whole) + 1023) << 52).view(np.float64) * _double(x - whole)
+
+
+@kernel(inline=True)
+def log_double(x: float) -> float:
+    """The natural logarithm of a positive, finite and normal x, to the last bit or two."""
+    bits = np.float64(x).view(np.int64)
+    power = (bits - _ROOT_OF_A_HALF) >> 52
+    near_one = np.int64(bits - (power << 52)).view(np.float64)
+    s = (near_one - 1) / (near_one + 1)
+    return np.int32(power) * np.log(2.0) + 2 * (s + s * s * s * _artanh_tail(s * s))

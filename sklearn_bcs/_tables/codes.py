@@ -1,5 +1,7 @@
 """Values such as -999, or a survey's 97, 98 and 99, that may stand for "missing"."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from .._core import Array
@@ -12,13 +14,13 @@ _FEWEST_OTHERS = 8  # distinct values; a far one among fewer is just another lev
 
 def _lowest_high_code(ordered: Array) -> float:
     """Where a few repeated values begin that lie far above all others, or infinity."""
-    starts = np.flatnonzero(np.diff(ordered, prepend=-np.inf))
-    repeats = np.diff(starts, append=len(ordered))
-    for n_codes in range(min(_MOST_CODES, len(starts) - _FEWEST_OTHERS), 0, -1):
-        n_others = starts[-n_codes]
+    steps = np.flatnonzero(ordered[1:] != ordered[:-1]) + 1
+    bounds = [*steps[_FEWEST_OTHERS - 1 :][-_MOST_CODES:].tolist(), len(ordered)]
+    repeats = [stop - start for start, stop in pairwise(bounds)]
+    for k, n_others in enumerate(bounds[:-1]):
         spread = ordered[3 * n_others // 4] - ordered[n_others // 4]
         gap = ordered[n_others] - ordered[n_others - 1]
-        if gap > _LEAST_GAP * spread > 0 and repeats[-n_codes:].max() >= _LEAST_REPEATS:
+        if gap > _LEAST_GAP * spread > 0 and max(repeats[k:]) >= _LEAST_REPEATS:
             return float(ordered[n_others])
     return np.inf
 

@@ -3,12 +3,11 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import logsumexp
 
-from .._core import Array, saved_as
+from .._core import Array, run_tasks, saved_as
 from ._blend import ADDITIVE, RARITY, VOTE, WINDOW, Blend, rarity
 from ._classes import Classes
-from ._rows import in_chunks
+from ._rows import chunks_of, dense
 from .additive._additive import Additive, add_effects
 from .additive._bins import Bins
 from .metric._metric import Metric, read_rows
@@ -16,13 +15,14 @@ from .tree._nodes import Forest
 from .tree._votes import Voting, vote
 
 
-def encode(values: Any, bins: Bins, metric: Metric) -> tuple[Array, Array]:
-    """The bins and the points of any number of rows, dense or sparse."""
-    parts = [read_rows(chunk, bins, metric) for chunk in in_chunks(values)]
-    if len(parts) == 1:
-        return parts[0]
-    cells, points = map(np.concatenate, zip(*parts, strict=True))
-    return cells, points
+def _points_of_some(values: Any, bins: Bins, metric: Metric) -> Array:
+    return read_rows(dense(values), bins, metric)[1]
+
+
+def points_of(values: Any, bins: Bins, metric: Metric, n_jobs: int | None = 1) -> Array:
+    """The points of any number of rows, dense or sparse."""
+    tasks = [(values[rows], bins, metric) for rows in chunks_of(values)]
+    return np.concatenate(list(run_tasks(_points_of_some, tasks, n_jobs)))
 
 
 def stand_in(evidence: Array, prior: Array, is_young: Array) -> None:
@@ -32,7 +32,9 @@ def stand_in(evidence: Array, prior: Array, is_young: Array) -> None:
     """
     effects = evidence[ADDITIVE]
     known = prior * ~is_young
-    effects -= logsumexp(effects, axis=1, b=known / known.sum(), keepdims=True)
+    effects -= effects[:, ~is_young].max(axis=1, keepdims=True)
+    effects[:, is_young] = 0
+    effects -= np.log(np.exp(effects) @ known / known.sum())[:, None]
     effects[:, is_young] = evidence[VOTE][:, is_young]
 
 
@@ -67,7 +69,7 @@ class Experts(NamedTuple):
     def votes(self, points: Array) -> Array:
         """The trees' evidence alone, as (rows, classes)."""
         evidence = np.zeros((len(points), len(self.classes.prior)))
-        vote(self.forest, self.voting, points, self.classes.prior, evidence)
+        vote(self.forest[:], self.voting[:], points, self.classes.prior, evidence)
         return evidence
 
     def evidence(self, cells: Array, points: Array, n_sources: int = WINDOW) -> Array:
@@ -75,7 +77,7 @@ class Experts(NamedTuple):
         prior = self.classes.prior
         evidence = np.zeros((n_sources, len(points), len(prior)))
         evidence[VOTE] = self.votes(points)
-        add_effects(self.additive, cells, evidence[ADDITIVE])
+        add_effects(self.additive.intercepts, self.additive.effects, cells, evidence[ADDITIVE])
         if (is_young := self.classes.are_young).any():
             stand_in(evidence, prior, is_young)
         evidence[RARITY] = rarity(prior)

@@ -136,8 +136,8 @@ class Grove:
         cells, points = read_rows(values, bins, metric)
         n_sources = len(SOURCES) if self.uses_window else RARITY
         evidence = np.zeros((n_sources, len(values), len(prior)))
-        vote(forest, voting, points, prior, evidence[VOTE])
-        add_effects(additive, cells, evidence[ADDITIVE])
+        vote(forest[:], voting[:], points, prior, evidence[VOTE])
+        add_effects(additive.intercepts, additive.effects, cells, evidence[ADDITIVE])
         if self.young is not None:
             stand_in(evidence, prior, self.young)
         if self.uses_window:

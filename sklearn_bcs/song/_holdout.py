@@ -65,13 +65,15 @@ def _subject_columns(values: Array) -> Array:
     """The columns on which rows agree with their twins: those that share their rarest values."""
     surprises = []
     agreements = []
+    columns = np.ascontiguousarray(values.T)
+    ones = np.ones(len(values), np.float32)
     for r in range(min(_TWIN_SEEKERS, len(values))):
-        is_equal = (values == values[r]).astype(np.float32)
-        surprise = is_equal @ np.log(len(values) / (is_equal.sum(axis=0) + 1))
+        is_equal = (columns == columns[:, [r]]).astype(np.float32)
+        surprise = np.log(len(values) / (is_equal @ ones + 1)) @ is_equal
         surprise[r] = -np.inf
         twin = surprise.argmax()
         surprises.append(surprise[twin])
-        agreements.append(is_equal[twin])
+        agreements.append(is_equal[:, twin])
     is_clear = np.array(surprises) >= np.median(surprises)
     return np.flatnonzero(np.mean(agreements, axis=0, where=is_clear[:, None]) >= _SHARED)
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from .._core import Array
 from .._tables import UNSEEN
-from ._experts import encode
+from ._experts import points_of
 from ._grove import Grove
 from ._input import n_categories
 from ._rows import in_chunks
@@ -27,7 +27,7 @@ def voting_nodes(grove: Grove, values: Any) -> Array:
     """For each row and tree, the breadth-first number of the node that votes."""
     experts = grove.experts
     forest = experts.forest.packed()
-    _, points = encode(values, experts.bins, experts.metric)
+    points = points_of(values, experts.bins, experts.metric)
     return np.asarray(_ends(forest, points, experts.voting.min_split).T - forest.roots)
 
 
@@ -36,7 +36,7 @@ def prototypes(grove: Grove, values: Any) -> Array:
     experts = grove.experts
     forest = experts.forest
     categories = n_categories(grove.schema)
-    _, points = encode(values, experts.bins, experts.metric)
+    points = points_of(values, experts.bins, experts.metric)
     ends = _ends(forest, points, experts.voting.min_split)
     found = np.empty((len(points), len(ends), len(experts.bins.places)))
     for t, slots in enumerate(ends):

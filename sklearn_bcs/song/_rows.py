@@ -86,13 +86,16 @@ def dense(values: Any) -> Array:
     return np.asarray(values.toarray(order="C"))
 
 
-def in_chunks(values: Any) -> Iterable[Array]:
-    """Dense values, a few rows at a time."""
+def chunks_of(values: Any) -> list[slice]:
+    """A few rows at a time: as many as may be made dense at once."""
     n_rows, n_columns = values.shape
     step = _CELLS_AT_ONCE // n_columns + 1
-    if n_rows <= step:
-        return [dense(values)]
-    return (dense(values[start : start + step]) for start in range(0, n_rows, step))
+    return [slice(start, start + step) for start in range(0, max(n_rows, 1), step)]
+
+
+def in_chunks(values: Any) -> Iterable[Array]:
+    """Dense values, a few rows at a time."""
+    return (dense(values[rows]) for rows in chunks_of(values))
 
 
 def hash_keys(values: Any, seed: int) -> Array:

@@ -10,8 +10,8 @@ import numpy as np
 from .._core import Array
 from ._blend import VOTE, Blend, Trials
 from ._classes import Classes, frequencies
-from ._experts import Experts, encode
-from ._rows import STAMPS, TREES, Rows, boosts, draw
+from ._experts import Experts, points_of
+from ._rows import STAMPS, TREES, Rows, boosts, dense, draw
 from ._settings import Settings
 from ._steps import Steps
 from .additive._additive import Additive, fit_additive
@@ -202,12 +202,13 @@ def _grow_in_stages(task: Task, experts: Experts, points: Array, is_held: Array)
 
 
 def _fit_without(task: Task, is_held: Array) -> Steps[tuple[Experts, Array, Array]]:
-    """Experts that have not learned some rows, and how they read all of them."""
+    """Experts that have not learned some rows, every row's point, and the evidence on those."""
     experts = yield from _learn_columns(task, ~is_held)
-    cells, points = encode(task.rows.values, experts.bins, experts.metric)
+    points = points_of(task.rows.values, experts.bins, experts.metric, task.settings.n_jobs)
     yield
     experts = yield from _grow_in_stages(task, experts, points, is_held)
-    return experts, cells, points
+    cells = experts.bins.locate(dense(task.rows.values[is_held]))
+    return experts, points, experts.evidence(cells, points[is_held])
 
 
 def _finish(task: Task, experts: Experts, points: Array, is_held: Array) -> Steps[Experts]:
@@ -231,27 +232,27 @@ def train(task: Task, folds: list[Array]) -> Steps[tuple[Experts, Array]]:
     """
     rows = task.rows
     is_held = folds[0] if folds else np.zeros(len(rows.labels), bool)
-    experts, cells, points = yield from _fit_without(task, is_held)
-    evidence = [experts.evidence(cells[is_held], points[is_held])]
+    experts, points, on_first_fold = yield from _fit_without(task, is_held)
+    evidence = [on_first_fold]
     alike = task._replace(settings=task.settings._replace(min_split=experts.voting.min_split))
     for fold in folds[1:]:
-        other, other_cells, other_points = yield from _fit_without(alike, fold)
-        evidence.append(other.evidence(other_cells[fold], other_points[fold]))
+        *_, on_fold = yield from _fit_without(alike, fold)
+        evidence.append(on_fold)
     if folds:
         held = np.concatenate([np.flatnonzero(fold) for fold in folds])
         trials = task.trials(np.concatenate(evidence, axis=1), held)
         # A stream's trials are of another kind, so they will start from no more than these weights.
         blend = Blend.before_any_row().updated(trials, _NEWTON_STEPS).loosened(0)
         yield
-        chosen = draw(rows.labels, rows.keys, _additive_rows(experts.bins, len(trials.log_prior)))
-        additive = fit_additive(
-            experts.additive, experts.bins, cells[chosen], rows.take(chosen), _SWEEPS[2]
-        )
+        n_rows = _additive_rows(experts.bins, len(trials.log_prior))
+        sample = task.sample(np.ones_like(is_held), n_rows)
+        cells = experts.bins.locate(sample.values)
+        additive = fit_additive(experts.additive, experts.bins, cells, sample, _SWEEPS[2])
         experts = experts._replace(blend=blend, additive=additive)
         yield
     experts = yield from _finish(task, experts, points, is_held)
     round_if_harmless(experts.forest)
-    return experts, evidence[0]
+    return experts, on_first_fold
 
 
 def train_as_published(task: Task, folds: list[Array]) -> Steps[Experts]:
@@ -274,7 +275,7 @@ def train_as_published(task: Task, folds: list[Array]) -> Steps[Experts]:
         usual=bins.usual_range(sample.values, settings.margin),
     )
     is_held = folds[0] if folds and settings.merge_threshold is None else np.zeros(n_rows, bool)
-    _, points = encode(task.rows.values, bins, metric)
+    points = points_of(task.rows.values, bins, metric, settings.n_jobs)
     batch = task.batch(points, ~is_held, 0 * everything, everything)
     experts = yield from _grown(task, experts, batch)
     yield

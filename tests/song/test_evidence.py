@@ -11,7 +11,7 @@ from scipy.stats import multivariate_normal
 from sklearn_bcs import SONGClassifier
 from sklearn_bcs.song import _memory
 from sklearn_bcs.song._blend import Blend, Trials
-from sklearn_bcs.song._experts import encode
+from sklearn_bcs.song._experts import points_of
 from sklearn_bcs.song.additive._additive import _walk_forward
 from sklearn_bcs.song.additive._bins import GRID, Bins
 from sklearn_bcs.song.additive._pairs import _CELL_VARIANCE, pair_gains
@@ -36,7 +36,7 @@ def test_the_embedding_is_its_formula(seed, n_columns):
     X = np.random.default_rng(seed).standard_cauchy((60, n_columns))
     _, bins, _, metric, *_ = SONGClassifier(1, random_state=0).fit(X, X[:, 0] > 0)._fitted.experts
     expected = np.arcsinh((X - metric.features.centre) / metric.features.width) @ metric.mixing
-    found = encode(X, bins, metric)[1][:, : expected.shape[1]]
+    found = points_of(X, bins, metric)[:, : expected.shape[1]]
     np.testing.assert_allclose(found, expected, rtol=1e-6, atol=1e-9)
 
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from sklearn_bcs import SONGClassifier
-from sklearn_bcs.song._experts import encode
+from sklearn_bcs.song._experts import points_of
 from sklearn_bcs.song.tree._forest import merged, within_budget
 from sklearn_bcs.song.tree._votes import vote
 from support import seeds
@@ -128,7 +128,7 @@ def test_a_node_is_the_mean_of_its_rows(data, max_children, batch, budget):
         model.partial_fit(X[own], y[own], sample_weight=weights[own])
     experts = model._fitted.experts
     forest = experts.forest.packed()
-    mean = np.average(encode(X, experts.bins, experts.metric)[1], axis=0, weights=weights)
+    mean = np.average(points_of(X, experts.bins, experts.metric), axis=0, weights=weights)
     np.testing.assert_allclose(forest.points[forest.roots], [mean, mean], atol=1e-3)
     assert_nodes_sum_their_children(forest, max(max_children, 3))  # equal rows: one a class
     thinned = within_budget(forest, budget, experts.classes.counts).packed()
@@ -145,7 +145,7 @@ def test_a_vote_is_that_of_the_rows_under_the_node_reached(seed, d, max_children
     experts = model.set_params(random_state=0).fit(X, np.arange(200) % 3)._fitted.experts
     forest = experts.forest
     nodes = forest.nodes
-    points = encode(queries, experts.bins, experts.metric)[1]
+    points = points_of(queries, experts.bins, experts.metric)
 
     def classes(slot):
         own = nodes["weight"][slot] * (np.arange(3) == nodes["label"][slot])
@@ -161,7 +161,7 @@ def test_a_vote_is_that_of_the_rows_under_the_node_reached(seed, d, max_children
             tally += classes(slot) / nodes["weight"][slot] ** 0.75
     prior = np.array([0.5, 0.3, 0.2])
     found = np.zeros((9, 3))
-    vote(forest, experts.voting, points, prior, found)
+    vote(forest[:], experts.voting[:], points, prior, found)
     doubt = 0.4 / 7
     expected = (1 - doubt) * votes / votes.sum(axis=1, keepdims=True) + doubt * prior
     np.testing.assert_allclose(np.exp(found) * prior, expected, rtol=1e-5)

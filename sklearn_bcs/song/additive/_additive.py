@@ -61,15 +61,15 @@ class Additive(NamedTuple):
 
 
 @kernel(allocates=False)
-def add_effects(model: Additive, cells: Array, into: Array) -> None:
+def add_effects(intercepts: Array, effects: Array, cells: Array, into: Array) -> None:
     """Write each row's sum of effects."""
     for r in range(len(cells)):
         for k in range(into.shape[1]):
-            into[r, k] = model.intercepts[k]
+            into[r, k] = intercepts[k]
         for c in range(cells.shape[1]):
-            effects = model.effects[np.uint32(cells[r, c])]
-            for k in range(len(effects)):
-                into[r, k] += effects[k]
+            own = effects[np.uint32(cells[r, c])]
+            for k in range(len(own)):
+                into[r, k] += own[k]
 
 
 @kernel(allocates=False)
@@ -247,7 +247,7 @@ def log_odds(model: Additive, cells: Array, rows: Rows, present: Array) -> Array
     """Of the classes that are present among some rows, as float32 of shape (classes, rows)."""
     n_classes = len(model.intercepts)
     logits = np.empty((len(cells), n_classes))
-    add_effects(model, cells, logits)
+    add_effects(model.intercepts, model.effects, cells, logits)
     log_totals = np.log(rows.class_weights(n_classes)[present] / rows.weights.mean())
     return np.ascontiguousarray((logits[:, present] + log_totals).T, np.float32)
 

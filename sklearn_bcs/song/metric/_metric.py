@@ -1,16 +1,18 @@
 """The space in which the trees measure distance."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.spatial import KDTree
 
 from ..._core import Array, kernel, saved_as
+from ..._core.exp import log_double
 from .._rows import dense
 from ..additive._bins import Bins, find_cells
 from ..tree._nodes import padded
 
 LIMIT = 1e15  # coordinates are clipped to it, so that squares stay finite in float32
+_BLOCK = 256  # rows whose features stay in the cache
 
 
 @saved_as("song.features")
@@ -95,13 +97,17 @@ def _compute(values: Array, bins: Bins, cells: Array, features: Features, into: 
             c = bins.places[j]
             if values[r, j] != values[r, j] or (c >= 0 and bins.is_code[cells[r, c]]):
                 z = 0.0
-            if features.tames_tails and z:  # arcsinh, by the formula that ONNX uses
-                z = np.copysign(np.log(abs(z) + np.sqrt(z * z + 1)), z)
             into[r, k] = z
+        for k in range(n_numbers, into.shape[1]):
+            into[r, k] = 0.0
+    if features.tames_tails:  # arcsinh, by the formula that ONNX uses
+        for k in range(np.uint64(len(values) * into.shape[1])):
+            z = into.flat[k]
+            into.flat[k] = np.copysign(log_double(abs(z) + np.sqrt(z * z + 1)), z)
+    for r in range(len(values)):
         for k in range(len(features.coded)):
-            into[r, n_numbers + k] = features.codes[
-                features.shifts[k] + cells[r, features.coded[k]]
-            ]
+            place = features.shifts[k] + cells[r, features.coded[k]]
+            into[r, n_numbers + k] = features.codes[place]
 
 
 @saved_as("song.metric")
@@ -149,25 +155,30 @@ def read_rows(values: Array, bins: Bins, metric: Metric) -> tuple[Array, Array]:
     """The rows' bins; and their float32 points, padded with zeros."""
     cells = np.empty((len(values), len(bins.starts) - 1), np.int32)
     points = np.zeros((len(values), metric.width), np.float32)
-    _read_rows(values, bins, metric.features, metric.mixing, cells, points)
+    _read_rows(values, bins[:], metric.features[:], metric.mixing, cells, points)
     return cells, points
 
 
 @kernel
 def _read_rows(
-    values: Array, bins: Bins, features: Features, mixing: Array, cells: Array, points: Array
+    values: Array, of_bins: Any, of_features: Any, mixing: Array, cells: Array, points: Array
 ) -> None:
-    """Calls are most of one row's time, so this is one."""
-    find_cells(values, bins, cells)
-    z = np.empty((len(values), len(features.numeric) + len(features.coded)))
-    _compute(values, bins, cells, features, z)
+    """Calls are most of one row's time. So this is one, and takes its records as plain tuples."""
+    bins = Bins(*of_bins)
+    features = Features(*of_features)
+    z = np.empty((min(len(values), _BLOCK), len(features.numeric) + len(features.coded)))
     point = np.empty(mixing.shape[1])
-    for r in range(len(z)):
-        for k in range(len(point)):
-            point[k] = z[r, k if len(mixing) == 1 else 0] * mixing[0, k]
-        for j in range(1, len(mixing)):
-            feature = z[r, j]
+    for start in range(0, len(values), _BLOCK):
+        block = values[start : start + _BLOCK]
+        own_cells = cells[start : start + _BLOCK]
+        find_cells(block, bins, own_cells)
+        _compute(block, bins, own_cells, features, z)
+        for r in range(len(block)):
             for k in range(len(point)):
-                point[k] += feature * mixing[j, k]
-        for k in range(len(point)):
-            points[r, k] = point[k]
+                point[k] = z[r, k if len(mixing) == 1 else 0] * mixing[0, k]
+            for j in range(1, len(mixing)):
+                feature = z[r, j]
+                for k in range(len(point)):
+                    point[k] += feature * mixing[j, k]
+            for k in range(len(point)):
+                points[start + r, k] = point[k]

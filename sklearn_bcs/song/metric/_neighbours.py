@@ -3,9 +3,10 @@
 import numpy as np
 
 from ..._core import Array, kernel
+from ..._core.exp import LOG2_E, exp2_single
 from .._steps import Steps
 
-_FAR = np.finfo(np.float32).min / 2
+_FAR = np.finfo(np.float32).max / 2
 _NEIGHBOURS = 8
 _QUERIES = 128  # rows of a batch whose neighbours are scored
 _ROWS_FOR_A_CLASS = 24  # in a batch, within the bounds below
@@ -25,31 +26,23 @@ _ZOOM_RATE = 0.1  # for the common scale, which sets how many neighbours count
 
 
 @kernel(reorder=True, allocates=False)
-def _neighbour_logits(products: Array, norms: Array, groups: Array) -> None:
-    """In place: minus the squared distances, less each query's largest.
+def _neighbour_forces(products: Array, norms: Array, labels: Array, groups: Array) -> None:
+    """In place: the derivative of log P(a query's neighbour has its class) in each distance².
 
     The query itself is far away, and so are the other rows of its group.
     """
     for i in range(len(products)):
         row = products[i]
+        least = np.float32(np.inf).view(np.int32)
         for j in range(len(row)):
-            row[j] = _FAR if groups[j] == groups[i] else np.float32(2) * row[j] - norms[j]
-        row[i] = -np.inf
-        best = row[0]
-        for j in range(len(row)):
-            best = row[j] if row[j] > best else best
-        for j in range(len(row)):
-            row[j] = max(row[j] - best, np.float32(-30))  # or exp would give slow denormals
-
-
-@kernel(reorder=True, allocates=False)
-def _neighbour_forces(odds: Array, labels: Array) -> None:
-    """In place: the derivative of log P(a query's neighbour has its class) in each distance²."""
-    for i in range(len(odds)):
-        row = odds[i]
+            distance = abs(norms[i] + norms[j] - np.float32(2) * row[j])
+            row[j] = _FAR if (groups[j] == groups[i]) | (j == i) else distance
+            least = min(least, np.float32(row[j]).view(np.int32))  # as bits, which vectorises
+        nearest = np.int32(least).view(np.float32)
         total = np.float32(0)
         same = np.float32(0)
         for j in range(len(row)):
+            row[j] = exp2_single(np.float32(LOG2_E) * (nearest - row[j]))
             total += row[j]
             same += row[j] * np.float32(labels[j] == labels[i])
         share = same / total
@@ -62,8 +55,7 @@ def neighbour_gradient(points: Array, labels: Array, groups: Array, n_queries: i
     """Half the gradient, in the points, of the first points' log-probability of a right vote."""
     queries = points[:n_queries]
     forces = queries @ points.T
-    _neighbour_logits(forces, np.einsum("ij,ij->i", points, points), groups)
-    _neighbour_forces(np.exp(forces, out=forces), labels)
+    _neighbour_forces(forces, np.einsum("ij,ij->i", points, points), labels, groups)
     gradient = (np.ones(n_queries, np.float32) @ forces)[:, None] * points - forces.T @ queries
     gradient[:n_queries] -= forces @ points
     return np.asarray(gradient)
@@ -74,8 +66,9 @@ def agreement(z: Array, labels: Array) -> Array:
     z = z.astype(np.float32)
     distances = np.einsum("ij,ij->i", z, z) - 2 * z @ z.T
     np.fill_diagonal(distances, np.inf)
-    nearest = np.argpartition(distances, _NEIGHBOURS, axis=1)[:, :_NEIGHBOURS]
-    return np.asarray((labels[nearest] == labels[:, None]).mean(axis=1))
+    is_near = distances <= np.partition(distances, _NEIGHBOURS - 1)[:, [_NEIGHBOURS - 1]]
+    rows, neighbours = np.divmod(np.flatnonzero(is_near), len(z))
+    return np.asarray(np.bincount(rows, labels[rows] == labels[neighbours]) / np.bincount(rows))
 
 
 def _neighbourhood_size(z: Array, n_queries: int) -> float:
@@ -108,7 +101,7 @@ def sharpen(
     for step in range(1, n_steps + 1):
         if not step % _STEP_BOUNDS[0]:
             yield
-        rows = rng.permutation(n_rows)[:batch]
+        rows = rng.choice(n_rows, batch, replace=False)
         x = z.take(rows, axis=0) * np.exp(log_weights + zoom)
         gradient = neighbour_gradient(x + x @ shear, labels[rows], groups[rows], n_queries)
         outer = x.T @ gradient / n_queries

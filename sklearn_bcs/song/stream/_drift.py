@@ -7,7 +7,7 @@ from scipy.special import entr
 from ..._core import Array
 from .._blend import Trials
 from .._classes import RECENT_ROWS, Classes
-from .._experts import encode
+from .._experts import points_of
 from .._grove import Grove
 from .._memory import Memory
 from .._rows import Rows, concatenate, draw
@@ -71,7 +71,7 @@ def _are_covered(grove: Grove, older: Rows, latest: Rows) -> Array:
         rows.take(draw(rows.labels, rows.keys, 2 * RECENT_ROWS)) for rows in (older, latest)
     )
     experts = grove.experts
-    old, new = (encode(rows.values, experts.bins, experts.metric)[1] for rows in (older, latest))
+    old, new = (points_of(rows.values, experts.bins, experts.metric) for rows in (older, latest))
     reach = np.quantile(np.partition(cdist(new, new), 1)[:, 1], _REACH)
     is_reached = cdist(old, new).min(axis=1) <= reach
     return np.bincount(older.labels, is_reached - _COVERED, len(grove.class_numbers)) > 0

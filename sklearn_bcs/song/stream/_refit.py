@@ -3,7 +3,7 @@
 import numpy as np
 
 from .._classes import Classes
-from .._experts import Experts, encode
+from .._experts import Experts, points_of
 from .._grove import Grove
 from .._holdout import folds, in_spells
 from .._input import n_categories
@@ -51,7 +51,7 @@ def task_of(grove: Grove, rows: Rows, classes: Classes) -> Task:
 def adopt(grove: Grove, experts: Experts, memory: Memory) -> Grove:
     """With new experts, and the log as they read it."""
     log = memory.log.copy(0, memory.size, 0)
-    log = log._replace(points=encode(log.values, experts.bins, experts.metric)[1])
+    log = log._replace(points=points_of(log.values, experts.bins, experts.metric))
     memory = memory._replace(log=log)
     return grove.replace(experts=experts, memory=memory, n_fitted=grove.n_rows, n_unlike=0)
 
@@ -70,7 +70,7 @@ def _replanted(grove: Grove, new: Experts) -> Steps[Experts]:
         values = np.pad(values, padding, constant_values=np.nan)
         # A column that was empty has been read as numbers, even if it holds categories by now.
         values[:, list(categories)] = np.rint(values[:, list(categories)])
-        leaves = leaves._replace(points=encode(values, new.bins, new.metric)[1])
+        leaves = leaves._replace(points=points_of(values, new.bins, new.metric))
         trees.append(plant(leaves, new.forest.stretch[t], grove.settings.max_children))
         yield
     budget = grove.settings.budget(new.metric.width)

@@ -6,7 +6,7 @@ from ..._core import Array, on_rollback
 from ..._tables import Schema
 from .._blend import Blend
 from .._classes import RECENT_ROWS, Classes
-from .._experts import Experts, encode
+from .._experts import Experts, points_of
 from .._grove import Grove
 from .._holdout import folds, implied_groups
 from .._input import n_categories
@@ -227,7 +227,7 @@ def _learn_one(grove: Grove, row: Rows) -> Grove:
 def update(grove: Grove, rows: Rows) -> Grove:
     """Learn a batch. By the paper's method, the trees take it and that is all."""
     if grove.settings.is_published:
-        _, points = encode(rows.values, grove.experts.bins, grove.experts.metric)
+        points = points_of(rows.values, grove.experts.bins, grove.experts.metric)
         return _inserted(grove, points, rows.labels, rows.weights)
     if len(rows.labels) == 1:
         return _learn_one(grove, rows)

@@ -33,13 +33,14 @@ from ._nodes import (
     grid_step,
     merge_leaves,
 )
+from ._simd import LANES
 
 MAX_CELLS = 2_000_000_000
 GOLDEN = 0.6180339887498949  # its multiples spread evenly around a circle
 _KEPT_AT_THE_BUDGET = 0.75  # so that dropping leaves costs a few copies for each new node
 # A larger batch goes to a few trees at a time, which fit in the cache and make a worker's task.
 _ROWS_FOR_GROUPS = 2000
-_TREES_IN_A_GROUP = 4
+_TREES_IN_A_GROUP = 2
 _USUAL_DEPTH = 12  # journal entries that a row is first given in each tree
 _SLOTS_FOR_A_ROW = 2  # in each tree, at the start of a batch; more are added when they run out
 _SMALL_POOL = 2**18  # slots, up to which the pool doubles
@@ -84,11 +85,11 @@ def _start_walks(first_tree: int, n_trees: int, n_rows: int) -> Array:
     walks = _walks_at_rest(first_tree, n_trees).copy()
     if n_rows > 1:
         walks["n_left"] = n_rows
-        walks["row"] = walks["phase"] * n_rows
         strides = ((walks["phase"] + GOLDEN) * np.pi % 1 * (n_rows - 1)).astype(np.int64) + 1
         while (has_factor := np.gcd(strides, n_rows) > 1).any():
             strides += has_factor
         walks["stride"] = strides
+        walks["next_row"] = (walks["phase"] * n_rows + strides) % n_rows
     return walks
 
 
@@ -129,11 +130,17 @@ def _with_room(forest: Forest, n_rows: int) -> Forest:
     return forest.packed(max(n_nodes // 2, min(n_nodes, _SMALL_POOL), for_the_rows) + for_one_round)
 
 
+def _room_for_gaps(forest: Forest) -> Array:
+    most_children = int(forest.usage[0]["most_children"])
+    return np.empty((len(forest.roots), 2 * most_children + 2 * LANES), np.float32)
+
+
 def _descents(forest: Forest, first_tree: int, n_rows: int) -> Descents:
     n_trees = len(forest.roots)
     return Descents(
         walks=_start_walks(first_tree, n_trees, n_rows),
         queries=np.empty_like(forest.stretch),
+        gaps=_room_for_gaps(forest),
         paths=np.empty((n_trees, MAX_DEPTH + 1), np.int64),
         active=np.empty(n_trees, np.uint32),
     )
@@ -155,6 +162,7 @@ def _insert(
         event = insert_rows(forest, batch.points, batch.rows, down, max_children, journal)
         if event == DONE:
             return forest
+        down = down._replace(gaps=_room_for_gaps(forest))
         if event == NO_ROOM:
             forest = _with_room(forest, int(down.walks["n_left"].max()))
             journal_length = 0
@@ -249,6 +257,7 @@ def plant(leaves: Batch, stretch: Array, max_children: int) -> Forest:
         if event == NO_ROOM:
             tree = _with_room(tree, 4 * len(leaves.rows))
         event = insert_rows(tree, leaves.points, leaves.rows, down, max_children, _NO_JOURNAL)
+        down = down._replace(gaps=_room_for_gaps(tree))
     return tree.packed()
 
 

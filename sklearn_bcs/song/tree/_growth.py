@@ -10,7 +10,7 @@ import numpy as np
 
 from ..._core import Array, kernel
 from ._nodes import INNER, MAX_COUNT, TIED, Forest
-from ._simd import move, nearest, prefetch, stretch
+from ._simd import LANES, measure, move, nearest, prefetch, stretch
 
 ARRIVAL = np.dtype(  # a row to insert, or a leaf to insert again
     [
@@ -29,13 +29,12 @@ WALK = np.dtype(  # one tree's way through a batch
     [
         ("phase", np.float64),
         ("row", np.uint32),  # the row in hand
+        ("next_row", np.uint32),
         ("stride", np.int64),  # has no factor in common with the number of rows
         ("n_left", np.int64),
         ("node", np.uint32),  # where the row is
         ("depth", np.uint32),
-        ("winner", np.uint32),  # the nearest child
         ("distance", np.float32),  # squared, to the node
-        ("least", np.float32),  # to the winner
         ("resolution", np.float32),  # nearer than this is equal
     ]
 )
@@ -65,6 +64,7 @@ class Descents(NamedTuple):
 
     walks: Array
     queries: Array  # the rows in hand, stretched
+    gaps: Array  # their squared distances to the children of the nodes that they have reached
     paths: Array  # the first MAX_DEPTH slots that each has passed
     active: Array  # the trees whose rows are still going down
 
@@ -157,52 +157,59 @@ def _attach(
     return True
 
 
-@kernel(allocates=False)
-def _nearest(points: Array, first: int, count: int, queries: Array, t: int) -> tuple[int, float]:
-    """`nearest` as a function, for the places where a call costs nothing and inlining much."""
-    return nearest(points, first, count, queries, t, 0.0)  # type: ignore[no-any-return]
-
-
-@kernel(allocates=False)
-def _challenge(forest: Forest, down: Descents, t: int) -> None:
-    """Make a crowded child win clearly, or lose: among noisy features it would take every row."""
+@kernel(inline=True, allocates=False)
+def _take_row(forest: Forest, points: Array, rows: Array, down: Descents, t: int) -> bool:
+    """Put a tree's next row at its root, if it has one left."""
     walk = down.walks[t]
-    node = forest.nodes[walk["node"]]
-    crowded = np.int64(walk["winner"])
-    bar = _HUB_ADVANTAGE * walk["least"]
-    for side in range(2):
-        start = crowded + 1 if side else np.int64(node["first"])
-        stop = node["first"] + node["n_children"] if side else crowded
-        if stop > start:
-            rival, distance = _nearest(forest.points, start, stop - start, down.queries, t)
-            if distance < bar:
-                walk["winner"] = rival
-                walk["least"] = distance
-                bar = distance
+    walk["depth"] = 0
+    while walk["n_left"]:
+        walk["n_left"] -= 1
+        r = walk["next_row"]
+        walk["row"] = r
+        ahead = r + walk["stride"]
+        walk["next_row"] = ahead - len(rows) * (ahead >= len(rows))
+        prefetch(points, walk["next_row"], 1)
+        prefetch(rows, walk["next_row"], 1)
+        phase = rows[r]["phase"] + walk["phase"]
+        phase -= int(phase)
+        if rows[r]["low"] <= phase < rows[r]["high"]:
+            length = stretch(down.queries, t, points, r, forest.stretch, t)[1]
+            walk["resolution"] = _RESOLUTION**2 * length
+            walk["node"] = forest.roots[t]
+            return True
+    return False
 
 
 @kernel(inline=True, allocates=False)
-def _take_rows(forest: Forest, points: Array, rows: Array, down: Descents) -> int:
-    """Put each tree's next row at its root, and return how many trees have one."""
-    n_active = 0
-    for t in range(len(down.walks)):
-        walk = down.walks[t]
-        walk["depth"] = 0
-        while walk["n_left"]:
-            walk["n_left"] -= 1
-            r = walk["row"] + walk["stride"]
-            r -= len(rows) * (r >= len(rows))
-            walk["row"] = r
-            phase = rows[r]["phase"] + walk["phase"]
-            phase -= int(phase)
-            if rows[r]["low"] <= phase < rows[r]["high"]:
-                length = stretch(down.queries, t, points, r, forest.stretch, t)[1]
-                walk["resolution"] = _RESOLUTION**2 * length
-                walk["node"] = forest.roots[t]
-                down.active[n_active] = t
-                n_active += 1
-                break
-    return n_active
+def _go_down(
+    forest: Forest, down: Descents, t: int, row: np.void, max_children: int, journal: Journal
+) -> bool:
+    """Pass a row on to the child that has won it, if one has; whether that has children too."""
+    nodes = forest.nodes
+    walk = down.walks[t]
+    node = nodes[walk["node"]]
+    if node["label"] != INNER:
+        return False
+    rank = np.uint64(nearest(down.gaps, t, node["n_children"], 0.0))
+    is_full = node["n_children"] >= max_children
+    if not (is_full | (down.gaps[t, rank] <= walk["distance"])):
+        return False
+    first = np.uint64(node["first"])
+    crowd = _CROWDED_SHARE * node["count"] + _CROWDED_EXCESS
+    if is_full & (nodes[first + rank]["count"] > crowd):
+        # A crowded child must win clearly, or among noisy features it would take every row.
+        crowded = rank
+        bar = _HUB_ADVANTAGE * down.gaps[t, crowded]
+        for rival in range(np.uint64(node["n_children"])):
+            if rival != crowded and down.gaps[t, rival] < bar:
+                rank = rival
+                bar = down.gaps[t, rival]
+    _update(forest, np.int64(walk["node"]), down.queries, t, row, journal)
+    down.paths[t, min(walk["depth"], MAX_DEPTH)] = walk["node"]
+    walk["node"] = first + rank
+    walk["distance"] = down.gaps[t, rank]
+    walk["depth"] += 1
+    return bool(nodes[walk["node"]]["label"] == INNER)
 
 
 @kernel(allocates=False)
@@ -217,55 +224,42 @@ def insert_rows(
     nodes = forest.nodes
     usage = forest.usage[0]
     n_trees = len(down.walks)
-    for _ in range(_WORK_BEFORE_PAUSE // (n_trees * points.shape[1]) + 1):
-        if usage["n_slots"] + 2 * n_trees * (usage["most_children"] + 1) > len(nodes):
-            return NO_ROOM
-        n_active = _take_rows(forest, points, rows, down)
-        if not n_active:
-            return DONE
-        is_too_deep = False
-        while n_active:
-            if 0 < len(journal.slots) < journal.length[0] + 2 * n_active:
-                return JOURNAL_FULL
-            for k in range(n_active):  # nothing here waits for an earlier tree
-                t = down.active[k]
-                walk = down.walks[t]
-                node = nodes[walk["node"]]
-                is_inner = node["label"] == INNER
-                # A full node cannot win, so a full root's distance is not needed.
-                if not walk["depth"] and not (is_inner and node["n_children"] >= max_children):
-                    walk["distance"] = _nearest(
-                        forest.points, np.int64(walk["node"]), np.int64(1), down.queries, t
-                    )[1]
-                if is_inner:
-                    walk["winner"], walk["least"] = nearest(
-                        forest.points, node["first"], node["n_children"], down.queries, t, 0.0
-                    )
-            n_going_on = 0
-            for k in range(n_active):
-                t = down.active[k]
-                walk = down.walks[t]
-                row = rows[walk["row"]]
-                node = nodes[walk["node"]]
-                is_full = node["n_children"] >= max_children
-                down.paths[t, min(walk["depth"], MAX_DEPTH)] = walk["node"]
-                if node["label"] != INNER or not (is_full or walk["least"] <= walk["distance"]):
+    for t in range(n_trees):
+        down.active[t] = t
+    n_active = n_trees
+    n_until_pause = _WORK_BEFORE_PAUSE // points.shape[1] + n_trees
+    event = DONE
+    has_rows = False
+    while n_active:
+        if 0 < len(journal.slots) < journal.length[0] + 3 * n_active:
+            return JOURNAL_FULL
+        n_going_on = 0
+        for k in range(n_active):
+            t = down.active[k]
+            walk = down.walks[t]
+            row = rows[walk["row"]]
+            if not (has_rows and _go_down(forest, down, t, row, max_children, journal)):
+                if has_rows:
                     walk["depth"] *= _attach(forest, down, t, row, max_children, journal)
-                    is_too_deep |= walk["depth"] >= MAX_DEPTH
+                n_until_pause -= 1
+                if has_rows and walk["depth"] >= MAX_DEPTH and max_children < UNBOUNDED:
+                    event = TOO_DEEP
+                if usage["n_slots"] + 2 * n_trees * (usage["most_children"] + 1) > len(nodes):
+                    event = max(event, NO_ROOM)
+                if n_until_pause < 0 or usage["most_children"] + LANES > down.gaps.shape[1]:
+                    event = max(event, PAUSED)
+                if event != DONE or not _take_row(forest, points, rows, down, t):
                     continue
-                crowd = _CROWDED_SHARE * node["count"] + _CROWDED_EXCESS
-                if is_full and nodes[walk["winner"]]["count"] > crowd:
-                    _challenge(forest, down, t)
-                winner = nodes[walk["winner"]]
-                prefetch(forest.points, winner["first"], winner["n_children"])
-                prefetch(nodes, winner["first"], winner["n_children"])
-                _update(forest, np.int64(walk["node"]), down.queries, t, row, journal)
-                walk["node"] = walk["winner"]
-                walk["distance"] = walk["least"]
-                walk["depth"] += 1
-                down.active[n_going_on] = t
-                n_going_on += 1
-            n_active = n_going_on
-        if is_too_deep and max_children < UNBOUNDED:
-            return TOO_DEEP
-    return PAUSED
+                root = nodes[walk["node"]]
+                if root["label"] != INNER or root["n_children"] < max_children:  # or it cannot win
+                    measure(forest.points, walk["node"], 1, down.queries, down.gaps, t)
+                    walk["distance"] = down.gaps[t, 0]
+            node = nodes[walk["node"]]
+            if node["label"] == INNER:  # nothing waits for this until the tree's next turn
+                measure(forest.points, node["first"], node["n_children"], down.queries, down.gaps, t)
+                prefetch(nodes, node["first"], node["n_children"])
+            down.active[n_going_on] = t
+            n_going_on += 1
+        n_active = n_going_on
+        has_rows = True
+    return event

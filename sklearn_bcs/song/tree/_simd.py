@@ -1,8 +1,8 @@
 """The operations on points, in explicit vectors.
 
 Rows are short, and a loop that numba vectorises spends most of its time on set-up and remainder.
-Arrays here are contiguous matrices of one width. Each operation is first written in NumPy, which
-is what runs under NUMBA_DISABLE_JIT.
+Arrays here are contiguous matrices of whole vectors. Each operation is first written in NumPy,
+which is what runs under NUMBA_DISABLE_JIT.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -124,47 +124,85 @@ def _with_handicap(builder: Any, distances: Any, first_rank: Any, reach: Any) ->
     return builder.fadd(distances, builder.fmul(shares, scales))
 
 
-def _plain_nearest(points: Any, first: int, count: int, queries: Any, q: int, reach: float) -> Any:
-    distances = np.square(points[first : first + count] - queries[q]).sum(axis=1)
-    if queries.dtype == np.float64:
-        distances += np.arange(count) * HANDICAP * (distances + reach)
-    return first + distances.argmin(), distances.min()
+def _vector_at(builder: Any, matrix: Any, row: Any, column: Any) -> Any:
+    cell = builder.gep(_row(builder, matrix, row), [column])
+    return builder.bitcast(cell, ir.VectorType(cell.type.pointee, LANES).as_pointer())
+
+
+def _for_each_eight(builder: Any, count: Any, generate: Callable[[Any], None]) -> None:
+    """Generate code for each rank below `count` that is a multiple of eight.
+
+    Few nodes have more children than that, and a loop would slow the others down.
+    """
+    generate(count.type(0))
+    with cgutils.if_unlikely(builder, builder.icmp_signed(">", count, count.type(LANES))):
+        with cgutils.for_range_slice(builder, count.type(LANES), count, count.type(LANES)) as loop:
+            generate(loop[0])
+
+
+def _plain_measure(points: Any, first: int, count: int, queries: Any, gaps: Any, q: int) -> None:
+    gaps[q, :count] = np.square(points[first : first + count] - queries[q]).sum(axis=1)
+
+
+@_in_place_of(_plain_measure)
+def measure(
+    typing: Any, points: Any, first: Any, count: Any, queries: Any, gaps: Any, q: Any
+) -> Any:
+    """gaps[q] = the squared distances from queries[q] to `count` points from `first`.
+
+    The last is repeated to fill a vector. This is apart from `nearest` because a processor overlaps
+    many short chains of operations better than a few long ones.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        points, queries, gaps = _matrices(context, builder, signature, arguments)
+        _, first, count, _, _, q = arguments
+        last = builder.add(first, builder.sub(count, q.type(1)))
+
+        def eight(rank: Any) -> None:
+            rows = _eight_rows(builder, points, builder.add(first, rank), last)
+            distances = _distances(builder, queries, [*rows, _row(builder, queries, q)])
+            builder.store(distances, _vector_at(builder, gaps, q, rank), align=4)
+
+        _for_each_eight(builder, count, eight)
+
+    return types.void(points, types.intp, types.intp, queries, gaps, types.intp), generate
+
+
+def _plain_nearest(gaps: Any, q: int, count: int, reach: float) -> Any:
+    distances = gaps[q, :count]
+    if gaps.dtype == np.float64:
+        distances = distances + np.arange(count) * HANDICAP * (distances + reach)
+    return distances.argmin()
 
 
 @_in_place_of(_plain_nearest)
-def nearest(
-    typing: Any, points: Any, first: Any, count: Any, queries: Any, q: Any, reach: Any
-) -> Any:
-    """Of `count` points from `first`, the nearest to queries[q], and its squared distance.
+def nearest(typing: Any, gaps: Any, q: Any, count: Any, reach: Any) -> Any:
+    """The first place of the least of the `count` distances that `measure` left in gaps[q].
 
-    Float64 queries are predictions: their distances have the handicap, for which `reach` is
-    REACH × |x|² - |q|².
+    Float64 ones are predictions: they get the handicap, for which `reach` is REACH × |x|² - |q|².
     """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        points, queries = _matrices(context, builder, signature, arguments)
-        _, first, count, _, q, reach = arguments
-        last = builder.add(first, builder.sub(count, q.type(1)))
-        best = cgutils.alloca_once_value(builder, first)
-        least = cgutils.alloca_once_value(builder, queries.data.type.pointee(np.inf))
-        with cgutils.for_range_slice(builder, q.type(0), count, q.type(LANES)) as (rank, _):
-            start = builder.add(first, rank)
-            rows = [*_eight_rows(builder, points, start, last), _row(builder, queries, q)]
-            distances = _distances(builder, queries, rows)
+        (gaps,) = _matrices(context, builder, signature, arguments)
+        _, q, count, reach = arguments
+        best = cgutils.alloca_once_value(builder, q.type(0))
+        least = cgutils.alloca_once_value(builder, gaps.data.type.pointee(np.inf))
+
+        def eight(rank: Any) -> None:
+            distances = builder.load(_vector_at(builder, gaps, q, rank), align=4)
             if distances.type.element == reach.type:
                 distances = _with_handicap(builder, distances, rank, reach)
             lane, distance = _first_least(builder, distances)
-            slot = builder.add(start, builder.zext(lane, q.type))
-            slot = builder.select(builder.icmp_signed("<", slot, last), slot, last)
+            place = builder.add(rank, builder.zext(lane, q.type))
             is_nearer = builder.fcmp_ordered("<", distance, builder.load(least))
-            builder.store(builder.select(is_nearer, slot, builder.load(best)), best)
+            builder.store(builder.select(is_nearer, place, builder.load(best)), best)
             builder.store(builder.select(is_nearer, distance, builder.load(least)), least)
-        found = builder.load(best), builder.load(least)
-        return context.make_tuple(builder, signature.return_type, found)
 
-    index = types.intp
-    result = types.Tuple((index, queries.dtype))
-    return result(points, index, index, queries, index, types.float64), generate
+        _for_each_eight(builder, count, eight)
+        return builder.load(best)
+
+    return types.intp(gaps, types.intp, types.intp, types.float64), generate
 
 
 def _plain_move(points: Any, i: int, goals: Any, j: int, rate: float) -> None:

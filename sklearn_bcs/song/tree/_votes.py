@@ -5,15 +5,16 @@ overlap. A descent ends at a leaf, or at a node with fewer than `min_split` rows
 vote together.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..._core import Array, kernel, saved_as
 from ._nodes import INNER, Forest
-from ._simd import REACH, nearest, prefetch, stretch
+from ._simd import LANES, REACH, measure, nearest, prefetch, stretch
 
 _ABREAST = 64
+_NARROW = 16  # coordinates, a cache line; prefetching pays only for wider points
 _DOUBT = 0.4  # of one tree's vote, which follows the class frequencies
 SMALLEST = 1e-300  # stands in for a share of 0 under a logarithm
 
@@ -65,6 +66,7 @@ def find_ends(forest: Forest, points: Array, min_split: int) -> Array:
     """The slot where each row's descent ends in each tree: a tree's rows, then the next tree's."""
     ends = np.empty(len(forest.roots) * len(points), np.uint32)
     queries = np.empty((_ABREAST, points.shape[1]))
+    gaps = np.empty((_ABREAST, forest.usage[0]["most_children"] + LANES))
     front = np.empty(_ABREAST, _FRONT)
     nodes = forest.nodes
     t = 0
@@ -91,29 +93,31 @@ def find_ends(forest: Forest, points: Array, min_split: int) -> Array:
                 kept["reach"] = descent["reach"]
                 kept["first"] = node["first"]
                 kept["n_children"] = node["n_children"]
-                prefetch(nodes, node["first"], node["n_children"])
-                prefetch(forest.points, node["first"], node["n_children"])
+                if points.shape[1] > _NARROW:
+                    prefetch(forest.points, node["first"], node["n_children"])
                 n_going_on += int((node["label"] == INNER) & (node["count"] >= min_split))
             n_active = n_going_on
             for k in range(n_active):  # nothing here waits for an earlier descent
                 descent = front[k]
-                descent["node"] = nearest(
-                    forest.points,
-                    descent["first"],
-                    descent["n_children"],
-                    queries,
-                    descent["query"],
-                    descent["reach"],
-                )[0]
+                first = descent["first"]
+                prefetch(nodes, first, descent["n_children"])
+                measure(forest.points, first, descent["n_children"], queries, gaps, descent["query"])
+            for k in range(n_active):
+                descent = front[k]
+                rank = nearest(gaps, descent["query"], descent["n_children"], descent["reach"])
+                descent["node"] = descent["first"] + rank
     return ends
 
 
 @kernel
-def vote(forest: Forest, voting: Voting, points: Array, prior: Array, into: Array) -> None:
+def vote(of_forest: Any, of_voting: Any, points: Array, prior: Array, into: Array) -> None:
     """Write the log of each class's share of the vote over its expected share.
 
-    `into` is (rows, classes) and starts at 0.
+    `into` is (rows, classes) and starts at 0. The `Forest` and the `Voting` come as plain tuples,
+    since numba takes as long to look at two named ones as a third of the trees take to vote.
     """
+    forest = Forest(*of_forest)
+    voting = Voting(*of_voting)
     nodes = forest.nodes
     ends = find_ends(forest, points, voting.min_split)
     stack = np.empty(min(voting.min_split, len(nodes)) + 1, np.uint32)

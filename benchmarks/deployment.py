@@ -13,6 +13,7 @@ import onnx
 import onnxruntime
 import pandas as pd
 import polars as pl
+import skl2onnx
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
@@ -45,8 +46,6 @@ def _letter(data):
 
 
 def speed(data):
-    import skl2onnx  # after sklearn_bcs.onnx, without which it may not load
-
     X, y, X_test = _letter(data)
     forest = RandomForestClassifier(random_state=0).fit(X, y)
     cells = np.log(read(data, "causal/sachs").drop(columns="condition").to_numpy())

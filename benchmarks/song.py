@@ -252,7 +252,7 @@ def late_labels(data):
             answers = [found[scored] for found in (*answers, _river_stream(X, y, delay))]
             rows.append([_log_loss(y[scored], found) for found in answers])
             hits = [np.mean(found.argmax(axis=1) == y[scored]) for found in answers]
-            yield name, delay, *map("{:.3f} / {:.3f}".format, hits, rows[-1])
+            yield name, delay, *map("{:.3f} / {:.3f}".format, hits, rows[-1], strict=True)
     losses = np.transpose(rows)
     yield "Log loss over LightGBM's", "", *(_mean_ratio(own, losses[1]) for own in losses)
 

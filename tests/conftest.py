@@ -8,8 +8,6 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
-import sklearn_bcs.onnx  # noqa: F401  (before any test imports skl2onnx, which may not load alone)
-
 settings.register_profile(
     "quick",
     derandomize=True,

@@ -18,7 +18,7 @@ class Constraints(NamedTuple):
     allowed: Array
     after: Array  # [i, j]: i comes after j in every admissible order; transitive
 
-    def subset(self, columns: Array) -> "Constraints":
+    def subset(self, columns: Array) -> Constraints:
         """The constraints among `columns`."""
         return Constraints(*(np.ascontiguousarray(m[np.ix_(columns, columns)]) for m in self))
 

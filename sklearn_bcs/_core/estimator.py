@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Iterable, Iterator
 from functools import wraps
 from numbers import Number
-from typing import Any, ClassVar, TypeVar, cast
+from typing import Any, ClassVar, cast
 
 import joblib
 from sklearn.base import BaseEstimator
@@ -14,9 +14,6 @@ from sklearn.utils import check_random_state
 from . import saving
 from .rollback import undo_log
 from .sklearn_private import CallbackSupportMixin, fit_context
-
-T = TypeVar("T")
-Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 def draw_seed(random_state: Any) -> int:
@@ -38,7 +35,7 @@ def _interrupt_behind(error: BaseException) -> KeyboardInterrupt | None:
     return cause if cause is not error and isinstance(cause, KeyboardInterrupt) else None
 
 
-def fit_method(method: Method) -> Method:
+def fit_method[Method: Callable[..., Any]](method: Method) -> Method:
     """Validate the parameters, and leave the estimator as it was if `method` does not finish.
 
     The attributes are put back, and so is whatever was changed through `rollback`.
@@ -46,7 +43,7 @@ def fit_method(method: Method) -> Method:
     is_update = method.__name__ == "partial_fit"
 
     @wraps(method)
-    def reporting(self: "Estimator", *args: Any, **kwargs: Any) -> Any:
+    def reporting(self: Estimator, *args: Any, **kwargs: Any) -> Any:
         result = method(self, *args, **kwargs)
         given = inspect.signature(method).bind(self, *args, **kwargs).arguments
         self._root_task(n_steps=0).call_on_fit_task_end(
@@ -58,7 +55,7 @@ def fit_method(method: Method) -> Method:
     with_callbacks = validating(reporting)
     validated = validating(method)
 
-    def learn(self: "Estimator", *args: Any, **kwargs: Any) -> Any:
+    def learn(self: Estimator, *args: Any, **kwargs: Any) -> Any:
         if not (is_update and self.__sklearn_is_fitted__()):
             result = (with_callbacks if self._has_callbacks() else validated)(self, *args, **kwargs)
             self._record_parameters()
@@ -68,7 +65,7 @@ def fit_method(method: Method) -> Method:
         return (with_callbacks if self._has_callbacks() else method)(self, *args, **kwargs)
 
     @wraps(method)
-    def all_or_nothing(self: "Estimator", *args: Any, **kwargs: Any) -> Any:
+    def all_or_nothing(self: Estimator, *args: Any, **kwargs: Any) -> Any:
         attributes = dict(self.__dict__)
         outer_log = undo_log.get()
         log: list[Callable[[], object]] = []
@@ -128,7 +125,7 @@ class Estimator(CallbackSupportMixin, BaseEstimator):
             self._init_callback_context(max_subtasks=n_steps).call_on_fit_task_begin(estimator=self)
         return self._callback_fit_ctx
 
-    def _progress(self, steps: Iterable[T], name: str, total: int | None) -> Iterator[T]:
+    def _progress[T](self, steps: Iterable[T], name: str, total: int | None) -> Iterator[T]:
         """Report each of `steps` to the callbacks, from this process. Call it once a fit."""
         if not self._has_callbacks():
             yield from steps

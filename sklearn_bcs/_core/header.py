@@ -43,7 +43,7 @@ class Header:
     def __len__(self) -> int:
         return len(self.names)
 
-    def with_targets(self, targets: Sequence[str]) -> "Header":
+    def with_targets(self, targets: Sequence[str]) -> Header:
         """The columns, then some targets, which are numbered on from the columns."""
         names = [*self.names, *targets]
         if self.labels is None:
@@ -51,7 +51,7 @@ class Header:
         first = max(self.labels) + 1
         return Header(names, [*self.labels, *range(first, first + len(targets))])
 
-    def subset(self, columns: Sequence[int]) -> "Header":
+    def subset(self, columns: Sequence[int]) -> Header:
         """Some of the columns, which integers go on naming as they did in the whole table."""
         if list(columns) == list(range(len(self))):
             return self

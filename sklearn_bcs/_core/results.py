@@ -27,5 +27,6 @@ class Table(Bunch):
         ]
         widths = [max(map(len, cells)) for cells in columns]
         return "\n".join(
-            "  ".join(map(str.rjust, row, widths)) for row in zip(*columns, strict=True)
+            "  ".join(map(str.rjust, row, widths, strict=True))
+            for row in zip(*columns, strict=True)
         )

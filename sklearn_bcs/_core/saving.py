@@ -6,9 +6,7 @@ between releases, and skops has nothing to trust but the estimator.
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, TypeVar
-
-Class = TypeVar("Class", bound=type)
+from typing import Any
 
 FORMAT_VERSION = 3
 
@@ -17,7 +15,7 @@ _CLASSES: dict[str, Any] = {}
 _TAGS: dict[type, str] = {}
 
 
-def saved_as(tag: str) -> Callable[[Class], Class]:
+def saved_as[Class: type](tag: str) -> Callable[[Class], Class]:
     """Let a dataclass or a NamedTuple be part of a saved model, under a tag that never changes.
 
     Its fields are saved by name. A class that holds spare room or derived values instead defines

@@ -1,16 +1,14 @@
 """Parallel work, on whichever joblib backend the caller has chosen."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from joblib import effective_n_jobs
 from joblib.parallel import get_active_backend
 from sklearn.utils.parallel import Parallel, delayed
 
-T = TypeVar("T")
 
-
-def run_tasks(
+def run_tasks[T](
     function: Callable[..., T], tasks: Sequence[tuple[Any, ...]], n_jobs: int | None
 ) -> Iterator[T]:
     """Yield `function(*task)` for each task, in order. Workers may be remote."""

@@ -13,6 +13,7 @@ _ABREAST = 32  # rows whose searches go step by step together, so that their rea
 def quantile_edges(numbers: Array, weights: Array | None, n_bins: int) -> Array:
     """Edges midway between observed values: a bin for each if they are few, else even weights."""
     is_known = ~np.isnan(numbers)
+    totals: Array
     if weights is None:  # counting needs only a sort, which is several times quicker
         distinct, totals = np.unique(numbers[is_known], return_counts=True)
     else:

@@ -67,7 +67,7 @@ class Table:
             self._columns[j] = self._read_column(j)
         return self._columns[j]
 
-    def rows(self, start: int, stop: int) -> "Table":
+    def rows(self, start: int, stop: int) -> Table:
         """Some of the rows."""
         return type(self)(self._data[start:stop], self.labels)
 

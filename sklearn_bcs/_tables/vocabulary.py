@@ -42,7 +42,7 @@ class Vocabulary:
         """The keys, in the order of their codes."""
         return [*self.settled, *self.recent]
 
-    def extended(self, keys: Iterable[Any]) -> "Vocabulary":
+    def extended(self, keys: Iterable[Any]) -> Vocabulary:
         """With the new ones among `keys`, numbered on in sorted order. Itself, if none is new."""
         new = sorted(key for key in set(keys) if key is not None and key not in self)
         if not new:

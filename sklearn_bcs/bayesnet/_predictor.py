@@ -59,7 +59,7 @@ class Predictor:
         distinct, positions = table.column(self.fitted.layout.user).levels()
         return [key_of(cell, TEXT, "user") for cell in distinct], positions
 
-    def seeing(self, table: Table, labels: Array, *, joins_anonymous: bool) -> "Predictor":
+    def seeing(self, table: Table, labels: Array, *, joins_anonymous: bool) -> Predictor:
         """One that also sees these rows, but for those with the label -1.
 
         If it `joins_anonymous`, the rows without an id are one visitor's.
@@ -117,7 +117,7 @@ class Predictor:
         """The probabilities of the joint classes, for a few rows after another."""
         return (chunk.joint for chunk in self.chunks(table))
 
-    def as_deployed(self, table: Table, labels: Array) -> "Predictor":
+    def as_deployed(self, table: Table, labels: Array) -> Predictor:
         """One for scoring these rows: with times, each sees those before it."""
         if self.fitted.layout.time < 0:
             return self

@@ -97,7 +97,9 @@ def _earlier(before: Fitted | None, training: Training) -> Earlier | None:
     sums = np.zeros((training.n_users + 1, before.models.sums.shape[1]), np.float32)
     users = np.arange(before.log.n_users + 1)
     sums[users] = before.models.sums[before.models_of(users)]
-    places = list(map(np.searchsorted, training.targets.classes, before.targets.classes))
+    places = list(
+        map(np.searchsorted, training.targets.classes, before.targets.classes, strict=True)
+    )
     return Earlier(population.coding, population.learner, sums, places)
 
 

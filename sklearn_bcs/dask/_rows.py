@@ -48,7 +48,7 @@ class Form:
     categorical: list[int]
 
     @classmethod
-    def of(cls, data: Any, prefix: str) -> "Form":
+    def of(cls, data: Any, prefix: str) -> Form:
         """The form of a Dask collection."""
         is_flat = data.ndim == 1
         if isinstance(data, da.Array):

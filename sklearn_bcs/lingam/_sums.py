@@ -39,7 +39,7 @@ class Sums:
     level_totals: Array
     together: sparse.csr_array
 
-    def __add__(self, other: "Sums") -> "Sums":
+    def __add__(self, other: Sums) -> Sums:
         return Sums(*(getattr(self, f.name) + getattr(other, f.name) for f in fields(self)))
 
 

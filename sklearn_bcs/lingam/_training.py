@@ -76,7 +76,7 @@ class Design(NamedTuple):
                 sample = sample._replace(observed=None)
         return with_outcomes(sample, self.columns, self.kinds, self.shifts)
 
-    def with_courses_removed(self, terms: Array, levels: Array) -> "Design":
+    def with_courses_removed(self, terms: Array, levels: Array) -> Design:
         """With what these functions of time explain taken out, as further shifts."""
         if not len(terms):
             return self
@@ -86,7 +86,7 @@ class Design(NamedTuple):
         shifts = moved if self.shifts is None else self.shifts + moved
         return self._replace(columns=self.columns - moved, shifts=shifts, courses=moved)
 
-    def with_past(self, earlier: Array) -> "Design":
+    def with_past(self, earlier: Array) -> Design:
         """With the lags, and without the first rows of each series."""
         if not len(earlier):
             return self
@@ -172,7 +172,7 @@ class Training:
         equations = fit_equations(sample, parents)
         return with_drift(sample, parents, equations, self.cleans) if serial else equations
 
-    def in_logarithms(self, sample: Sample, graph: Graph) -> "Training":
+    def in_logarithms(self, sample: Sample, graph: Graph) -> Training:
         """With logarithms of the skewed columns, if the graph's equations fit those better."""
         if not self.cleans:
             return self
@@ -192,7 +192,7 @@ class Training:
         records = [Adjustment(self.roles.variables[i], LOGARITHM) for i in skewed]
         return replace(self, searched=design, adjustments=self.adjustments + records)
 
-    def fit(self, find: Finder, penalty: float) -> tuple[FittedLiNGAM, "Training", Design]:
+    def fit(self, find: Finder, penalty: float) -> tuple[FittedLiNGAM, Training, Design]:
         """The fitted form; the table as the search saw it; and the rows that gave the weights."""
         design = self.searched
         sample = design.sample(self.weights)

@@ -112,7 +112,7 @@ def _sample_cells(inputs: list[Tensor], table: Table, columns: list[ColumnDescri
     for j, tensor in enumerate(by_column(inputs)):
         try:
             cells[:, j] = read_column(tensor, table, j)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             if columns[j].kind != UNUSED:
                 raise
             cells[:, j] = MISSING[tensor.dtype]

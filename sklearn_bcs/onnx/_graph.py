@@ -100,7 +100,7 @@ def embed(constant: onnx.TensorProto, array: Array) -> None:
 class Subgraph(NamedTuple):
     """The body of a Scan, Loop or If. It is written out only with the whole graph."""
 
-    builder: "GraphBuilder"
+    builder: GraphBuilder
     inputs: list[onnx.ValueInfoProto]
     outputs: list[onnx.ValueInfoProto]
 
@@ -137,7 +137,7 @@ class GraphBuilder:
         self._n_bytes = [0]  # shared with the subgraphs' builders
 
     @classmethod
-    def avoiding(cls, taken: Sequence[str]) -> "GraphBuilder":
+    def avoiding(cls, taken: Sequence[str]) -> GraphBuilder:
         """A builder whose own names are none of these."""
         prefix = "_"
         while any(name.startswith(prefix) for name in taken):
@@ -311,7 +311,7 @@ class GraphBuilder:
         return Subgraph(inner, _shapeless(given, inputs), _shapeless(results, outputs))
 
     def in_chunks(
-        self, rows: Tensor, size: int, width: int, build: Callable[["GraphBuilder", str], str]
+        self, rows: Tensor, size: int, width: int, build: Callable[[GraphBuilder, str], str]
     ) -> str:
         """Apply `build` to `size` rows at a time, so that its memory does not grow with the batch.
 

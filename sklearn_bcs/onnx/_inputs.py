@@ -59,7 +59,7 @@ def _column_input(X: Any, table: Table, j: int, name: str) -> Tensor:
     try:
         column = table.column(j)
         kind = infer_kind(column, name, CODES)
-    except (TypeError, ValueError):  # no error unless a step reads it, and then that says why
+    except TypeError, ValueError:  # no error unless a step reads it, and then that says why
         return anything
     if column.distinct is None:
         if column.values.dtype.kind == "f" and kind != EMPTY:
@@ -158,7 +158,9 @@ def _as_times(seconds: Array) -> Array:
 def _python_column(tensor: Tensor, values: Array) -> Array:
     if tensor.spellings is not None:
         spelled = _as_times(values).astype(str) if tensor.is_time else values
-        cells = np.array(list(map(tensor.spellings.get, values, spelled.tolist())), object)
+        cells = np.array(
+            list(map(tensor.spellings.get, values, spelled.tolist(), strict=True)), object
+        )
         cells[np.isnan(values)] = [tensor.missing]
         return cells
     if tensor.is_time:

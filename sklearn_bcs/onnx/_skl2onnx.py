@@ -1,4 +1,4 @@
-"""skl2onnx, and this package's converters as it wants them."""
+"""This package's converters as skl2onnx wants them."""
 
 from collections.abc import Iterator
 from itertools import count
@@ -6,26 +6,14 @@ from typing import Any
 
 import numpy as np
 from onnx import GraphProto, TensorProto, ValueInfoProto, helper
-from sklearn import linear_model
+from skl2onnx import update_registered_converter, update_registered_parser
+from skl2onnx._parse import sklearn_parsers_map
+from skl2onnx.common import data_types
 from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import FeatureUnion, Pipeline
 
 from ._converters import CONVERTERS, convert, leaving_type, signature
 from ._graph import DOUBLE, FLOAT, INT64, LOWEST_OPSET, STRING, GraphBuilder, Tensor, total_width
-
-# skl2onnx 1.20 imports two estimators that scikit-learn 1.10 no longer has, only to list their
-# converters. They get empty stand-ins for the length of that import.
-_absent = {"PassiveAggressiveClassifier", "PassiveAggressiveRegressor"} - set(dir(linear_model))
-vars(linear_model).update({name: type(name, (), {}) for name in _absent})
-try:
-    from skl2onnx import convert_sklearn, update_registered_converter, update_registered_parser
-    from skl2onnx._parse import sklearn_parsers_map
-    from skl2onnx.common import data_types
-finally:
-    for name in _absent:
-        delattr(linear_model, name)
-
-__all__ = ["TENSOR_TYPES", "convert_sklearn", "register"]
 
 TENSOR_TYPES = {
     FLOAT: data_types.FloatTensorType,

@@ -67,7 +67,7 @@ class Blend(NamedTuple):
     precision: Array
 
     @classmethod
-    def before_any_row(cls, weights: tuple[float, ...] = _USUAL_WEIGHTS) -> "Blend":
+    def before_any_row(cls, weights: tuple[float, ...] = _USUAL_WEIGHTS) -> Blend:
         """The prior around weights for the first sources, and 0 for the others."""
         padded = np.zeros(len(SOURCES))
         padded[: len(weights)] = weights
@@ -78,11 +78,11 @@ class Blend(NamedTuple):
         """Whether trials have added to the precision."""
         return bool(self.precision.trace() > _PRIOR_PRECISION.trace())
 
-    def loosened(self, kept: float) -> "Blend":
+    def loosened(self, kept: float) -> Blend:
         """With only a share of what rows have added to the precision."""
         return Blend(self.weights, _PRIOR_PRECISION + kept * (self.precision - _PRIOR_PRECISION))
 
-    def updated(self, trials: Trials, n_steps: int) -> "Blend":
+    def updated(self, trials: Trials, n_steps: int) -> Blend:
         """The posterior after more trials, by Newton steps."""
         evidence, _, labels, row_weights = trials
         tried = slice(len(evidence))

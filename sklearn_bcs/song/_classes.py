@@ -42,28 +42,28 @@ class Classes(NamedTuple):
     absences: Array
 
     @classmethod
-    def of(cls, counts: Array, totals: Array) -> "Classes":
+    def of(cls, counts: Array, totals: Array) -> Classes:
         """For rows that came all at once."""
         ages = counts.sum() * (counts > 0)
         return cls(counts, totals, frequencies(totals), counts, ages, np.zeros_like(counts))
 
     @classmethod
-    def among(cls, rows: Rows, n_classes: int) -> "Classes":
+    def among(cls, rows: Rows, n_classes: int) -> Classes:
         """For these rows."""
         return cls.of(np.bincount(rows.labels, minlength=n_classes), rows.class_weights(n_classes))
 
-    def in_order(self, labels: Array) -> "Classes":
+    def in_order(self, labels: Array) -> Classes:
         """Knowing that the rows came with these labels, one after another."""
         none = np.zeros_like(self.counts)
         arrived = Classes.of(none, 0.0 * none).extended(labels, np.ones(len(labels)))
         return self._replace(ages=arrived.ages, absences=arrived.absences)
 
-    def with_room(self, n_classes: int) -> "Classes":
+    def with_room(self, n_classes: int) -> Classes:
         """With new classes, which have no rows yet."""
         longer = Classes(*(np.pad(field, (0, n_classes - len(field))) for field in self))
         return longer._replace(prior=frequencies(longer.totals))
 
-    def extended(self, labels: Array, weights: Array) -> "Classes":
+    def extended(self, labels: Array, weights: Array) -> Classes:
         """After more rows of a stream."""
         counts = self.counts + np.bincount(labels, minlength=len(self.counts))
         totals = self.totals + np.bincount(labels, weights, len(counts))

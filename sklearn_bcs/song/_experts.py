@@ -83,7 +83,7 @@ class Experts(NamedTuple):
         evidence[RARITY] = rarity(prior)
         return evidence
 
-    def with_classes(self, n_classes: int) -> "Experts":
+    def with_classes(self, n_classes: int) -> Experts:
         """With room for new classes. The forest is the same object."""
         rates = np.ones(n_classes)
         rates[: len(self.voting.rates)] = self.voting.rates
@@ -93,7 +93,7 @@ class Experts(NamedTuple):
             voting=self.voting._replace(rates=rates),
         )
 
-    def frozen(self) -> "Experts":
+    def frozen(self) -> Experts:
         """A copy that later rows do not change."""
         additive = Additive(*(table.copy() for table in self.additive))
         return self._replace(forest=self.forest.packed(), additive=additive)

@@ -78,7 +78,7 @@ class Grove:
     n_stale: int = 0
     refit_schema: Schema | None = None
 
-    def replace(self, **changes: Any) -> "Grove":
+    def replace(self, **changes: Any) -> Grove:
         """With other fields."""
         grove = object.__new__(Grove)
         grove.__dict__ = self.__dict__ | changes

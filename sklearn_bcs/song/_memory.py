@@ -47,7 +47,7 @@ class Log(NamedTuple):
     points: Array
     losses: Array
 
-    def copy(self, start: int, stop: int, spare: int) -> "Log":
+    def copy(self, start: int, stop: int, spare: int) -> Log:
         """Some of the entries, in new arrays."""
         log = Log(*(np.zeros((stop - start + spare, *old.shape[1:]), old.dtype) for old in self))
         for new, old in zip(log, self, strict=True):
@@ -88,7 +88,7 @@ class Memory(NamedTuple):
         log = Log(sample.values, rows.labels, rows.weights, rows.groups, points, np.empty((0, 2)))
         return cls(sample, len(sample.labels) == len(rows.labels), log.copy(0, 0, 0), 0, 0)
 
-    def appended(self, values: Array, labels: Array, weights: Any, groups: Any) -> "Memory":
+    def appended(self, values: Array, labels: Array, weights: Any, groups: Any) -> Memory:
         """With one more batch waiting. Its points and losses are left to fill."""
         log = self.log
         stop = self.size + len(labels)
@@ -111,7 +111,7 @@ class Memory(NamedTuple):
         """The sample, and then the log up to an entry."""
         return concatenate([self.sample, self.logged(0, stop, seed)])
 
-    def within_bounds(self, counts: Array, seed: int) -> "Memory":
+    def within_bounds(self, counts: Array, seed: int) -> Memory:
         """With the older part of a log that is too long moved to the sample."""
         most = most_rows(self.log.values.shape[1])
         if self.size <= most:
@@ -124,7 +124,7 @@ class Memory(NamedTuple):
         log = self.log.copy(n_moved, self.size, n_kept)
         return Memory(sample, is_complete, log, n_kept, n_kept)
 
-    def widened(self, n_columns: int) -> "Memory":
+    def widened(self, n_columns: int) -> Memory:
         """With more columns, which are missing in every row so far."""
         padding = (0, 0), (0, n_columns - self.log.values.shape[1])
         sample, log = (

@@ -44,15 +44,15 @@ class Rows(NamedTuple):
         return self._replace(values=short if is_exact else self.values)._asdict()
 
     @classmethod
-    def from_fields(cls, values: Array, **fields: Array) -> "Rows":
+    def from_fields(cls, values: Array, **fields: Array) -> Rows:
         """The inverse of `to_fields`."""
         return cls(np.array(values, np.float64), **fields)
 
-    def take(self, index: Any) -> "Rows":
+    def take(self, index: Any) -> Rows:
         """Some of the rows."""
         return Rows(*(field[index] for field in self))
 
-    def dense(self) -> "Rows":
+    def dense(self) -> Rows:
         """With dense values."""
         return self._replace(values=dense(self.values))
 

@@ -1,13 +1,11 @@
 """Work that goes in short steps: a generator that yields between them and returns its result."""
 
 from collections.abc import Callable, Generator, Iterator
-from typing import Generic, TypeAlias, TypeVar
 
-T = TypeVar("T")
-Steps: TypeAlias = Generator[None, None, T]
+type Steps[T] = Generator[None, None, T]
 
 
-class Job(Generic[T]):
+class Job[T]:
     """The steps that `start` returns. Iterating takes them, and then there is a `result`."""
 
     result: T
@@ -37,7 +35,7 @@ class Job(Generic[T]):
         return self._is_done
 
 
-def finished(steps: Steps[T]) -> T:
+def finished[T](steps: Steps[T]) -> T:
     """The result of taking all the steps."""
     job = Job(lambda: steps)
     job.advance(float("inf"))

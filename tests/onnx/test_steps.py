@@ -15,13 +15,14 @@ from sklearn.base import clone, is_classifier
 from sklearn.compose import make_column_transformer
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.kernel_approximation import AdditiveChi2Sampler
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 
 from sklearn_bcs import CollaborativeBNClassifier, SONGClassifier
 from sklearn_bcs.onnx import make_inputs, to_onnx
-from sklearn_bcs.onnx._steps import borrowed, maths, walk
+from sklearn_bcs.onnx._steps import borrowed, maths
 from support import numeric_frame, run
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -130,7 +131,7 @@ def test_words_with_accents_are_counted_as_python_counts_them():
     ("step", "message"),
     [
         (FunctionTransformer(lambda rows: 2 * rows), "'functiontransformer'.*before the model"),
-        (preprocessing.SplineTransformer(), "'splinetransformer'.*register a converter"),
+        (AdditiveChi2Sampler(), "'additivechi2sampler'.*register a converter"),
     ],
 )
 def test_a_step_without_a_converter_is_named_with_what_to_do(step, message):
@@ -139,22 +140,18 @@ def test_a_step_without_a_converter_is_named_with_what_to_do(step, message):
 
 
 @pytest.mark.parametrize(
-    ("step", "after"),
-    [
-        (preprocessing.Normalizer(), LogisticRegression()),  # on zeros
-        (preprocessing.Normalizer("max"), LogisticRegression()),  # on negative numbers
-        (preprocessing.MaxAbsScaler(clip=True), LogisticRegression()),  # on large ones
-        (preprocessing.PowerTransformer(), impute.SimpleImputer()),  # on missing ones
-    ],
-    ids=str,
+    "is_special",
+    [lambda x: x == 0, lambda x: x < 0, lambda x: x > X.max(), np.isnan],
+    ids=["zero", "negative", "large", "missing"],
 )
-def test_the_check_finds_a_fault_that_the_sample_does_not_show(step, after, monkeypatch):
-    monkeypatch.setattr(walk, "NUMERIC_STEPS", {})  # so that skl2onnx converts the step
-    model = make_pipeline(step, after).fit(X, y)
+def test_the_check_finds_a_fault_that_the_sample_does_not_show(is_special):
+    class Special(StandardScaler):
+        def transform(self, rows):
+            return np.where(is_special(rows), 99.0, super().transform(rows))
+
+    model = make_pipeline(Special(), impute.SimpleImputer()).fit(X, y)
     to_onnx(model, X[:5], check=False)
-    with pytest.raises(
-        ValueError, match=f"disagrees with Python at the {type(step).__name__} step"
-    ):
+    with pytest.raises(ValueError, match="disagrees with Python at the Special step"):
         to_onnx(model, X[:5])
 
 

@@ -35,7 +35,6 @@ from sklearn.svm import SVC, LinearSVC
 
 from sklearn_bcs import CollaborativeBNClassifier, LiNGAM, SONGClassifier
 from sklearn_bcs.onnx import to_onnx
-from sklearn_bcs.onnx._steps.wrappers import _CALIBRATES_LOGITS
 from support import run
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -189,12 +188,6 @@ def test_a_member_that_never_saw_a_class():
 @pytest.mark.parametrize(
     "model",
     [
-        pytest.param(
-            CalibratedClassifierCV(SONG, cv=2),
-            marks=pytest.mark.skipif(
-                _CALIBRATES_LOGITS, reason="skl2onnx 1.20 calibrates as scikit-learn 1.9 does"
-            ),
-        ),
         BaggingClassifier(SONG, 2),
         wrappers(SONG, SONG)[3],
     ],
@@ -291,7 +284,7 @@ def test_any_composition_agrees_on_fresh_rows_or_is_refused(model, n_classes, se
     try:
         model = clone(model).fit(table, y)
         model.predict(fresh)
-    except (ValueError, AttributeError):  # scikit-learn does not take this composition
+    except ValueError, AttributeError:  # scikit-learn does not take this composition
         assume(False)
     try:
         graph = to_onnx(model, table[:n_sampled])

@@ -148,21 +148,21 @@ class History:
         new = np.flatnonzero(outcomes.take(found.classes) == len(self.expected))
         return _with_new_habits(odds, found.take(new)) if len(new) else odds
 
-    def with_rows(self, log: Log, rows: Rows, states: Array, time: int, priors: Array) -> "History":
+    def with_rows(self, log: Log, rows: Rows, states: Array, time: int, priors: Array) -> History:
         """With more rows in the catalogue, which the log already has. `priors` are their users'."""
         spans = earlier_rows(log.kept, rows.users, rows.values, time)
         recent = recent_choices(log.kept.labels, spans, self.n_recent)
         catalogue = with_cues(with_counts(self.catalogue, rows), rows, states, recent, priors)
         return replace(self, catalogue=catalogue)
 
-    def only_for(self, rows: Rows) -> "History":
+    def only_for(self, rows: Rows) -> History:
         """With only the cues that these rows' users need, at any time, or an unknown user."""
         stops = np.arange(len(rows) + 1)
         starts = np.append(0, stops[:-1] - run_ranks(rows.users)[0])
         recent = recent_choices(rows.labels, Spans(starts, stops), self.n_recent)
         return replace(self, catalogue=self.catalogue.only_cues_of(recent))
 
-    def counted(self, rows: Rows, states: Array, totals: Rows, priors: Array) -> "History":
+    def counted(self, rows: Rows, states: Array, totals: Rows, priors: Array) -> History:
         """With the catalogue of only these rows, which are `in_sequence`, and these totals."""
         return replace(self, catalogue=count(self.catalogue, rows, states, totals, priors))
 

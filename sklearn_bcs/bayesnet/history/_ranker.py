@@ -93,7 +93,7 @@ class Choices(NamedTuple):
     rests: Array
     weights: Array
 
-    def batches(self) -> list["Choices"]:
+    def batches(self) -> list[Choices]:
         """The rows in runs of about `_BATCH_ROWS`."""
         n_rows = len(self.sizes)
         bounds = np.linspace(0, n_rows, -(-n_rows // _BATCH_ROWS) + 1).astype(int)

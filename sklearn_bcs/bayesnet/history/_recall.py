@@ -155,7 +155,7 @@ class Candidates(NamedTuple):
     shares: Array
     totals: Array
 
-    def take(self, pairs: Array | slice) -> "Candidates":
+    def take(self, pairs: Array | slice) -> Candidates:
         """Some of the pairs."""
         fields = ("rows", "classes", "owns", "shares")
         return self._replace(**{name: getattr(self, name)[pairs] for name in fields})

@@ -31,7 +31,7 @@ class Targets:
         """How many combinations the classes have."""
         return prod(self.shape)
 
-    def places_in(self, more: "Targets") -> Array:
+    def places_in(self, more: Targets) -> Array:
         """Where the joint classes are among those of targets with more classes."""
         places = np.zeros(1, np.int64)
         for before, after in zip(self.classes, more.classes, strict=True):
@@ -95,7 +95,7 @@ class Batch:
         """The weight of each user's rows."""
         return np.add.reduceat(self.weights, self.bounds[:-1])
 
-    def take(self, rows: Array | slice) -> "Batch":
+    def take(self, rows: Array | slice) -> Batch:
         """Some of the rows."""
         return Batch(
             states=self.states[rows],
@@ -106,7 +106,7 @@ class Batch:
             is_dropped=self.is_dropped[rows],
         )
 
-    def with_dropped(self, dropped: "Batch") -> "Batch":
+    def with_dropped(self, dropped: Batch) -> Batch:
         """Together with rows that are not kept."""
         if not len(dropped):
             return self
@@ -115,11 +115,11 @@ class Batch:
         both = Batch(*(np.concatenate([vars(self)[name], vars(dropped)[name]]) for name in names))
         return both.take(np.argsort(both.users, kind="stable"))
 
-    def named(self) -> "Batch":
+    def named(self) -> Batch:
         """Without the rows of nobody."""
         return self.take(slice(np.searchsorted(self.users, 1), None))
 
-    def split(self, n_rows: int) -> Iterator["Batch"]:
+    def split(self, n_rows: int) -> Iterator[Batch]:
         """Batches of about this many rows, without cutting a user."""
         start = 0
         while start < len(self):
@@ -127,7 +127,7 @@ class Batch:
             yield self.take(slice(start, stop))
             start = stop
 
-    def sample(self, n_rows: int, most_each: int, rng: np.random.Generator) -> "Batch":
+    def sample(self, n_rows: int, most_each: int, rng: np.random.Generator) -> Batch:
         """About `n_rows` rows of random users; of a user with more than `most_each`, so many."""
         counts = np.diff(self.bounds)
         kept = np.minimum(counts, most_each)
@@ -137,7 +137,7 @@ class Batch:
         shares[chosen] = kept[chosen] / counts[chosen]
         return self.take(np.flatnonzero(rng.random(len(self)) < np.repeat(shares, counts)))
 
-    def sample_choices(self, n_rows: int, most_each: int, rng: np.random.Generator) -> "Batch":
+    def sample_choices(self, n_rows: int, most_each: int, rng: np.random.Generator) -> Batch:
         """As `sample`, where a row that stands for several choices counts as several."""
         some = self.sample(n_rows, n_rows, rng) if len(self.bounds) > n_rows else self
         rows, weights = split_weights(some.weights)

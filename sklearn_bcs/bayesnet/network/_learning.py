@@ -91,7 +91,7 @@ class Settings:
     bin_edges: dict[int, Any]
     equivalent_sample_size: float
     alternatives: Declared
-    constraints: Callable[["Training"], Constraints]
+    constraints: Callable[[Training], Constraints]
     prior_of: Callable[[Array], Array]
     progress: Callable[..., Any]
     n_jobs: int | None

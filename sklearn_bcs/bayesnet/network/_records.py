@@ -41,7 +41,7 @@ def put(array: Array, index: Array | slice, values: Array, length: int) -> Array
 
     It is changed in place, undoably, if it has room. Otherwise it is copied, with room to spare.
     """
-    widths = tuple(map(max, array.shape[1:], values.shape[1:]))
+    widths = tuple(map(max, array.shape[1:], values.shape[1:], strict=True))
     if length > len(array):
         array = padded(array, (length + len(array) // 2, *widths))
     elif widths != array.shape[1:] or not is_own(array):
@@ -134,7 +134,7 @@ class Records:
         owners = np.repeat(users, counts).astype(np.int32)
         return Rows(self.values[places], self.labels[places], self.weights[places], owners)
 
-    def with_users(self, n_users: int) -> "Records":
+    def with_users(self, n_users: int) -> Records:
         """With more users, who have no rows."""
         new = slice(self.n_users + 1, n_users + 1)
         zeros = np.zeros(n_users - self.n_users, np.int64)
@@ -146,7 +146,7 @@ class Records:
             n_users=n_users,
         )
 
-    def with_rows(self, rows: Rows, time: int) -> "Records":
+    def with_rows(self, rows: Rows, time: int) -> Records:
         """With more rows, in the order of `Rows.by_user`."""
         if not len(rows):
             return self
@@ -163,13 +163,13 @@ class Records:
                 records._sort(slice(starts[k], stops[k] + counts[k]), time)
         return replace(records, stops=put(records.stops, users, stops + counts, 0))
 
-    def replaced(self, users: Array, rows: Rows) -> "Records":
+    def replaced(self, users: Array, rows: Rows) -> Records:
         """With other rows for some users."""
         return replace(self, stops=put(self.stops, users, self.starts[users], 0)).with_rows(
             rows, -1
         )
 
-    def _written(self, places: Array, rows: Rows) -> "Records":
+    def _written(self, places: Array, rows: Rows) -> Records:
         return replace(
             self,
             values=put(self.values, places, rows.values, self.n_used),
@@ -182,7 +182,7 @@ class Records:
         for array in (self.values, self.labels, self.weights):
             overwrite(array, places, array[places][order])
 
-    def _with_room(self, users: Array, n_more: Array) -> "Records":
+    def _with_room(self, users: Array, n_more: Array) -> Records:
         """With the users who lack room for more rows moved to the end."""
         is_full = self.stops[users] + n_more > self.limits[users]
         if not is_full.any():
@@ -289,7 +289,7 @@ class Log:
         """The weight of all rows."""
         return float(self.kept.all_weights().sum() + self.totals.all_weights().sum())
 
-    def take(self, users: Array) -> "Log":
+    def take(self, users: Array) -> Log:
         """The log of some users in ascending order, who get the numbers from 1. Nobody stays 0."""
         named = users[users > 0]
         kept, totals = (
@@ -303,18 +303,18 @@ class Log:
         parts = self.kept, self.totals
         return np.concatenate([part.labels[part.starts[user] : part.stops[user]] for part in parts])
 
-    def with_users(self, n_users: int) -> "Log":
+    def with_users(self, n_users: int) -> Log:
         """With more users, who have no rows."""
         if n_users == self.n_users:
             return self
         return Log(self.kept.with_users(n_users), self.totals.with_users(n_users))
 
-    def with_labels(self, places: Array) -> "Log":
+    def with_labels(self, places: Array) -> Log:
         """With each class at a new position."""
         kept = replace(self.kept, labels=places.take(self.kept.labels))
         return Log(kept, replace(self.totals, labels=places.take(self.totals.labels)))
 
-    def with_totals(self, dropped: Rows, time: int) -> "Log":
+    def with_totals(self, dropped: Rows, time: int) -> Log:
         """With rows that are not kept."""
         if not len(dropped):
             return self
@@ -332,7 +332,7 @@ class Log:
         rates = np.divide(kept, kept + dropped, out=np.ones(len(users)), where=dropped > 0)
         return _sample(rows, rates[places], seed)
 
-    def with_rows(self, rows: Rows, most: int, time: int, seed: int) -> tuple["Log", Rows]:
+    def with_rows(self, rows: Rows, most: int, time: int, seed: int) -> tuple[Log, Rows]:
         """With more rows, in the order of `Rows.by_user`; and the rows that went into totals."""
         rows, dropped = self.admit(rows, time, seed)
         kept = self.kept.with_rows(rows, time)

@@ -65,7 +65,7 @@ class Rows:
         return len(self.labels)
 
     @classmethod
-    def concatenate(cls, parts: Sequence["Rows"]) -> Self:
+    def concatenate(cls, parts: Sequence[Rows]) -> Self:
         """The parts, one after another."""
         return cls(
             values=np.concatenate([part.values for part in parts]),
@@ -74,28 +74,28 @@ class Rows:
             users=np.concatenate([part.users for part in parts]),
         )
 
-    def take(self, rows: Array) -> "Rows":
+    def take(self, rows: Array) -> Rows:
         """The rows at some positions."""
         values = self.values.take(rows, axis=0)
         return Rows(values, self.labels[rows], self.weights[rows], self.users[rows])
 
-    def where(self, is_taken: Array | bool) -> "Rows":
+    def where(self, is_taken: Array | bool) -> Rows:
         """The rows that a mask picks, or all, or none."""
         return self.take(np.flatnonzero(np.broadcast_to(is_taken, len(self))))
 
-    def weighted(self, weights: Array) -> "Rows":
+    def weighted(self, weights: Array) -> Rows:
         """With other weights, and without the rows that then have none."""
         rows = replace(self, weights=weights)
         return rows if weights.all() else rows.where(weights > 0)
 
-    def in_units_of(self, weight: float) -> "Rows":
+    def in_units_of(self, weight: float) -> Rows:
         """With the weights divided by one. What is whole but for rounding becomes whole."""
         if weight == 1:
             return self
         weights = self.weights / weight
         return self.weighted(np.where(_is_whole(weights), np.rint(weights), weights))
 
-    def by_user(self, time: int = -1) -> "Rows":
+    def by_user(self, time: int = -1) -> Rows:
         """In order of user, then of the variable `time` unless that is -1. Ties stay in order."""
         if len(self) == 1:
             return self
@@ -106,7 +106,7 @@ class Rows:
         """A number from 0 up to 1 for each row, which depends on its values and its choice."""
         return hash_rows(np.column_stack([hash_rows(self.values), self.labels]), seed)
 
-    def canonical(self, time: int) -> "Rows":
+    def canonical(self, time: int) -> Rows:
         """As `by_user`, with equal rows merged, and ties in an order that looks random.
 
         The result does not depend on the order of the rows, nor on whether a row was repeated or
@@ -123,7 +123,7 @@ class Rows:
         weights = np.add.reduceat(self.weights[order], firsts)
         return replace(self.take(order[firsts]), weights=weights)
 
-    def in_sequence(self, time: int) -> "Rows":
+    def in_sequence(self, time: int) -> Rows:
         """As they might have come: by time, or else one choice at a time in random order.
 
         A user's order depends on that user's rows alone.

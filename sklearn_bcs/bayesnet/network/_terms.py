@@ -103,7 +103,7 @@ class Lookups(NamedTuple):
         terms["starts"] += len(table) // n_models * np.arange(n_models, dtype=np.int32)[:, None]
         return self._replace(table=table, **terms)
 
-    def take(self, models: Array) -> "Lookups":
+    def take(self, models: Array) -> Lookups:
         """Some of the models, with a table of only their rows."""
         terms = {name: getattr(self, name)[models] for name in _TERM_FIELDS}
         lengths = terms["lengths"].ravel()
@@ -179,7 +179,7 @@ class Models:
         return {name: getattr(compact, name) for name in ("lookups", *_MODEL_FIELDS)}
 
     @classmethod
-    def concatenate(cls, parts: Sequence["Models"]) -> Self:
+    def concatenate(cls, parts: Sequence[Models]) -> Self:
         """Compact models, one after another. Their neighbours keep their numbers."""
         terms = {name: [getattr(part.lookups, name) for part in parts] for name in _TERM_FIELDS}
         offsets = np.cumsum([0] + [part.n_rows for part in parts]).tolist()
@@ -190,23 +190,23 @@ class Models:
         arrays = {name: stacked([getattr(part, name) for part in parts]) for name in _MODEL_FIELDS}
         return cls.from_fields(lookups, **arrays)
 
-    def take(self, models: Array) -> "Models":
+    def take(self, models: Array) -> Models:
         """A compact copy of some models. Their neighbours keep their numbers."""
         arrays = {name: getattr(self, name)[models] for name in _MODEL_FIELDS}
         return self.from_fields(self.lookups.take(models), **arrays)
 
-    def compact(self) -> "Models":
+    def compact(self) -> Models:
         """A copy without spare room."""
         return self.take(np.arange(self.n_models))
 
-    def extended(self, n_models: int) -> "Models":
+    def extended(self, n_models: int) -> Models:
         """With more models, which predict as nobody's does."""
         if n_models == self.n_models:
             return self
         new = self.take(np.zeros(n_models - self.n_models, np.int64))
         return replace(self, n_models=n_models).with_models(np.arange(self.n_models, n_models), new)
 
-    def with_models(self, models: Array, new: "Models") -> "Models":
+    def with_models(self, models: Array, new: Models) -> Models:
         """With some models replaced by compact `new` ones; in place where there is room."""
         old = self._with_room(new.n_rows)
         n_rows = old.n_rows + new.n_rows
@@ -223,7 +223,7 @@ class Models:
         lookups = Lookups(old.lookups.table, **terms)
         return Models(lookups, **arrays, n_models=self.n_models, n_rows=n_rows)
 
-    def with_neighbours(self, models: Array, neighbours: Array, weights: Array) -> "Models":
+    def with_neighbours(self, models: Array, neighbours: Array, weights: Array) -> Models:
         """With other neighbours for some models; in place where there is room."""
         return replace(
             self,
@@ -231,7 +231,7 @@ class Models:
             weights=put(self.weights, models, weights, 0),
         )
 
-    def _with_room(self, n_more: int) -> "Models":
+    def _with_room(self, n_more: int) -> Models:
         """With room for more table rows. A full table is copied without the rows out of use."""
         table = self.lookups.table
         if self.n_rows + n_more <= len(table) and is_own(table):

@@ -52,7 +52,7 @@ class Layout:
         """Whether each kept column is one that can have states itself."""
         return ~np.isin(self.columns, [self.user, self.time])
 
-    def with_clocks(self, schema: Schema) -> "Layout":
+    def with_clocks(self, schema: Schema) -> Layout:
         """With every column that the schema knows to hold datetimes."""
         return replace(self, clocks=[j for j in self.columns if schema.kinds[j] == TIME])
 

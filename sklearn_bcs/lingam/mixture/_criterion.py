@@ -37,7 +37,7 @@ class Score(NamedTuple):
     misfit: float
     overlap: float
 
-    def gain_over(self, fewer: "Score") -> float:
+    def gain_over(self, fewer: Score) -> float:
         """What the further classes add.
 
         Classes that overlap can make up for whatever the curves missed too. So their overlap is
@@ -49,7 +49,7 @@ class Score(NamedTuple):
 class _CurvedClass:
     """The equations of one class's rows, each fitted once for a set of earlier columns."""
 
-    def __init__(self, criterion: "Criterion", weights: Array, graph: Graph) -> None:
+    def __init__(self, criterion: Criterion, weights: Array, graph: Graph) -> None:
         self.criterion = criterion
         self.weights = np.ascontiguousarray(weights, np.float32)
         self.neighbours = graph.parents | graph.parents.T

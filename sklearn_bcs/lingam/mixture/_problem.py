@@ -57,7 +57,7 @@ class Problem(NamedTuple):
         """Each row's log density if it belongs to no class."""
         return np.asarray(-np.log(self.box) @ ~np.isnan(self.columns))
 
-    def take(self, rows: Array) -> "Problem":
+    def take(self, rows: Array) -> Problem:
         """The same problem on some of the rows."""
         return self._replace(
             columns=self.columns.take(rows, axis=1),

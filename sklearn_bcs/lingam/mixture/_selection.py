@@ -44,11 +44,11 @@ class Split(NamedTuple):
         in_doubt = (memberships * (memberships.sum(axis=0) - memberships)).sum(axis=1)
         return self.is_straight and bool(in_doubt.min() > _IN_DOUBT * self.mixture.sizes.min())
 
-    def gain_over(self, fewer: "Split") -> float:
+    def gain_over(self, fewer: Split) -> float:
         """What its further classes gain beyond their cost, both straight and where all may bend."""
         return min(self.mixture.worth - fewer.mixture.worth, self.score.gain_over(fewer.score))
 
-    def falls_short_of(self, fewer: "Split") -> bool:
+    def falls_short_of(self, fewer: Split) -> bool:
         """Whether its further classes gain under half their cost, so that no more are tried."""
         gain = self.mixture.log_likelihood - fewer.mixture.log_likelihood
         return gain < (self.mixture.cost - fewer.mixture.cost) / 2
@@ -106,7 +106,7 @@ class ClassSearch:
         return Starts(self.problem)
 
     @cached_property
-    def _halves(self) -> list["ClassSearch"]:
+    def _halves(self) -> list[ClassSearch]:
         rows = np.arange(self.problem.n_rows)
         return [replace(self, problem=self.problem.take(rows[half::2])) for half in (0, 1)]
 

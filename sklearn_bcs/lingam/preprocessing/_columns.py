@@ -40,7 +40,7 @@ class ColumnModel(NamedTuple):
     low: Array
     high: Array
 
-    def subset(self, chosen: Array) -> "ColumnModel":
+    def subset(self, chosen: Array) -> ColumnModel:
         """The model of some of the columns."""
         return ColumnModel(*(field[chosen] for field in self))
 

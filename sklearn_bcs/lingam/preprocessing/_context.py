@@ -85,7 +85,7 @@ class Context:
                 break
         return shifts
 
-    def fitted_to(self, columns: Array, levels: Array) -> "Context":
+    def fitted_to(self, columns: Array, levels: Array) -> Context:
         """With the shifts of `columns`, one variable a row, each from the rows that have it."""
         indicators = self.indicators(levels)
         together = indicators @ indicators.T
@@ -99,7 +99,7 @@ class Context:
             shifts[:, [i]] = self.solve(own @ own.T, sums)
         return replace(self, counts=together.diagonal(), shifts=shifts)
 
-    def after(self, precedes: Array, columns: Array, levels: Array) -> "Context":
+    def after(self, precedes: Array, columns: Array, levels: Array) -> Context:
         """With each context's shifts as they are when the variables that precede it are held.
 
         `precedes` is a mask of shape (context columns, p). Those variables are then not shifted.

@@ -116,7 +116,7 @@ class Moments(NamedTuple):
     totals: Array
     products: Array
 
-    def plus(self, rows: Array, weights: Array) -> "Moments":
+    def plus(self, rows: Array, weights: Array) -> Moments:
         """With more rows (n, p)."""
         if len(weights) and weights.min() == weights.max():
             products = weights[0] * (rows.T @ rows)
@@ -126,7 +126,7 @@ class Moments(NamedTuple):
         size = self.size + float(weights.sum())
         return Moments(size, self.totals + weights @ rows, self.products + products)
 
-    def about(self, centre: Array) -> "Moments":
+    def about(self, centre: Array) -> Moments:
         """Of the rows' deviations from `centre`."""
         totals = self.totals - self.size * centre
         products = self.products - np.outer(centre, self.totals) - np.outer(totals, centre)

@@ -57,7 +57,7 @@ class Sample(NamedTuple):
     observed: Array | None = None
     outcomes: Outcomes | None = None
 
-    def subset(self, columns: Array) -> "Sample":
+    def subset(self, columns: Array) -> Sample:
         """Some of the columns."""
         outcomes = self.outcomes
         return Sample(
@@ -73,7 +73,7 @@ class Sample(NamedTuple):
             outcomes=None if outcomes is None else outcomes._replace(row=outcomes.row[columns]),
         )
 
-    def given(self, known: Array) -> "Sample":
+    def given(self, known: Array) -> Sample:
         """The other columns' standardised residuals on those in the mask `known`."""
         rest = self.subset(np.flatnonzero(~known))
         across = self.correlation[np.ix_(known, ~known)]
@@ -83,7 +83,7 @@ class Sample(NamedTuple):
         z = (rest.z - slopes.astype(np.float32) @ self.z[known]) / scale[:, None].astype(np.float32)
         return rest._replace(z=z, correlation=covariance / scale / scale[:, None])
 
-    def take(self, rows: Array | slice) -> "Sample":
+    def take(self, rows: Array | slice) -> Sample:
         """Some of the rows, in the units of all."""
         if isinstance(rows, slice) and rows == slice(None):
             return self

@@ -38,7 +38,7 @@ class Verdicts(NamedTuple):
     confidence: Array  # the probability that it points the right way; 0.5 is a coin toss
     doubts: Array  # positions in DOUBTS
 
-    def raised_to(self, confidence: Array) -> "Verdicts":
+    def raised_to(self, confidence: Array) -> Verdicts:
         """With the confidence that other evidence gives, where that is higher."""
         p = len(self.confidence)
         raised = np.maximum(self.confidence, confidence[:p, :p])

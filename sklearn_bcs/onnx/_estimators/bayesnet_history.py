@@ -63,7 +63,7 @@ def _stored(g: GraphBuilder, records: Records, time: int, situations: Array, use
         situations=padded(rows.values[:, situations], 0) if len(situations) else "",
         starts=g.Gather(stops - counts, users),
         stops=g.Gather(stops, users),
-        longest=counts.max(),
+        longest=int(counts.max()),
     )
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import onnx
 from onnx import numpy_helper
+from skl2onnx import convert_sklearn
 from sklearn.base import is_classifier
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import RidgeClassifier, RidgeClassifierCV
@@ -14,7 +15,7 @@ from sklearn.svm import LinearSVC
 
 from .._graph import FLOAT, ML_OPSET, STRING, GraphBuilder, Node, Tensor, real_type, total_width
 from .._runtime import start_session
-from .._skl2onnx import TENSOR_TYPES, convert_sklearn
+from .._skl2onnx import TENSOR_TYPES
 
 _LONGEST_REASON = 300  # characters; skl2onnx's errors may hold a whole graph
 _UNICODE_WORD = r"[\pL\pN_]{2,}"  # CountVectorizer's default pattern, in the runtime's syntax

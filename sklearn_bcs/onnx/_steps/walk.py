@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import is_classifier
@@ -23,8 +23,6 @@ from .borrowed import borrow
 from .encoders import COLUMN_STEPS
 from .numeric import NUMERIC_STEPS
 from .predictors import PREDICTORS, scorer_of
-
-T = TypeVar("T")
 
 _OUTPUT_OF = {"predict": "label", "predict_proba": "probabilities"}
 
@@ -83,7 +81,7 @@ def chain(model: Any, name: str = "") -> list[tuple[str, Any]]:
     return [] if _passes_through(model) else [(name or type(model).__name__, model)]
 
 
-def _entry(table: Mapping[type, T], step: Any) -> T | None:
+def _entry[T](table: Mapping[type, T], step: Any) -> T | None:
     return next((table[kind] for kind in type(step).__mro__ if kind in table), None)
 
 
@@ -124,7 +122,7 @@ class Walk:
         self.parts: list[Part] = []
         self._done: dict[tuple[Any, ...], Any] = {}
 
-    def _once(
+    def _once[T](
         self, task: Callable[..., T], name: str, step: Any, inputs: list[Tensor], *more: str
     ) -> T:
         """Convert a step once, though both its labels and its probabilities are asked for."""

@@ -9,7 +9,6 @@ from functools import partial, reduce
 from typing import Any
 
 import numpy as np
-import sklearn
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.ensemble import BaggingClassifier, StackingClassifier, VotingClassifier
 from sklearn.feature_selection import RFE
@@ -24,10 +23,6 @@ from . import maths
 from .predictors import with_complement
 from .walk import Walk
 
-# From 1.10 on, scikit-learn calibrates the logits of a model's probabilities. Before, it prefers
-# the decision function, and adds a floor to a probability before its logarithm.
-_CALIBRATES_LOGITS = tuple(map(int, sklearn.__version__.split(".")[:2])) >= (1, 10)
-_LOG_FLOOR = 1e-12
 _SCORE_ROUNDING = 1e-12  # a tuned threshold can be one of the scores, which must still reach it
 _MOST_OF_A_RAMP = 1e-6  # between two isotonic knots: the share that may count as one of them
 
@@ -72,26 +67,24 @@ def _most_probable(walk: Walk, model: Any, inputs: list[Tensor]) -> Tensor:
 
 
 def _calibration_scores(walk: Walk, member: Any, calibration: str, inputs: list[Tensor]) -> str:
-    """What a member's calibrators are given."""
+    """What a member's calibrators are given: by preference the logits of its probabilities."""
     g = walk.g
-    methods = ["decision_function", "predict_proba"]
-    method = _first_method(member, methods[::-1] if _CALIBRATES_LOGITS else methods)
+    method = _first_method(member, ["predict_proba", "decision_function"])
     scores = walk.numbers(member, method, inputs)
     is_binary = len(member.classes_) == 2
     if method == "decision_function":
         return g.Mul(scores, [-1.0, 1.0]) if is_binary and calibration == "temperature" else scores
     if is_binary:
         scores = _column(g, scores, 1)
-    if _CALIBRATES_LOGITS and calibration != "isotonic":
+    if calibration != "isotonic":
         dtype = walk.probability_type(member, inputs)
         margin = float(np.finfo(dtype).eps)
         # A probability near 1 is 1 over a sum, and its logit shows how that sum was rounded.
         totals = g.cast(g.cast(g.Div(1.0, scores), dtype), DOUBLE)
         scores = g.Clip(g.cast(g.cast(g.Div(1.0, totals), dtype), DOUBLE), margin, 1 - margin)
     if calibration == "temperature":
-        scores = with_complement(g, scores) if is_binary else scores
-        return g.Log(scores if _CALIBRATES_LOGITS else g.Add(scores, _LOG_FLOOR))
-    if calibration == "sigmoid" and _CALIBRATES_LOGITS:
+        return g.Log(with_complement(g, scores) if is_binary else scores)
+    if calibration == "sigmoid":
         return g.Log(g.Div(scores, g.Sub(1.0, scores)))
     return scores
 

@@ -41,12 +41,12 @@ class Additive(NamedTuple):
     variances: Array
 
     @classmethod
-    def zero(cls, bins: Bins, n_classes: int) -> "Additive":
+    def zero(cls, bins: Bins, n_classes: int) -> Additive:
         """The model that says nothing, and learns nothing from a stream."""
         shape = bins.starts[-1], n_classes
         return cls(np.zeros(n_classes), np.zeros(shape, np.float32), np.zeros(shape, np.float32))
 
-    def with_classes(self, n_classes: int) -> "Additive":
+    def with_classes(self, n_classes: int) -> Additive:
         """With room for new classes."""
         extra = 0, n_classes - len(self.intercepts)
         effects, variances = (np.pad(table, ((0, 0), extra)) for table in self[1:])

@@ -59,7 +59,7 @@ class Bins(NamedTuple):
         edges: dict[int, Array],
         n_categories: dict[int, int],
         codes: dict[int, Array] | None = None,
-    ) -> "Bins":
+    ) -> Bins:
         """From each numeric column's edges and codes, and each other column's categories."""
         codes = codes or {}
         edges = edges | {j: np.union1d(edges[j], _edges_around(codes[j])) for j in codes}

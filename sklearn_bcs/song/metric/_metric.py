@@ -40,14 +40,12 @@ class Features(NamedTuple):
     codes: Array
 
     @classmethod
-    def of_numbers(
-        cls, numeric: Array, centre: Array, width: Array, tames_tails: bool
-    ) -> "Features":
+    def of_numbers(cls, numeric: Array, centre: Array, width: Array, tames_tails: bool) -> Features:
         """Without codes."""
         none = np.empty(0, np.int64)
         return cls(numeric, centre, width, tames_tails, none, none, np.empty(0))
 
-    def with_codes(self, bins: Bins, tables: dict[int, Array]) -> "Features":
+    def with_codes(self, bins: Bins, tables: dict[int, Array]) -> Features:
         """With a table of shape (bins, codes) for each of some binned columns."""
         coded = np.array([c for c, table in tables.items() for _ in table.T], np.int64)
         lengths = np.diff(bins.starts)[coded]
@@ -132,7 +130,7 @@ class Metric(NamedTuple):
     spread: Array
 
     @classmethod
-    def invertible(cls, features: Features, mixing: Array, spread: Array) -> "Metric":
+    def invertible(cls, features: Features, mixing: Array, spread: Array) -> Metric:
         """From a square mixing, or its diagonal."""
         mixing = np.atleast_2d(mixing)
         unmixing = np.linalg.inv(mixing) if len(mixing) > 1 else 1 / mixing

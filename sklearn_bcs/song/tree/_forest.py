@@ -59,7 +59,7 @@ class Batch(NamedTuple):
     rows: Array
 
     @classmethod
-    def of(cls, points: Array, labels: Array, weights: Array, stamps: Array) -> "Batch":
+    def of(cls, points: Array, labels: Array, weights: Array, stamps: Array) -> Batch:
         """Single rows, which every tree takes and any leaf of their class may absorb."""
         rows = np.zeros(len(labels), ARRIVAL)
         rows["label"] = labels

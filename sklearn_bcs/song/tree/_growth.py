@@ -202,7 +202,7 @@ def _go_down(
         bar = _HUB_ADVANTAGE * down.gaps[t, crowded]
         for rival in range(np.uint64(node["n_children"])):
             if rival != crowded and down.gaps[t, rival] < bar:
-                rank = rival
+                rank = np.uint64(rival)
                 bar = down.gaps[t, rival]
     _update(forest, np.int64(walk["node"]), down.queries, t, row, journal)
     down.paths[t, min(walk["depth"], MAX_DEPTH)] = walk["node"]
@@ -256,7 +256,9 @@ def insert_rows(
                     walk["distance"] = down.gaps[t, 0]
             node = nodes[walk["node"]]
             if node["label"] == INNER:  # nothing waits for this until the tree's next turn
-                measure(forest.points, node["first"], node["n_children"], down.queries, down.gaps, t)
+                measure(
+                    forest.points, node["first"], node["n_children"], down.queries, down.gaps, t
+                )
                 prefetch(nodes, node["first"], node["n_children"])
             down.active[n_going_on] = t
             n_going_on += 1

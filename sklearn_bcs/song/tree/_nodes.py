@@ -98,13 +98,13 @@ class Forest(NamedTuple):
             usage=np.array([(n_trees, 1)], USAGE),
         )
 
-    def packed(self, spare: int = 0) -> "Forest":
+    def packed(self, spare: int = 0) -> Forest:
         """A copy, a tree after another and each breadth first, with `spare` free slots."""
         copy = Forest.allocate(self.stretch, int(self.sizes.sum()) - len(self.roots) + spare)
         pack(self, copy)
         return copy
 
-    def trees(self, chosen: slice) -> "Forest":
+    def trees(self, chosen: slice) -> Forest:
         """Some of the trees, in the same pool."""
         return self._replace(
             roots=self.roots[chosen], sizes=self.sizes[chosen], stretch=self.stretch[chosen]

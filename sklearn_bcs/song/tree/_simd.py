@@ -135,9 +135,12 @@ def _for_each_eight(builder: Any, count: Any, generate: Callable[[Any], None]) -
     Few nodes have more children than that, and a loop would slow the others down.
     """
     generate(count.type(0))
-    with cgutils.if_unlikely(builder, builder.icmp_signed(">", count, count.type(LANES))):
-        with cgutils.for_range_slice(builder, count.type(LANES), count, count.type(LANES)) as loop:
-            generate(loop[0])
+    eight = count.type(LANES)
+    with (
+        cgutils.if_unlikely(builder, builder.icmp_signed(">", count, eight)),
+        cgutils.for_range_slice(builder, eight, count, eight) as (rank, _),
+    ):
+        generate(rank)
 
 
 def _plain_measure(points: Any, first: int, count: int, queries: Any, gaps: Any, q: int) -> None:

@@ -101,7 +101,9 @@ def find_ends(forest: Forest, points: Array, min_split: int) -> Array:
                 descent = front[k]
                 first = descent["first"]
                 prefetch(nodes, first, descent["n_children"])
-                measure(forest.points, first, descent["n_children"], queries, gaps, descent["query"])
+                measure(
+                    forest.points, first, descent["n_children"], queries, gaps, descent["query"]
+                )
             for k in range(n_active):
                 descent = front[k]
                 rank = nearest(gaps, descent["query"], descent["n_children"], descent["reach"])

@@ -8,6 +8,7 @@ learned, by a model that knew as little about them as it will about the rows tha
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg.lapack import dpotrf, dtrtrs
 from scipy.optimize import nnls
 
 from .._core import Array, kernel, saved_as
@@ -50,7 +51,7 @@ class Trials(NamedTuple):
         """Each row's log loss, and the prior's, as (rows, 2)."""
         chances = self.probabilities(source_weights)[np.arange(len(self.labels)), self.labels]
         by_the_prior = np.exp(self.log_prior[self.labels])
-        return -np.log(np.column_stack([chances, by_the_prior]) + _LEAST_CHANCE)
+        return -np.log(np.array([chances, by_the_prior]).T + _LEAST_CHANCE)
 
 
 @saved_as("song.blend")
@@ -103,8 +104,8 @@ class Blend(NamedTuple):
 
 def _bounded_step(weights: Array, slope: Array, precision: Array) -> Array:
     """Toward the quadratic's best weights among those above their lower bounds."""
-    root = np.linalg.cholesky(precision)
-    goal = root.T @ (weights - _LOWEST_WEIGHTS) + np.linalg.solve(root, slope)
+    root, _ = dpotrf(precision, lower=True)
+    goal = root.T @ (weights - _LOWEST_WEIGHTS) + dtrtrs(root, slope, lower=True)[0]
     best = _LOWEST_WEIGHTS + nnls(root.T, goal)[0]
     best[RARITY] = min(best[RARITY], -_LOWEST_WEIGHTS[RARITY])
     move = best - weights

@@ -1,5 +1,6 @@
 """How often each class has come, and when: which are new, which have stopped, which are steady."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -18,8 +19,17 @@ def frequencies(totals: Array) -> Array:
     return np.asarray(np.maximum(totals / (totals.sum() or 1), _NO_ROWS))
 
 
+class _Tallies(NamedTuple):
+    counts: Array
+    totals: Array
+    prior: Array
+    fitted: Array
+    ages: Array
+    absences: Array
+
+
 @saved_as("song.classes")
-class Classes(NamedTuple):
+class Classes(_Tallies):  # a subclass, so that it can cache what follows from them
     """The classes among the rows that a model stands for. Each array has an entry for a class.
 
     Attributes
@@ -33,13 +43,6 @@ class Classes(NamedTuple):
     ages, absences : int64
         The rows of the stream since the class first came, or 0; and since it last came.
     """
-
-    counts: Array
-    totals: Array
-    prior: Array
-    fitted: Array
-    ages: Array
-    absences: Array
 
     @classmethod
     def of(cls, counts: Array, totals: Array) -> Classes:
@@ -74,18 +77,24 @@ class Classes(NamedTuple):
         np.minimum.at(absences, labels, n_later)
         return Classes(counts, totals, frequencies(totals), self.fitted, ages, absences)
 
-    @property
+    @cached_property
     def mean_weight(self) -> float:
         """Of a row."""
         return float(self.totals.sum() / self.counts.sum())
 
-    @property
+    @cached_property
     def are_young(self) -> Array:
         """Whether a class has over twice the share of the rows that it had at the last fit."""
         return np.asarray(self.counts > self.fitted * (2 * self.counts.sum() / self.fitted.sum()))
 
+    @cached_property
+    def _longest_absence(self) -> int:
+        return int(self.absences.max())
+
     def are_arriving(self, rows_ago: int = 0) -> Array:
         """Whether a class has not stopped, or had not then."""
+        if self._longest_absence - rows_ago < RECENT_ROWS:
+            return np.asarray(self.counts > 0)
         absences = self.absences - rows_ago
         is_due = (absences >= RECENT_ROWS) & (absences * self.prior >= _MISSED_ROWS)
         return np.asarray((self.counts > 0) & ~is_due)
@@ -94,7 +103,7 @@ class Classes(NamedTuple):
         """Whether a single class is arriving."""
         return bool(np.count_nonzero(self.are_arriving(rows_ago)) == 1)
 
-    @property
+    @cached_property
     def are_rivals(self) -> Array:
         """Whether a class counts in the loss that is watched for drift.
 
@@ -102,7 +111,7 @@ class Classes(NamedTuple):
         """
         return self.are_arriving(_GRACE)
 
-    @property
+    @cached_property
     def are_steady(self) -> Array:
         """Whether a class is neither new nor has stopped.
 

@@ -68,7 +68,7 @@ def _subject_columns(values: Array) -> Array:
     columns = np.ascontiguousarray(values.T)
     ones = np.ones(len(values), np.float32)
     for r in range(min(_TWIN_SEEKERS, len(values))):
-        is_equal = (columns == columns[:, [r]]).astype(np.float32)
+        is_equal = (columns == values[r, :, None]).astype(np.float32)
         surprise = np.log(len(values) / (is_equal @ ones + 1)) @ is_equal
         surprise[r] = -np.inf
         twin = surprise.argmax()

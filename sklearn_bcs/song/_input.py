@@ -124,14 +124,21 @@ def _group_keys(groups: Any, table: Table) -> Array:
     return np.asarray(np.where(np.isnan(sums), np.nan, hash_rows(sums[:, None]))[positions])
 
 
+def _plain_fields(n_rows: int) -> tuple[Array, Array]:
+    return np.full(n_rows, np.nan), np.ones(n_rows)
+
+
+_OF_ONE_ROW = _plain_fields(1)  # making them takes a fifth of that row's time
+
+
 def weighted_rows(
     table: Table, values: Any, labels: Array, weights: Array | None, groups: Any
 ) -> Rows:
     """The rows that weigh anything. They have no keys yet."""
-    unset = np.full(len(labels), np.nan)
+    unset, ones = _plain_fields(len(labels)) if len(labels) > 1 else _OF_ONE_ROW
     groups = unset if groups is None else _group_keys(groups, table)
     if weights is None:
-        return Rows(values, labels, np.ones(len(labels)), groups, unset)
+        return Rows(values, labels, ones, groups, unset)
     if weights.max() > _HEAVIEST or 0 < weights.max() < 1 / _HEAVIEST:
         raise ValueError(
             f"The largest sample_weight is {weights.max():g}. Rescale the weights, to bring it "

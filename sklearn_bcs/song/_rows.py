@@ -82,7 +82,7 @@ def dense(values: Any) -> Array:
     if type(values) is np.ndarray and values.flags.carray:
         return values
     if isinstance(values, np.ndarray):
-        return np.array(values, order="C")
+        return np.asarray(values).copy()
     return np.asarray(values.toarray(order="C"))
 
 

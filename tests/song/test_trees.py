@@ -12,7 +12,8 @@ from hypothesis.extra.numpy import arrays
 from sklearn_bcs import SONGClassifier
 from sklearn_bcs.song._experts import points_of
 from sklearn_bcs.song.tree._forest import merged, within_budget
-from sklearn_bcs.song.tree._votes import vote
+from sklearn_bcs.song.tree._nodes import Forest
+from sklearn_bcs.song.tree._votes import HANDICAP, REACH, find_ends, vote
 from support import seeds
 
 
@@ -165,6 +166,21 @@ def test_a_vote_is_that_of_the_rows_under_the_node_reached(seed, d, max_children
     doubt = 0.4 / 7
     expected = (1 - doubt) * votes / votes.sum(axis=1, keepdims=True) + doubt * prior
     np.testing.assert_allclose(np.exp(found) * prior, expected, rtol=1e-5)
+
+
+@given(
+    arrays(np.float32, (12, 8), elements=st.sampled_from([0, 2**-20, 1, 1 + 2**-23, 1000])),
+    arrays(np.float32, (3, 8), elements=st.sampled_from([0, 2**-21, 0.5, 1, 500])),
+)
+def test_a_descent_tells_children_apart_that_float32_cannot(rows, queries):
+    forest = Forest.allocate(np.ones((1, 8)), 12)
+    forest.nodes[0] = 1, 12, 12, -1, 12, 12, 0
+    forest.points[1:] = rows
+    forest.usage[0] = 13, 12
+    for query, end in zip(queries.astype(float), find_ends(forest, queries, 2), strict=True):
+        distances = np.square(rows - query).sum(axis=1)
+        handicap = 12 * HANDICAP * (distances.min() + REACH * query @ query)
+        assert distances[end - 1] <= distances.min() + handicap
 
 
 def depth(model):

@@ -67,7 +67,7 @@ def try_waiting_rows(grove: Grove, n_together: int) -> Grove:
     if delay > MOST_WAITING:
         grove = _with_stale_experts(grove, delay)
         tested = grove.stale or experts
-        is_steady &= tested.classes.are_steady & ~tested.classes.are_young
+        is_steady = is_steady & tested.classes.are_steady & ~tested.classes.are_young
         rows = _fair_rows(grove, is_steady, max(grove.n_stale + delay // 2 - grove.n_rows, 0))
         if not len(rows):
             return grove

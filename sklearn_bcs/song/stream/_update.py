@@ -11,7 +11,7 @@ from .._grove import Grove
 from .._holdout import folds, implied_groups
 from .._input import n_categories
 from .._memory import Memory
-from .._rows import Rows, canonical, draw, in_chunks
+from .._rows import Rows, canonical, dense, draw, in_chunks
 from .._settings import Settings
 from .._steps import Job, Steps, finished
 from .._training import SMALL_LEAF, Task, train, train_as_published
@@ -203,7 +203,7 @@ def _place_in_window(grove: Grove, start: int) -> None:
 
 def _learn_one(grove: Grove, row: Rows) -> Grove:
     """Single rows wait to be learned together, which takes far less time."""
-    memory = grove.memory.appended(*row.dense()[:4])
+    memory = grove.memory.appended(dense(row.values), row.labels, row.weights, row.groups)
     grove = grove.replace(memory=memory)
     if grove.uses_window:
         _place_in_window(grove, memory.size - 1)

@@ -1,7 +1,7 @@
 """Growing a forest: shuffles, room for new nodes, bounded depth, a node budget and undoing."""
 
 from collections.abc import Sequence
-from functools import cache, partial
+from functools import lru_cache, partial
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -71,26 +71,18 @@ class Batch(NamedTuple):
         return cls(points, rows)
 
 
-@cache
-def _walks_at_rest(first_tree: int, n_trees: int) -> Array:
+@lru_cache(maxsize=256)
+def _first_walks(first_tree: int, n_trees: int, n_rows: int) -> bytes:
+    """Each tree's own shuffle: it steps through the rows from its own start by its own stride."""
     walks = np.zeros(n_trees, WALK)
     walks["phase"] = np.arange(first_tree, first_tree + n_trees) * GOLDEN % 1
-    walks["stride"] = 1
-    walks["n_left"] = 1
-    return walks
-
-
-def _start_walks(first_tree: int, n_trees: int, n_rows: int) -> Array:
-    """Each tree's own shuffle: it steps through the rows from its own start by its own stride."""
-    walks = _walks_at_rest(first_tree, n_trees).copy()
-    if n_rows > 1:
-        walks["n_left"] = n_rows
-        strides = ((walks["phase"] + GOLDEN) * np.pi % 1 * (n_rows - 1)).astype(np.int64) + 1
-        while (has_factor := np.gcd(strides, n_rows) > 1).any():
-            strides += has_factor
-        walks["stride"] = strides
-        walks["next_row"] = (walks["phase"] * n_rows + strides) % n_rows
-    return walks
+    strides = ((walks["phase"] + GOLDEN) * np.pi % 1 * (n_rows - 1)).astype(np.int64) + 1
+    while n_rows and (has_factor := np.gcd(strides, n_rows) > 1).any():
+        strides += has_factor
+    walks["stride"] = strides
+    walks["next_row"] = (walks["phase"] * n_rows + strides) % max(n_rows, 1)
+    walks["n_left"] = n_rows
+    return walks.tobytes()
 
 
 def _open_journal(forest: Forest, length: int) -> tuple[Journal, partial[None]]:
@@ -138,7 +130,7 @@ def _room_for_gaps(forest: Forest) -> Array:
 def _descents(forest: Forest, first_tree: int, n_rows: int) -> Descents:
     n_trees = len(forest.roots)
     return Descents(
-        walks=_start_walks(first_tree, n_trees, n_rows),
+        walks=np.frombuffer(bytearray(_first_walks(first_tree, n_trees, n_rows)), WALK),
         queries=np.empty_like(forest.stretch),
         gaps=_room_for_gaps(forest),
         paths=np.empty((n_trees, MAX_DEPTH + 1), np.int64),

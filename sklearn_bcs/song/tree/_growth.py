@@ -1,7 +1,7 @@
 """Inserting rows into trees: competitive descent, connection and on-line pruning.
 
-The trees take one row each and go down together, a level at a time, so that their reads from
-memory overlap. No tree depends on another.
+The trees take turns, each with a row of its own, and go one level down in a turn. So their
+arithmetic and their reads from memory overlap. No tree depends on another.
 """
 
 from typing import NamedTuple
@@ -182,7 +182,7 @@ def _take_row(forest: Forest, points: Array, rows: Array, down: Descents, t: int
 
 @kernel(inline=True, allocates=False)
 def _go_down(
-    forest: Forest, down: Descents, t: int, row: np.void, max_children: int, journal: Journal
+    forest: Forest, down: Descents, t: int, rows: Array, max_children: int, journal: Journal
 ) -> bool:
     """Pass a row on to the child that has won it, if one has; whether that has children too."""
     nodes = forest.nodes
@@ -190,7 +190,7 @@ def _go_down(
     node = nodes[walk["node"]]
     if node["label"] != INNER:
         return False
-    rank = np.uint64(nearest(down.gaps, t, node["n_children"], 0.0))
+    rank = np.uint64(nearest(down.gaps, t, node["n_children"]))
     is_full = node["n_children"] >= max_children
     if not (is_full | (down.gaps[t, rank] <= walk["distance"])):
         return False
@@ -204,7 +204,7 @@ def _go_down(
             if rival != crowded and down.gaps[t, rival] < bar:
                 rank = np.uint64(rival)
                 bar = down.gaps[t, rival]
-    _update(forest, np.int64(walk["node"]), down.queries, t, row, journal)
+    _update(forest, np.int64(walk["node"]), down.queries, t, rows[walk["row"]], journal)
     down.paths[t, min(walk["depth"], MAX_DEPTH)] = walk["node"]
     walk["node"] = first + rank
     walk["distance"] = down.gaps[t, rank]
@@ -237,13 +237,13 @@ def insert_rows(
         for k in range(n_active):
             t = down.active[k]
             walk = down.walks[t]
-            row = rows[walk["row"]]
-            if not (has_rows and _go_down(forest, down, t, row, max_children, journal)):
+            if not (has_rows and _go_down(forest, down, t, rows, max_children, journal)):
                 if has_rows:
-                    walk["depth"] *= _attach(forest, down, t, row, max_children, journal)
+                    is_leaf = _attach(forest, down, t, rows[walk["row"]], max_children, journal)
+                    walk["depth"] *= is_leaf
+                    if walk["depth"] >= MAX_DEPTH and max_children < UNBOUNDED:
+                        event = TOO_DEEP
                 n_until_pause -= 1
-                if has_rows and walk["depth"] >= MAX_DEPTH and max_children < UNBOUNDED:
-                    event = TOO_DEEP
                 if usage["n_slots"] + 2 * n_trees * (usage["most_children"] + 1) > len(nodes):
                     event = max(event, NO_ROOM)
                 if n_until_pause < 0 or usage["most_children"] + LANES > down.gaps.shape[1]:

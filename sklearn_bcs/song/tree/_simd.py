@@ -1,8 +1,8 @@
 """The operations on points, in explicit vectors.
 
 Rows are short, and a loop that numba vectorises spends most of its time on set-up and remainder.
-Arrays here are contiguous matrices of whole vectors. Each operation is first written in NumPy,
-which is what runs under NUMBA_DISABLE_JIT.
+Arrays here are contiguous float32 matrices of whole vectors. Each operation is first written in
+NumPy, which is what runs under NUMBA_DISABLE_JIT.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -16,12 +16,8 @@ from numba.core import cgutils, types
 from numba.extending import intrinsic
 
 LANES = 8  # rows are padded with zeros to a multiple of this
-# In prediction the k-th child is set back by k × HANDICAP × (|w|² - 2 w·q + REACH × |x|²), for a
-# row x stretched to q. That is above float64 rounding and near float32 resolution, so ties fall
-# the same way in any runtime. REACH is over twice the largest squared stretch.
-HANDICAP = 2.0**-46
-REACH = 64.0
 _INDEX = ir.IntType(32)
+_VECTOR = ir.VectorType(ir.FloatType(), LANES)
 _BYTES = ir.IntType(8).as_pointer()
 
 
@@ -47,12 +43,7 @@ def _each_vector(builder: Any, matrix: Any, starts: list[Any]) -> Iterator[list[
     """Loop along rows as wide as `matrix`; yields a pointer into each."""
     width = builder.extract_value(matrix.shape, 1)
     with cgutils.for_range_slice(builder, width.type(0), width, width.type(LANES)) as (offset, _):
-        yield [
-            builder.bitcast(
-                builder.gep(start, [offset]), ir.VectorType(start.type.pointee, LANES).as_pointer()
-            )
-            for start in starts
-        ]
+        yield [builder.bitcast(builder.gep(row, [offset]), _VECTOR.as_pointer()) for row in starts]
 
 
 def _shuffle(builder: Any, first: Any, second: Any, lanes: Iterable[int]) -> Any:
@@ -78,13 +69,12 @@ def _fold(builder: Any, combine: Any, vector: Any) -> Any:
 
 
 def _distances(builder: Any, queries: Any, rows: list[Any]) -> Any:
-    """A vector of the squared distances from eight rows to a ninth, in the ninth's precision."""
-    wide = ir.VectorType(queries.data.type.pointee, LANES)
-    totals = [cgutils.alloca_once_value(builder, ir.Constant(wide, None)) for _ in rows[1:]]
+    """A vector of the squared distances from eight rows to a ninth."""
+    totals = [cgutils.alloca_once_value(builder, ir.Constant(_VECTOR, None)) for _ in rows[1:]]
     with _each_vector(builder, queries, rows) as pointers:
         *points, query = (builder.load(pointer, align=4) for pointer in pointers)
         for point, total in zip(points, totals, strict=True):
-            _add_square(builder, total, builder.fsub(builder.fpext(point, wide), query))
+            _add_square(builder, total, builder.fsub(point, query))
     sums = [builder.load(total) for total in totals]
     for gap in (1, 2, 4):  # each round halves the vectors, and ends with row k's sum in lane k
         near = [k + LANES if k & gap else k for k in range(LANES)]
@@ -116,17 +106,9 @@ def _eight_rows(builder: Any, points: Any, start: Any, last: Any) -> list[Any]:
     return rows
 
 
-def _with_handicap(builder: Any, distances: Any, first_rank: Any, reach: Any) -> Any:
-    ranks = _repeat(builder, builder.sitofp(first_rank, reach.type))
-    ranks = builder.fadd(ranks, ir.Constant(distances.type, list(map(float, range(LANES)))))
-    shares = builder.fmul(ranks, _repeat(builder, reach.type(HANDICAP)))
-    scales = builder.fadd(distances, _repeat(builder, reach))
-    return builder.fadd(distances, builder.fmul(shares, scales))
-
-
 def _vector_at(builder: Any, matrix: Any, row: Any, column: Any) -> Any:
     cell = builder.gep(_row(builder, matrix, row), [column])
-    return builder.bitcast(cell, ir.VectorType(cell.type.pointee, LANES).as_pointer())
+    return builder.bitcast(cell, _VECTOR.as_pointer())
 
 
 def _for_each_eight(builder: Any, count: Any, generate: Callable[[Any], None]) -> None:
@@ -172,30 +154,18 @@ def measure(
     return types.void(points, types.intp, types.intp, queries, gaps, types.intp), generate
 
 
-def _plain_nearest(gaps: Any, q: int, count: int, reach: float) -> Any:
-    distances = gaps[q, :count]
-    if gaps.dtype == np.float64:
-        distances = distances + np.arange(count) * HANDICAP * (distances + reach)
-    return distances.argmin()
-
-
-@_in_place_of(_plain_nearest)
-def nearest(typing: Any, gaps: Any, q: Any, count: Any, reach: Any) -> Any:
-    """The first place of the least of the `count` distances that `measure` left in gaps[q].
-
-    Float64 ones are predictions: they get the handicap, for which `reach` is REACH × |x|² - |q|².
-    """
+@_in_place_of(lambda gaps, q, count: gaps[q, :count].argmin())
+def nearest(typing: Any, gaps: Any, q: Any, count: Any) -> Any:
+    """The first place of the least of the `count` distances that `measure` left in gaps[q]."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         (gaps,) = _matrices(context, builder, signature, arguments)
-        _, q, count, reach = arguments
+        _, q, count = arguments
         best = cgutils.alloca_once_value(builder, q.type(0))
-        least = cgutils.alloca_once_value(builder, gaps.data.type.pointee(np.inf))
+        least = cgutils.alloca_once_value(builder, _VECTOR.element(np.inf))
 
         def eight(rank: Any) -> None:
             distances = builder.load(_vector_at(builder, gaps, q, rank), align=4)
-            if distances.type.element == reach.type:
-                distances = _with_handicap(builder, distances, rank, reach)
             lane, distance = _first_least(builder, distances)
             place = builder.add(rank, builder.zext(lane, q.type))
             is_nearer = builder.fcmp_ordered("<", distance, builder.load(least))
@@ -205,7 +175,31 @@ def nearest(typing: Any, gaps: Any, q: Any, count: Any, reach: Any) -> Any:
         _for_each_eight(builder, count, eight)
         return builder.load(best)
 
-    return types.intp(gaps, types.intp, types.intp, types.float64), generate
+    return types.intp(gaps, types.intp, types.intp), generate
+
+
+@_in_place_of(lambda gaps, q, count, bar: np.count_nonzero(gaps[q, :count] <= bar))
+def count_within(typing: Any, gaps: Any, q: Any, count: Any, bar: Any) -> Any:
+    """How many of those distances are at most `bar`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        (gaps,) = _matrices(context, builder, signature, arguments)
+        _, q, count, bar = arguments
+        total = cgutils.alloca_once_value(builder, q.type(0))
+
+        def eight(rank: Any) -> None:
+            distances = builder.load(_vector_at(builder, gaps, q, rank), align=4)
+            n_left = _repeat(builder, builder.trunc(builder.sub(count, rank), _INDEX))
+            is_real = builder.icmp_signed("<", ir.Constant(n_left.type, [*range(LANES)]), n_left)
+            is_within = builder.fcmp_ordered("<=", distances, _repeat(builder, bar))
+            bits = builder.bitcast(builder.and_(is_real, is_within), ir.IntType(LANES))
+            found = builder.ctpop(builder.zext(bits, q.type))
+            builder.store(builder.add(builder.load(total), found), total)
+
+        _for_each_eight(builder, count, eight)
+        return builder.load(total)
+
+    return types.intp(gaps, types.intp, types.intp, types.float32), generate
 
 
 def _plain_move(points: Any, i: int, goals: Any, j: int, rate: float) -> None:
@@ -231,22 +225,20 @@ def move(typing: Any, points: Any, i: Any, goals: Any, j: Any, rate: Any) -> Any
 
 
 def _plain_stretch(queries: Any, q: int, rows: Any, r: int, factors: Any, t: int) -> Any:
-    row = rows[r].astype(queries.dtype)
-    queries[q] = row * factors[t]
-    return row @ row, queries[q] @ queries[q]
+    queries[q] = rows[r] * factors[t]
+    return rows[r] @ rows[r], queries[q] @ queries[q]
 
 
 @_in_place_of(_plain_stretch)
 def stretch(typing: Any, queries: Any, q: Any, rows: Any, r: Any, factors: Any, t: Any) -> Any:
-    """queries[q] = rows[r] * factors[t]; returns |rows[r]|² and |queries[q]|², in its precision."""
+    """queries[q] = rows[r] * factors[t]; returns |rows[r]|² and |queries[q]|²."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         matrices = _matrices(context, builder, signature, arguments)
         rows = [_row(builder, *row) for row in zip(matrices, arguments[1::2], strict=True)]
-        wide = ir.VectorType(rows[0].type.pointee, LANES)
-        totals = [cgutils.alloca_once_value(builder, ir.Constant(wide, None)) for _ in range(2)]
+        totals = [cgutils.alloca_once_value(builder, ir.Constant(_VECTOR, None)) for _ in range(2)]
         with _each_vector(builder, matrices[0], rows) as pointers:
-            row, factor = (builder.fpext(builder.load(p, align=4), wide) for p in pointers[1:])
+            row, factor = (builder.load(p, align=4) for p in pointers[1:])
             query = builder.fmul(row, factor)
             builder.store(query, pointers[0], align=4)
             _add_square(builder, totals[0], row)

@@ -11,10 +11,20 @@ import numpy as np
 
 from ..._core import Array, kernel, saved_as
 from ._nodes import INNER, Forest
-from ._simd import LANES, REACH, measure, nearest, prefetch, stretch
+from ._simd import LANES, count_within, measure, nearest, prefetch, stretch
 
 _ABREAST = 64
 _NARROW = 16  # coordinates, a cache line; prefetching pays only for wider points
+# In prediction the k-th child is set back by k × HANDICAP × (|w|² - 2 w·q + REACH × |x|²), for a
+# row x stretched to q. That is above float64 rounding and near float32 resolution, so ties fall
+# the same way in any runtime. REACH is over twice the largest squared stretch.
+HANDICAP = 2.0**-46
+REACH = 64.0
+# Float32 picks the same child unless another is within this factor of its distance, plus this share
+# of |x|². Both are far more than its rounding and the handicap.
+_CLOSE_FACTOR = np.float32(1 + 2.0**-10)
+_CLOSE_SHARE = np.float32(2.0**-26)
+_TINY = np.float32(1e-35)  # below which float32 loses digits
 _DOUBT = 0.4  # of one tree's vote, which follows the class frequencies
 SMALLEST = 1e-300  # stands in for a share of 0 under a logarithm
 
@@ -56,17 +66,38 @@ _FRONT = np.dtype(  # a descent that is under way
         ("first", np.uint32),
         ("n_children", np.uint32),
         ("node", np.uint32),
-        ("reach", np.float64),
+        ("slack", np.float32),
     ]
 )
+
+
+@kernel(allocates=False)
+def _nearest_exactly(forest: Forest, t: int, point: Array, first: int, count: int) -> int:
+    """The slot of the child that is nearest in float64, with the handicap."""
+    best = first
+    least = np.inf
+    for rank in range(count):
+        distance = 0.0
+        reach = 0.0
+        for j in range(len(point)):
+            x = np.float64(point[j])
+            q = x * forest.stretch[t, j]
+            gap = forest.points[first + rank, j] - q
+            distance += gap * gap
+            reach += REACH * x * x - q * q
+        distance += rank * HANDICAP * (distance + reach)
+        if distance < least:
+            best = first + rank
+            least = distance
+    return best
 
 
 @kernel
 def find_ends(forest: Forest, points: Array, min_split: int) -> Array:
     """The slot where each row's descent ends in each tree: a tree's rows, then the next tree's."""
     ends = np.empty(len(forest.roots) * len(points), np.uint32)
-    queries = np.empty((_ABREAST, points.shape[1]))
-    gaps = np.empty((_ABREAST, forest.usage[0]["most_children"] + LANES))
+    queries = np.empty((_ABREAST, points.shape[1]), np.float32)
+    gaps = np.empty((_ABREAST, forest.usage[0]["most_children"] + LANES), np.float32)
     front = np.empty(_ABREAST, _FRONT)
     nodes = forest.nodes
     t = 0
@@ -74,10 +105,10 @@ def find_ends(forest: Forest, points: Array, min_split: int) -> Array:
     for start in range(0, len(ends), _ABREAST):
         n_active = min(_ABREAST, len(ends) - start)
         for q in range(n_active):
-            plain, stretched = stretch(queries, q, points, r, forest.stretch, t)
+            length = stretch(queries, q, points, r, forest.stretch, t)[0]
             front[q]["query"] = q
             front[q]["node"] = forest.roots[t]
-            front[q]["reach"] = REACH * plain - stretched
+            front[q]["slack"] = _CLOSE_SHARE * length + _TINY
             r += 1
             if r == len(points):
                 r = 0
@@ -90,7 +121,7 @@ def find_ends(forest: Forest, points: Array, min_split: int) -> Array:
                 ends[np.uint64(start + descent["query"])] = descent["node"]
                 kept = front[n_going_on]
                 kept["query"] = descent["query"]
-                kept["reach"] = descent["reach"]
+                kept["slack"] = descent["slack"]
                 kept["first"] = node["first"]
                 kept["n_children"] = node["n_children"]
                 if points.shape[1] > _NARROW:
@@ -106,8 +137,15 @@ def find_ends(forest: Forest, points: Array, min_split: int) -> Array:
                 )
             for k in range(n_active):
                 descent = front[k]
-                rank = nearest(gaps, descent["query"], descent["n_children"], descent["reach"])
+                q = descent["query"]
+                count = descent["n_children"]
+                rank = np.uint64(nearest(gaps, q, count))
                 descent["node"] = descent["first"] + rank
+                bar = _CLOSE_FACTOR * gaps[q, rank] + descent["slack"]
+                if count_within(gaps, q, count, bar) > 1:
+                    tree = (start + q) // len(points)
+                    point = points[start + q - tree * len(points)]
+                    descent["node"] = _nearest_exactly(forest, tree, point, descent["first"], count)
     return ends
 
 

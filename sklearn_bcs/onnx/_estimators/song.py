@@ -16,7 +16,7 @@ from .._labels import portable
 from .._tables import encode, hour, weekday
 from . import song_trees
 
-_CHUNK_CELLS = 2**17
+_CHUNK_CELLS = 2**18
 _EDGES_AT_ONCE = 16
 
 

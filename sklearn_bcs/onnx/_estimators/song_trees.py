@@ -3,6 +3,10 @@
 A child's score is |w|² - 2 w·q, the squared distance less |q|², with the handicap that breaks
 ties. It is a dot product with (x, 1, 1, 1, |x|²) in float64, so it picks the child that Python
 picks. The file holds only the nodes that a descent can reach.
+
+A node's children make a block, in which short lists repeat their first. A descent goes from block
+to block, and stays in block 0 once it has ended. Blocks are numbered breadth first, so it ends at
+the highest place that it has passed.
 """
 
 from collections.abc import Iterator
@@ -13,19 +17,19 @@ import numpy as np
 
 from ..._core import Array, check_limit
 from ...song.tree._nodes import INNER, Forest, grid_step, lie_on_grid
-from ...song.tree._simd import HANDICAP, REACH
-from ...song.tree._votes import Voting
-from .._graph import DOUBLE, FLOAT, GraphBuilder
+from ...song.tree._votes import HANDICAP, REACH, Voting
+from .._graph import DOUBLE, FLOAT, INT64, GraphBuilder
 
 # onnxruntime works out a table at load time only up to 1 GiB, so trees go in groups.
 MAX_TREE_BYTES = 1_000_000_000
 _GROUP_BYTES = 2**27
 _SQUARE_PARTS = 3  # float32 numbers, or int16 digits, that make up a float64 |w|²
 _DIGIT = 2.0**15
-_ALL_PAIRS = 0.5  # while this share of the descents goes on, the finished ones ride along
+_ALL_PAIRS = 0.3  # while this share of the descents goes on, the finished ones ride along
 _FEWEST_TO_COUNT = 8  # levels, past which a branch must take in a share more than those before it
 _DEEP_SHARE = 0.3
-_TOP_SHARE = 0.15  # of the nodes, up to which a level is stored again in blocks, to gather sooner
+# Blocks are gathered when the file loads, if they have at most so many places for each node.
+_MOST_PADDING = 3
 
 
 class _Reachable(NamedTuple):
@@ -156,59 +160,45 @@ class Tables(NamedTuple):
 
     coefficients: str  # (nodes, width + 4)
     factors: Array  # for the queries
-    children: str  # (nodes, most children); short lists repeat their first, and an end is its own
-    is_inner: str
+    children: str  # (blocks, most children)
+    blocks: str | None  # their coefficients
+    below: str  # for each place in a block, the next block
+    roots: Array  # their blocks
     labels: str  # (nodes, most classes)
     votes: str
-    top_blocks: list[str]  # for each top level, (parents, most children, width + 4)
-    below_top: str  # the node at each place of the last of those
-    n_trees: int
     handicaps: Array  # a factor for each rank
     going_on: Array
     n_cells: int  # in a row's largest intermediate result
-
-
-def _children(g: GraphBuilder, nodes: _Reachable, ranks: Array) -> tuple[str, str]:
-    """Each node's children, and whether it has any, which follow from how many it has."""
-    counts = _compact(g, nodes.n_children)
-    is_inner = g.cast(counts, bool)
-    ones = np.ones(len(nodes.roots), np.int32)
-    stops = g.CumSum(g.ScatterElements(counts, nodes.roots, ones, reduction="add"), np.int32(0))
-    own = g.Range(*np.array([0, len(nodes.first), 1], np.int32))
-    first = g.Unsqueeze(g.Where(is_inner, g.Sub(stops, counts), own), [1])
-    steps = ranks * (ranks < np.arange(len(ranks) + 1)[:, None])
-    return g.Add(first, g.Gather(steps, counts)), is_inner
 
 
 def _tables(g: GraphBuilder, forest: Forest, voting: Voting, width: int) -> Tables:
     nodes = _joined([_reachable(tree, voting) for tree in _each_tree(forest)])
     coefficients, factors = _coefficients(forest, nodes, width)
     ranks = np.arange(max(nodes.n_children.max(), 1), dtype=np.int32)
-    children, is_inner = _children(g, nodes, ranks)
+    parents = np.union1d(nodes.roots, np.flatnonzero(nodes.n_children))
+    first = np.append(0, nodes.first[parents])
+    counts = np.append(0, nodes.n_children[parents])
+    steps = ranks * (ranks < np.arange(len(ranks) + 1)[:, None])
+    children = g.Add(_compact(g, first[:, None]), g.Gather(steps, _compact(g, counts)))
+    numbers = g.Range(1, len(first), 1)
+    block_of = g.ScatterElements(g.Expand(0, [len(coefficients)]), _compact(g, parents), numbers)
+    has_parent = np.arange(len(first))[:, None] > 0
+    below = g.Where(has_parent, g.Gather(block_of, children), 0)
+    table = g.constant(coefficients)
+    is_dense = len(first) * len(ranks) <= _MOST_PADDING * len(coefficients)
     distinct_votes = np.unique(nodes.votes)
-    n_trees = len(nodes.roots)
-    top_blocks: list[str] = []
-    level = nodes.roots
-    while not top_blocks or (
-        len(top_blocks) < len(nodes.going_on)
-        and len(level) * len(ranks) < _TOP_SHARE * len(coefficients)
-    ):
-        rivals = nodes.first[level, None] + ranks * (ranks < nodes.n_children[level, None])
-        top_blocks.append(g.constant(coefficients[rivals]))
-        level = rivals.ravel()
     return Tables(
-        coefficients=g.constant(coefficients),
+        coefficients=table,
         factors=factors,
         children=children,
-        is_inner=is_inner,
+        blocks=g.Gather(table, children) if is_dense else None,
+        below=g.Reshape(below, [-1]),
+        roots=parents.searchsorted(nodes.roots) + 1,
         labels=_compact(g, nodes.labels),
         votes=g.Gather(distinct_votes, _compact(g, distinct_votes.searchsorted(nodes.votes))),
-        top_blocks=top_blocks,
-        below_top=g.constant(level.astype(np.int32)),
-        n_trees=n_trees,
         handicaps=1 + HANDICAP * ranks,
         going_on=nodes.going_on,
-        n_cells=n_trees * max(len(ranks) * coefficients.shape[1], nodes.labels.shape[1]),
+        n_cells=len(nodes.roots) * max(len(ranks) * coefficients.shape[1], nodes.labels.shape[1]),
     )
 
 
@@ -222,69 +212,70 @@ def store(g: GraphBuilder, forest: Forest, voting: Voting, width: int) -> list[T
     return [_tables(g, forest.trees(slice(t, t + step)), voting, width) for t in starts]
 
 
-def _gathered(g: GraphBuilder, tables: Tables, nodes: str) -> str:
+def _rivals(g: GraphBuilder, tables: Tables, blocks: str | Array) -> str:
     """Widened only now: a runtime would hold a float64 table twice while it loads."""
-    return g.cast(g.Gather(tables.coefficients, nodes), DOUBLE)
+    if tables.blocks is None:
+        return g.cast(g.Gather(tables.coefficients, g.Gather(tables.children, blocks)), DOUBLE)
+    return g.cast(g.Gather(tables.blocks, blocks), DOUBLE)
 
 
-def _best_child(g: GraphBuilder, tables: Tables, scores: str, keep: bool) -> str:
-    return g.ArgMin(g.Mul(scores, tables.handicaps), axis=-1, keepdims=int(keep))
-
-
-def _step(g: GraphBuilder, tables: Tables, queries: str, nodes: str, n_trees: int) -> str:
-    """One level down, for `n_trees` nodes a query."""
+def _winners(g: GraphBuilder, tables: Tables, blocks: str, scores: str) -> str:
+    """The place of each block's best child."""
     n_children = len(tables.handicaps)
-    children = g.Gather(tables.children, nodes)
-    rivals = g.Reshape(children, [-1, n_trees * n_children]) if n_trees > 1 else children
-    scores = g.Reshape(g.MatMul(_gathered(g, tables, rivals), queries), [-1, n_children])
-    return g.Reshape(g.GatherElements(children, _best_child(g, tables, scores, True), axis=1), [-1])
-
-
-def _top_steps(g: GraphBuilder, tables: Tables, queries: str, columns: str) -> str:
-    """Through the top levels, where a node's children are one block that is found by arithmetic.
-
-    All queries meet the roots' children, and so in one product.
-    """
-    n_children = len(tables.handicaps)
-    shape = [-1, tables.n_trees, n_children]
-    first, *others = tables.top_blocks
-    rivals = g.Transpose(g.Flatten(g.cast(first, DOUBLE), axis=2))
-    best = _best_child(g, tables, g.Reshape(g.MatMul(queries, rivals), shape), False)
-    places = g.Add(best, n_children * np.arange(tables.n_trees))
-    for blocks in others:
-        rivals = g.Reshape(g.Gather(blocks, places), [0, tables.n_trees * n_children, -1])
-        scores = g.Reshape(g.MatMul(g.cast(rivals, DOUBLE), columns), shape)
-        places = g.Add(g.Mul(places, n_children), _best_child(g, tables, scores, False))
-    return g.GatherElements(tables.below_top, g.Reshape(places, [-1]))
+    ranks = g.ArgMin(g.Reshape(scores, [-1, n_children]), axis=1, keepdims=0)
+    return g.Add(g.Mul(blocks, n_children), ranks)
 
 
 def _descend(
-    g: GraphBuilder, tables: Tables, queries: str, nodes: str, n_trees: int, start: int
-) -> str:
-    """Go down from a level until many descents have ended, then on with only the others."""
+    g: GraphBuilder, tables: Tables, queries: str, blocks: str, n_trees: int, start: int
+) -> list[str]:
+    """The places that descents pass from a level on, `n_trees` for each query.
+
+    They all go down until many have ended, and then only the others.
+    """
     going_on = tables.going_on
+    passed = []
     level = start
     while level < len(going_on) and (
         level == start
         or going_on[level] > _ALL_PAIRS * going_on[start]
         or _FEWEST_TO_COUNT < level < (1 + _DEEP_SHARE) * start  # runtimes limit the nesting
     ):
-        nodes = _step(g, tables, queries, nodes, n_trees)
+        rivals = _rivals(g, tables, blocks)
+        if n_trees > 1:
+            rivals = g.Reshape(rivals, [-1, n_trees * len(tables.handicaps), len(tables.factors)])
+        scores = g.Mul(g.MatMul(rivals, queries), np.tile(tables.handicaps, n_trees)[:, None])
+        passed.append(_winners(g, tables, blocks, scores))
+        blocks = g.GatherElements(tables.below, passed[-1])
         level += 1
-    if level == len(going_on):
-        return nodes
-    active = g.Reshape(g.NonZero(g.GatherElements(tables.is_inner, nodes)), [-1])
+    if level >= len(going_on):
+        return passed
+    active = g.Reshape(g.NonZero(blocks), [-1])
 
     def deeper(inner: GraphBuilder) -> list[str]:
         owners = inner.Div(active, n_trees) if n_trees > 1 else active
-        rest = inner.Gather(queries, owners), inner.GatherElements(nodes, active)
-        return [inner.ScatterElements(nodes, active, _descend(inner, tables, *rest, 1, level))]
+        rest = inner.Gather(queries, owners), inner.GatherElements(blocks, active)
+        ends = inner.Max(*_descend(inner, tables, *rest, 1, level))
+        return [inner.ScatterElements(blocks, active, ends)]
 
-    return g.If(
+    ends = g.If(
         g.cast(g.Size(active), bool),
-        then_branch=g.subgraph([], [np.int32], deeper),
-        else_branch=g.subgraph([], [np.int32], lambda inner: [inner.Identity(nodes)]),
+        then_branch=g.subgraph([], [INT64], deeper),
+        else_branch=g.subgraph([], [INT64], lambda inner: [inner.Identity(blocks)]),
     )
+    return [*passed, ends]
+
+
+def _ends(g: GraphBuilder, tables: Tables, queries: str) -> str:
+    """The nodes that vote, as (queries, trees). The roots' level is one product for all."""
+    n_trees = len(tables.roots)
+    rivals = g.Transpose(g.Flatten(_rivals(g, tables, tables.roots), axis=2))
+    roots = g.Tile(tables.roots, g.rows(queries))
+    scores = g.MatMul(queries, g.Mul(rivals, np.tile(tables.handicaps, n_trees)))
+    top = _winners(g, tables, roots, scores)
+    blocks = g.GatherElements(tables.below, top)
+    places = g.Max(top, *_descend(g, tables, g.Unsqueeze(queries, [2]), blocks, n_trees, 1))
+    return g.Reshape(g.GatherElements(g.Reshape(tables.children, [-1]), places), [-1, n_trees])
 
 
 def votes(g: GraphBuilder, groups: list[Tables], points: str, n_classes: int) -> str:
@@ -293,12 +284,7 @@ def votes(g: GraphBuilder, groups: list[Tables], points: str, n_classes: int) ->
     terms = g.Concat(with_ones, g.reduce("ReduceSumSquare", points), axis=1)
     total = g.filled(0.0, points, n_classes)
     for tables in groups:
-        queries = g.Mul(terms, tables.factors)
-        columns = g.Unsqueeze(queries, [2])
-        ends = _top_steps(g, tables, queries, columns)
-        if len(tables.top_blocks) < len(tables.going_on):
-            ends = _descend(g, tables, columns, ends, tables.n_trees, len(tables.top_blocks))
-        ends = g.Reshape(ends, [-1, tables.n_trees])
+        ends = _ends(g, tables, g.Mul(terms, tables.factors))
         labels = g.Flatten(g.Gather(tables.labels, ends))
         given = g.cast(g.Flatten(g.Gather(tables.votes, ends)), DOUBLE)
         total = g.ScatterElements(total, labels, given, axis=1, reduction="add")

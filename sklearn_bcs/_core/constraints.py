@@ -51,14 +51,14 @@ def resolve_constraints(
     """Look the columns up, and refuse knowledge that contradicts itself."""
     required = _edge_matrix(required_edges, header, "required_edges")
     forbidden = _edge_matrix(forbidden_edges, header, "forbidden_edges")
-    for effect, cause in np.argwhere(required & forbidden):
+    for effect, cause in zip(*(required & forbidden).nonzero(), strict=True):
         edge = f"{header.shown(cause)!r} -> {header.shown(effect)!r}"
         raise ValueError(f"The edge {edge} is both required and forbidden.")
     itself = np.eye(len(header), dtype=bool)
     after = required | _later_tier(tiers, header)
     if required.any():
         after |= np.isfinite(shortest_path(after, unweighted=True)) & ~itself
-    if len(cycle := np.unique(np.argwhere(after & after.T))):
+    if len(cycle := (after & after.T).any(axis=1).nonzero()[0]):
         raise ValueError(
             f"required_edges{' and tiers' if tiers is not None else ''} form a cycle through "
             f"{[header.shown(i) for i in cycle]}."
@@ -68,8 +68,9 @@ def resolve_constraints(
 
 def sort_within(preferred: Array, after: Array) -> Array:
     """The order closest to `preferred` that puts each i after every j with `after[i, j]`."""
-    waiting = after[np.ix_(preferred, preferred)]
-    if not np.triu(waiting).any():
+    waiting = after[preferred[:, None], preferred]
+    late, early = waiting.nonzero()
+    if (late > early).all():
         return preferred
     blockers = waiting.sum(axis=1)
     order = np.empty_like(preferred)

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Iterator
-from functools import wraps
+from functools import cache, wraps
 from numbers import Number
 from typing import Any, ClassVar, cast
 
@@ -96,6 +96,11 @@ class Estimator(CallbackSupportMixin, BaseEstimator):
 
     # The parameters that `partial_fit` follows when they change. It refuses any other change.
     _adjustable_parameters: ClassVar[frozenset[str]] = frozenset({"n_jobs"})
+
+    @classmethod
+    @cache  # scikit-learn reads the signature at every call, which takes 5% of a small fit
+    def _get_param_names(cls) -> list[str]:
+        return list(super()._get_param_names())
 
     def _record_parameters(self) -> None:
         self._fitted_parameters = self.get_params(deep=False)

@@ -3,6 +3,8 @@
 import re
 from typing import Any
 
+import math
+
 import numpy as np
 
 from .cells import (
@@ -86,7 +88,7 @@ def _present_cells(column: Column) -> list[Any]:
 
 def _is_empty(column: Column) -> bool:
     if column.distinct is None:
-        return bool(np.isnan(column.values).all())
+        return math.isnan(column.values[0]) and bool(np.isnan(column.values).all())
     return all(map(is_missing, column.distinct))
 
 

@@ -69,8 +69,10 @@ def _centres_and_spreads(ordered: Array, counts: Array) -> tuple[Array, Array]:
 
 def _is_nines(value: float) -> bool:
     """Whether a value is spelled as codes for "missing" are: 97, -999, 9998 or 999.9."""
+    if abs(value) < 97:
+        return False
     digits = f"{abs(value):.7g}".replace(".", "")
-    return abs(value) >= 97 and digits[:-1].strip("9") == "" and digits[-1] in "789"
+    return digits[:-1].strip("9") == "" and digits[-1] in "789"
 
 
 def _nines_at_end(column: Array, end: float) -> Array:

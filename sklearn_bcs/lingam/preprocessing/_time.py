@@ -129,7 +129,7 @@ class Clock(NamedTuple):
         places = order if times is None and series is None else np.arange(n_rows)
         dates = places if series is None else places - np.maximum.accumulate(places * starts)
         if times is None:
-            return Timeline(order, starts, np.broadcast_to(1.0, n_rows), dates)
+            return Timeline(order, starts, np.ones(n_rows, np.float32), dates)
         times = _on_workdays(times[order]) if self.skips_weekends else times[order]
         gaps = np.diff(times, prepend=-np.inf)
         if not self.step:

@@ -8,6 +8,7 @@ needs no exponential, and is a few ONNX operators.
 import numpy as np
 
 from ..._core import Array, kernel
+from ..._core.exp import log_double
 from ..preprocessing._columns import MANY_ROWS
 
 WARP = 3.0  # deviations; within them the knots are nearly evenly spaced in z
@@ -108,13 +109,12 @@ def _smooth(counts: Array, size: float, rounding: float, factor: float) -> tuple
     return smooth, 1 / total
 
 
-@kernel(allocates=False)
+@kernel(reorder=True, allocates=False)
 def _log_likelihood(counts: Array, smooth: Array, own: float) -> float:
     """Of the counts under smoothed ones, from which each row's `own` share is first removed."""
     total = 0.0
     for k in range(KNOTS):
-        if counts[k] > 1e-3:
-            total += counts[k] * np.log(max(smooth[k] - own * min(counts[k], 1.0), _FLOOR))
+        total += counts[k] * log_double(max(smooth[k] - own * min(counts[k], 1.0), _FLOOR))
     return total
 
 

@@ -57,14 +57,18 @@ class _Contest(NamedTuple):
 
 
 @kernel(allocates=False)
-def _find_exogenous(contest: _Contest, scores: Array, tried: Array) -> int:
-    """The variable least like an effect. `scores` start near 0, or infinite if not eligible.
+def _find_exogenous(contest: _Contest, blockers: Array, scores: Array, tried: Array) -> int:
+    """The variable least like an effect, among those without `blockers`.
 
     A variable's score is a sum of non-negative terms, one a partner. Extending only the least
     partial sum finds the exact winner with a small share of the pairs.
     """
     z, weights, size, correlation, faint, remaining, partners, own, ratios = contest
     p = len(z)
+    for i in range(p):
+        # Ties go to the least normal variable, whatever the columns' order.
+        scores[i] = 1e-40 / (own[i] + 1e-9) if remaining[i] and not blockers[i] else np.inf
+        tried[i] = 0
     while True:
         i = 0
         for k in range(p):
@@ -149,10 +153,10 @@ def direct_order(sample: Sample, after: Array, exact: bool = True) -> Iterator[i
     """
     contest = _contest(sample, exact)
     blockers = after.sum(axis=1)
-    while contest.remaining.any():
-        # Ties go to the least normal variable, whatever the columns' order.
-        scores = np.where(contest.remaining & (blockers == 0), 1e-40 / (contest.own + 1e-9), np.inf)
-        cause = int(_find_exogenous(contest, scores, np.zeros(len(scores), np.int64)))
+    p = len(blockers)
+    room = np.empty(p), np.empty(p, np.int64)
+    for _ in range(p):
+        cause = _find_exogenous(contest, blockers, *room)
         contest.remaining[cause] = False
         blockers -= after[:, cause]
         _regress_out(contest, cause)

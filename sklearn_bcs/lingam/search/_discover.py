@@ -5,6 +5,7 @@ from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg.lapack import dpotrf
 
 from ..._core import Array, Constraints, sort_within
 from ..preprocessing._sample import Sample
@@ -27,7 +28,8 @@ def free_columns(sample: Sample, known: Constraints) -> Array:
     """A mask of the columns that are neither constant nor an exact function of the others."""
     free = ~sample.constant
     correlation = sample.correlation
-    if np.linalg.eigvalsh(correlation)[0] > EXACT:
+    _, failure = dpotrf(correlation - EXACT * np.eye(len(free)))
+    if not failure:  # so every eigenvalue is over EXACT
         return free
     # Of columns that determine each other, the most normal one is taken for the sum.
     shape = [negentropy(z, z, 1.0, 0.0, sample.weights, sample.size) for z in sample.z]
@@ -61,7 +63,7 @@ def _n_candidates(sample: Sample, known: Constraints, parents: Array) -> float:
     """
     n_pairs = (known.allowed | known.allowed.T).sum() / 2
     odds_against = n_pairs / (parents.sum() + 1)
-    return float(np.clip(odds_against * max(sample.size / _FEW_ROWS, 1), 1, len(parents)))
+    return float(min(max(odds_against * max(sample.size / _FEW_ROWS, 1), 1), len(parents)))
 
 
 def search(

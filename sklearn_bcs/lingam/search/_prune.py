@@ -108,7 +108,7 @@ def select_parents(
         k = len(parents)
         matrix = regress(correlation, target, parents)
         for _ in range(k):
-            weakest = -1
+            weakest = np.int64(-1)  # or numba would compile `sweep` for this very number too
             least = abs(matrix[k, k]) + EXACT
             for a in range(k):
                 j = parents[a]
@@ -135,7 +135,7 @@ def variance_ratios(costs: Array, size: float) -> Array:
 def _full_regression_gains(correlation: Array, order: Array, size: float) -> Array:
     """Roughly the log-likelihood that each edge adds when all predecessors are parents."""
     p = len(order)
-    ordered = np.ix_(order, order)
+    ordered = order[:, None], order
     factor, _ = dpotrf(correlation[ordered] + EXACT * np.eye(p), lower=True)
     squares = dtrtri(factor, lower=True)[0] ** 2
     earlier = np.maximum(np.cumsum(squares, axis=0) - squares, 1)
@@ -164,15 +164,22 @@ def prune(
     return np.asarray(parents)
 
 
+@kernel
+def _regress_each(
+    correlation: Array, parents: Array, weights: Array, variances: Array, uncertainty: Array
+) -> None:
+    for i in range(len(parents)):
+        chosen = members(parents[i])
+        k = len(chosen)
+        solution = regress(correlation, i, chosen)
+        variances[i] = max(solution[k, k], 0.0)
+        for a in range(k):
+            weights[i, chosen[a]] = solution[k, a]
+            uncertainty[i, chosen[a]] = abs(solution[a, a]) * variances[i]
+
+
 def least_squares(correlation: Array, parents: Array) -> tuple[Array, Array, Array]:
     """A graph's weights, the residual variances, and the weights' variances on one row."""
-    weights, uncertainty = np.zeros((2, *parents.shape))
-    variances = np.empty(len(parents))
-    for i, mask in enumerate(parents):
-        chosen = mask.nonzero()[0]
-        solution = regress(correlation, i, chosen)
-        weights[i][chosen] = solution[-1, :-1]
-        uncertainty[i][chosen] = solution.diagonal()[:-1]
-        variances[i] = solution[-1, -1]
-    variances = np.maximum(variances, 0)
-    return weights, variances, np.abs(uncertainty) * variances[:, None]
+    found = np.zeros(parents.shape), np.empty(len(parents)), np.zeros(parents.shape)
+    _regress_each(correlation, np.array(parents, order="C"), *found)
+    return found

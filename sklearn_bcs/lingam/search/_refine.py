@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._core import Array, Constraints, kernel
+from ..preprocessing._columns import MAX_VARIABLES
 from ..preprocessing._sample import Outcomes, Sample
 from ._likelihood import Evidence, equation_cost, evidence_of
 from ._prune import best_addition, select_parents, variance_ratios
@@ -15,7 +16,9 @@ _HOPELESS_A_ROW = 0.15  # plus these for each row
 _MIN_GAIN = 0.01  # nats
 _MAX_SWEEPS = 20
 _CACHE_SLOTS = 509  # for each variable; a prime
-_KEY_RANGE = 2**48  # sums of thousands of keys fit an int64, and two sets never share a sum
+# Random keys for each variable, whose sums identify a set of parents and a set of rows. Thousands of
+# them fit an int64, and two sets never share a sum.
+_KEYS = np.random.default_rng(0).integers(2**48, size=(2, MAX_VARIABLES))
 # An edge is marginal if by least squares it adds between these multiples of its cost.
 _LEAST_GAIN = 0.3
 _MOST_GAIN = 2.0
@@ -31,7 +34,7 @@ class _Search(NamedTuple):
     scarcity: Array  # all the rows, over those that speak of the edge
     order: Array
     parents: Array
-    keys: Array  # (2, p) random; their sum identifies a set of parents and a set of rows
+    keys: Array  # _KEYS
     cached_keys: Array
     cached_costs: Array  # (p, slots, 2) the two parts of `equation_cost`
     saved: Array  # (p, 2, p) the parents that each step of a walk replaced
@@ -89,42 +92,44 @@ def _reverse(search: _Search, outcomes: Outcomes | None, position: int) -> float
 
 
 @kernel(allocates=False)
-def _walk(search: _Search, outcomes: Outcomes | None, start: int, direction: int) -> bool:
-    """Move the variable at `start` to the best place in one direction; whether it moved."""
+def _walk(search: _Search, outcomes: Outcomes | None, cause_place: int, effect_place: int) -> None:
+    """Move an edge's effect to its best earlier place, or else its cause to its best later one."""
     order = search.order
     parents = search.parents
     was_reversed = search.masks[2]
     p = len(order)
-    position = start - 1 if direction < 0 else start  # of the first of the next pair to swap
-    best_position = position
-    gain = 0.0
-    best = 0.0
-    misses = 0
     hopeless = _HOPELESS + _HOPELESS_A_ROW * search.evidence.size
-    while 0 <= position < p - 1 and misses < _PATIENCE and gain > best - hopeless:
-        first = order[position]
-        second = order[position + 1]
-        if search.known.after[second, first]:
-            break
-        order[position] = second
-        order[position + 1] = first
-        was_reversed[position] = parents[second, first]
-        if was_reversed[position]:  # otherwise the swap changes no equation
-            gain += _reverse(search, outcomes, position)
-            misses += 1
-            if gain > best + _MIN_GAIN:
-                best = gain
-                best_position = position + direction
-                misses = 0
-        position += direction
-    while position != best_position:
-        position -= direction
-        if was_reversed[position]:
-            for side in range(2):
-                for j in range(p):
-                    parents[order[position + side], j] = search.saved[position, side, j]
-        order[position], order[position + 1] = order[position + 1], order[position]
-    return best > 0
+    for direction in range(-1, 2, 2):
+        position = effect_place - 1 if direction < 0 else cause_place  # of the next pair to swap
+        best_position = position
+        gain = 0.0
+        best = 0.0
+        misses = 0
+        while 0 <= position < p - 1 and misses < _PATIENCE and gain > best - hopeless:
+            first = order[position]
+            second = order[position + 1]
+            if search.known.after[second, first]:
+                break
+            order[position] = second
+            order[position + 1] = first
+            was_reversed[position] = parents[second, first]
+            if was_reversed[position]:  # otherwise the swap changes no equation
+                gain += _reverse(search, outcomes, position)
+                misses += 1
+                if gain > best + _MIN_GAIN:
+                    best = gain
+                    best_position = position + direction
+                    misses = 0
+            position += direction
+        while position != best_position:
+            position -= direction
+            if was_reversed[position]:
+                for side in range(2):
+                    for j in range(p):
+                        parents[order[position + side], j] = search.saved[position, side, j]
+            order[position], order[position + 1] = order[position + 1], order[position]
+        if best > 0:
+            return
 
 
 @kernel(allocates=False)
@@ -168,18 +173,6 @@ def _bring_together(
     return low, high
 
 
-def _challenge_edges(
-    search: _Search, outcomes: Outcomes | None, causes: Array, effect: int
-) -> None:
-    """Try to reverse each of these edges, from either end."""
-    graph = search.order, search.parents, search.known.after
-    for cause in causes.tolist():
-        if search.parents[effect, cause]:
-            low, high = _bring_together(*graph, cause, effect, search.masks)
-            if not _walk(search, outcomes, high, -1):
-                _walk(search, outcomes, low, 1)
-
-
 def _around(changed: Array, parents: Array) -> Array:
     """A mask of the variables at the ends of changed edges, and of their neighbours."""
     ends = changed.any(axis=0) | changed.any(axis=1)
@@ -205,7 +198,7 @@ def refine_order(
         scarcity=scarcity,
         order=order,
         parents=parents,
-        keys=np.random.default_rng(0).integers(_KEY_RANGE, size=(2, p)),
+        keys=_KEYS,
         cached_keys=np.zeros((p, _CACHE_SLOTS), np.int64),
         cached_costs=np.empty((p, _CACHE_SLOTS, 2)),
         saved=np.empty((p, 2, p), bool),
@@ -215,11 +208,14 @@ def refine_order(
     for _ in range(_MAX_SWEEPS):
         before = parents.copy()
         for effect in order[unsettled[order]].tolist():
-            reversible = parents[effect] & ~known.after[effect]
-            _challenge_edges(search, sample.outcomes, order[reversible[order]], effect)
-        unsettled = _around(parents != before, parents)
-        if not unsettled.any():
+            for cause in order[parents[effect][order]].tolist():
+                if parents[effect, cause] and not known.after[effect, cause]:
+                    ends = _bring_together(order, parents, known.after, cause, effect, search.masks)
+                    _walk(search, sample.outcomes, *ends)
+        changed = parents != before
+        if not changed.any():
             break
+        unsettled = _around(changed, parents)
 
 
 def _gain(

@@ -58,7 +58,7 @@ def resolve_constraints(
     after = required | _later_tier(tiers, header)
     if required.any():
         after |= np.isfinite(shortest_path(after, unweighted=True)) & ~itself
-    if len(cycle := (after & after.T).any(axis=1).nonzero()[0]):
+    if cycle := (after & after.T).any(axis=1).nonzero()[0].tolist():
         raise ValueError(
             f"required_edges{' and tiers' if tiers is not None else ''} form a cycle through "
             f"{[header.shown(i) for i in cycle]}."

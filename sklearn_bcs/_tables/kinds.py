@@ -1,9 +1,8 @@
 """Decide what a column holds from its first cells, and refuse a column that is ambiguous."""
 
+import math
 import re
 from typing import Any
-
-import math
 
 import numpy as np
 

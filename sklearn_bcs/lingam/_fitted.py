@@ -35,6 +35,14 @@ class Rows(NamedTuple):
     order: Array | None = None
 
 
+def _windows_at(rows: Rows, means: Array, places: Array) -> Array:
+    """A few rows of `FittedLiNGAM.windows`, with NaN for a row that does not exist."""
+    sources = np.vstack([places, rows.earlier[:, places]])
+    deviations = rows.columns.T[sources] - means[sources]
+    deviations[sources < 0] = np.nan
+    return np.hstack(list(deviations))
+
+
 @saved_as("fitted_lingam")
 @dataclass(frozen=True, eq=False)
 class FittedLiNGAM:
@@ -129,21 +137,22 @@ class FittedLiNGAM:
         weights = model.weights * np.resize(model.spread, model.weights.shape[1])
         weights[:, :p] *= model.doubts == 0
         weights /= model.noise[:, None]
-        windows = self.windows(rows, UNKNOWN)
+        means = np.broadcast_to(self.means(rows), rows.columns.T.shape)
+        n = len(means)
         wild = []
         for j, cells in suspects:
-            pull, information = np.zeros((2, len(windows)))
-            for lag, sources in enumerate([np.arange(len(windows)), *rows.earlier]):
+            pull, information = np.zeros((2, n))
+            for lag, sources in enumerate([np.arange(n), *rows.earlier]):
                 reached = np.flatnonzero(np.isin(sources, cells))
-                is_whole = model.whole_equations(windows[reached])
-                disturbances = np.nan_to_num(windows[reached]) @ model.unmixing.T / model.noise
+                windows = _windows_at(rows, means, reached)
+                is_whole = model.whole_equations(windows)
+                disturbances = np.nan_to_num(windows) @ model.unmixing.T / model.noise
                 pull[sources[reached]] += (disturbances * is_whole) @ weights[:, lag * p + j]
                 information[sources[reached]] += is_whole @ weights[:, lag * p + j] ** 2
+            scores = (rows.columns[j] - means[:, j]) / model.spread[j]
             if model.confidence[:, j].max() < DECIDED:
-                cells = cells[
-                    is_no_tail(windows[:, j] / model.spread[j], cells, information[cells])
-                ]
-            distances = windows[cells, j] / model.spread[j]
+                cells = cells[is_no_tail(scores, cells, information[cells])]
+            distances = scores[cells]
             implied = distances + pull[cells] / np.maximum(information[cells], 1e-300)
             if len(ignored := ignored_cells(distances, implied, information[cells])):
                 wild.append(Cells(j, cells[ignored]))

@@ -4,7 +4,7 @@
 arrows, and estimates the equations from every cell that is not shown to be bad.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -58,6 +58,7 @@ class Design(NamedTuple):
     context : the contexts' shifts.
     shifts : (p, n) all that was taken out of the variables, or None.
     courses : (q, n) what trends and seasons made of that, or None.
+    hidden : cells of `columns` that count as missing.
     """
 
     columns: Array
@@ -65,16 +66,29 @@ class Design(NamedTuple):
     context: Context
     shifts: Array | None = None
     courses: Array | None = None
+    hidden: Sequence[Cells] = ()
+
+    @property
+    def readings(self) -> Array:
+        """The columns, with NaN in the hidden cells."""
+        return masked(self.columns, self.hidden)
+
+    def without_copy(self, readings: Array, columns: Array, hidden: list[Cells]) -> Design:
+        """If it holds only `readings`, with the `columns` and cells that those were made from.
+
+        A few cells are not worth keeping a copy of a large table.
+        """
+        return self._replace(columns=columns, hidden=hidden) if self.columns is readings else self
 
     def sample(self, weights: Array) -> Sample:
         """The standardised rows."""
-        rounding = np.resize(self.kinds.rounding, len(self.columns))
-        sample = standardize(self.columns, weights, rounding)
+        readings = self.readings
+        sample = standardize(readings, weights, np.resize(self.kinds.rounding, len(readings)))
         if sample.observed is not None:
             n_missing = len(weights) - min(map(np.count_nonzero, sample.observed))
             if n_missing < NEGLIGIBLY_MISSING * len(weights) and not self.kinds.two_valued.any():
                 sample = sample._replace(observed=None)
-        return with_outcomes(sample, self.columns, self.kinds, self.shifts)
+        return with_outcomes(sample, readings, self.kinds, self.shifts)
 
     def with_courses_removed(self, terms: Array, levels: Array) -> Design:
         """With what these functions of time explain taken out, as further shifts."""
@@ -177,12 +191,12 @@ class Training:
         if not self.cleans:
             return self
         two_valued = self.searched.kinds.two_valued
-        readings = masked(self.rows.columns, self.suspects)
-        if not len(skewed := skewed_columns(readings, two_valued)):
+        skewed = skewed_columns(masked(self.rows.columns, self.suspects), two_valued)
+        if not len(skewed):
             return self
-        columns = readings.copy()
+        columns = np.array(masked(self.rows.columns, self.suspects), order="C")
         columns[skewed] = np.log(columns[skewed])
-        design = self._design_of(columns)
+        design = self._design_of(columns, [])
         parents = graph.parents[: len(columns)]
         counted = ~two_valued & ~sample.constant[: len(columns)]
         log_jacobian = np.nanmean(columns[skewed[counted[skewed]]], axis=1).sum()
@@ -212,18 +226,19 @@ class Training:
             return fitted, final, design
         del sample, equations  # as large as the table, and made again from the cells that stay
         wild = fitted.wild_cells(self.rows, self.suspects)
-        design = self._design_of(masked(self.rows.columns, wild))
+        design = self._design_of(self.rows.columns, wild)
         sample = design.sample(self.weights)
         equations = self.equations(sample, graph, serial)
         return final._fitted(design, sample, graph, equations, verdicts, wild), final, design
 
-    def _design_of(self, columns: Array) -> Design:
+    def _design_of(self, columns: Array, hidden: list[Cells]) -> Design:
         _, levels, earlier, _ = self.rows
+        readings = masked(columns, hidden)
         precedes = _precedes(self.roles, self.knowledge)
-        design = _design(
-            columns, describe_columns(columns), self.searched.context, levels, precedes
-        )
-        return design.with_courses_removed(self.terms, levels).with_past(earlier)
+        kinds = describe_columns(readings)
+        design = _design(readings, kinds, self.searched.context, levels, precedes)
+        design = design.with_courses_removed(self.terms, levels).with_past(earlier)
+        return design.without_copy(readings, columns, hidden)
 
     def _fitted(
         self,
@@ -387,7 +402,7 @@ def prepare(
     rows = rows._replace(earlier=timeline.earlier(int(lags)))
     n_shifts = design.context.n_shifts
     _check_rows(roles, rows, n_shifts)
-    design = design.with_past(rows.earlier)
+    design = design.with_past(rows.earlier).without_copy(readings, rows.columns, suspects)
     unused = (1 - n_shifts / table.n_rows) * (1 - len(terms) / table.n_rows)
     return Training(
         roles=roles,

@@ -95,7 +95,8 @@ def _filled_if_nearly_whole(design: Design, sample: Sample) -> Design:
     if sample.observed is not None:
         return design
     expected = sample.mean[:, None] + sample.scale[:, None] * sample.z
-    return design._replace(columns=np.where(np.isnan(design.columns), expected, design.columns))
+    filled = np.where(np.isnan(design.readings), expected, design.columns)
+    return design._replace(columns=filled, hidden=())
 
 
 @fit_method

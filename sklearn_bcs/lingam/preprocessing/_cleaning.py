@@ -82,9 +82,17 @@ def _nines_at_end(column: Array, end: float) -> Array:
     return rows if is_spelled and 0 < len(rows) < np.count_nonzero(column == column) else rows[:0]
 
 
-def _is_followed(witnesses: Array, cells: Cells, distances: Array) -> bool:
-    """Whether another of the standardised `witnesses` moves with these cells' distances."""
-    others = np.delete(witnesses[:, cells.rows], cells.variable, axis=0)
+def _witnesses(columns: Array, hidden: list[Cells], cells: list[Cells]) -> list[Array]:
+    """For each of `cells`, the standard scores of the other columns in those rows."""
+    if not cells:
+        return []
+    scores = standard_scores(masked(columns, hidden), np.concatenate([rows for _, rows in cells]))
+    parts = np.split(scores, np.cumsum([len(rows) for _, rows in cells[:-1]], dtype=int), axis=1)
+    return [np.delete(part, i, axis=0) for part, (i, _) in zip(parts, cells, strict=True)]
+
+
+def _is_followed(others: Array, distances: Array) -> bool:
+    """Whether one of some cells' witnesses moves with their distances."""
     # A row that is far out in most columns may be garbled, and says nothing of any two.
     is_telling = (np.abs(others) > _UNUSUAL).sum(axis=0) <= max(len(others) / 2, 1)
     if is_telling.mean() <= 0.5:
@@ -125,16 +133,14 @@ def find_codes(columns: Array, some: Sorted | None = None) -> tuple[list[Cells],
     if columns.shape[1] < LEAST_ROWS:
         return codes, suspects
     heaps = list(_heaps(columns, *(some or sorted_rows(columns))))
-    witnesses = (
-        standard_scores(masked(columns, (cells for cells, _ in heaps))) if heaps else columns
-    )
-    for cells, is_spelled in heaps:
+    heaped = [cells for cells, _ in heaps]
+    for (cells, is_spelled), others in zip(heaps, _witnesses(columns, heaped, heaped), strict=True):
         values = np.unique(columns[cells.variable, cells.rows])
         # 99 and 999 are prices too. A lone 99 is so often one that its spelling is no evidence.
         is_fill = np.abs(values).min() > _ABSURD * (1 + abs(np.nanmedian(columns[cells.variable])))
         if is_fill or (is_spelled and not 0 < values[0] < 1000):
             codes.append(cells)
-        elif not _is_followed(witnesses, cells, np.ones(len(cells.rows))):
+        elif not _is_followed(others, np.ones(len(cells.rows))):
             is_code = is_spelled and (values[0] > 100 or len(values) > 1)
             (codes if is_code else suspects).append(cells)
     return codes, suspects
@@ -164,8 +170,8 @@ def find_far_cells(columns: Array, some: Sorted | None = None) -> tuple[list[Cel
             absurd.append(Cells(i, rows[is_absurd]))
         if (is_own := is_own & ~is_absurd).any():
             far.append((Cells(i, rows[is_own]), deviations[is_own]))
-    witnesses = standard_scores(masked(columns, absurd)) if far else columns
-    return absurd, [cells for cells, away in far if not _is_followed(witnesses, cells, away)]
+    tried = zip(far, _witnesses(columns, absurd, [cells for cells, _ in far]), strict=True)
+    return absurd, [cells for (cells, away), others in tried if not _is_followed(others, away)]
 
 
 def find_suspects(

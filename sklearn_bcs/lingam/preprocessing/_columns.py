@@ -101,14 +101,13 @@ def sorted_rows(columns: Array) -> Sorted:
     return Sorted(ordered, counts)
 
 
-def standard_scores(columns: Array) -> Array:
-    """Each column with mean 0 and variance 1, and 0 for a missing value or a constant."""
-    scores = np.zeros(columns.shape)
+def standard_scores(columns: Array, rows: Array | slice = slice(None)) -> Array:
+    """Some rows, with each column at mean 0 and variance 1; 0 for a missing value or a constant."""
+    scores = np.zeros(columns[:, rows].shape)
     for score, column in zip(scores, columns, strict=True):
-        is_read = column == column
-        values = column[is_read]
+        values = column[column == column]
         if len(values) and np.ptp(values):
-            score[is_read] = (values - values.mean()) / values.std()
+            score[:] = np.nan_to_num((column[rows] - values.mean()) / values.std())
     return scores
 
 

@@ -108,7 +108,7 @@ def select_parents(
         k = len(parents)
         matrix = regress(correlation, target, parents)
         for _ in range(k):
-            weakest = np.int64(-1)  # or numba would compile `sweep` for this very number too
+            weakest = -1
             least = abs(matrix[k, k]) + EXACT
             for a in range(k):
                 j = parents[a]
@@ -120,7 +120,7 @@ def select_parents(
             if weakest < 0:
                 break
             chosen[parents[weakest]] = False
-            sweep(matrix, weakest, -1.0)
+            sweep(matrix, np.int64(weakest), -1.0)  # or numba compiles it again for a literal -1
         addition = best_addition(correlation, target, members(chosen), candidates, ratios)
         if addition < 0:
             break

@@ -16,8 +16,8 @@ _HOPELESS_A_ROW = 0.15  # plus these for each row
 _MIN_GAIN = 0.01  # nats
 _MAX_SWEEPS = 20
 _CACHE_SLOTS = 509  # for each variable; a prime
-# Random keys for each variable, whose sums identify a set of parents and a set of rows. Thousands of
-# them fit an int64, and two sets never share a sum.
+# Random keys for each variable, whose sums identify a set of parents and a set of rows. Thousands
+# of them fit an int64, and two sets never share a sum.
 _KEYS = np.random.default_rng(0).integers(2**48, size=(2, MAX_VARIABLES))
 # An edge is marginal if by least squares it adds between these multiples of its cost.
 _LEAST_GAIN = 0.3

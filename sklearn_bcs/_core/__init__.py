@@ -7,7 +7,7 @@ from .header import Header, free_name
 from .jit import kernel
 from .rollback import on_rollback, overwrite
 from .saving import saved_as
-from .tasks import run_tasks
+from .tasks import Job, Steps, finished, run_tasks
 
 __all__ = [
     "TIE_TOLERANCE",
@@ -15,8 +15,11 @@ __all__ = [
     "Constraints",
     "Estimator",
     "Header",
+    "Job",
+    "Steps",
     "check_limit",
     "draw_seed",
+    "finished",
     "first_best",
     "fit_method",
     "free_name",

@@ -1,6 +1,6 @@
 """The fitted form of SONGClassifier."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any, Self
 
@@ -58,6 +58,8 @@ class Grove:
     n_stale : int
     refit_schema : Schema or None
         While a refit is spread over single rows, the schema when it began.
+    group_columns : list of int
+        Those by which the first rows were held out together, for want of groups.
     """
 
     schema: Schema
@@ -77,6 +79,7 @@ class Grove:
     stale: Experts | None = None
     n_stale: int = 0
     refit_schema: Schema | None = None
+    group_columns: list[int] = field(default_factory=list)
 
     def replace(self, **changes: Any) -> Grove:
         """With other fields."""
@@ -88,12 +91,12 @@ class Grove:
         return grove
 
     def __getstate__(self) -> dict[str, Any]:  # for a worker, which needs nothing derived
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        return {each.name: getattr(self, each.name) for each in fields(self)}
 
     @classmethod
     def from_fields(cls, **saved: Any) -> Self:
         """From a saved model."""
-        return cls(**{field.name: _in_memory(saved[field.name]) for field in fields(cls)})
+        return cls(**{each.name: _in_memory(saved[each.name]) for each in fields(cls)})
 
     @property
     def n_columns(self) -> int:

@@ -61,7 +61,7 @@ def in_spells(rows: Rows) -> Array:
     return np.where(np.isnan(rows.groups), hash_keys(1.0 * spells[:, None], 0), rows.groups)
 
 
-def _subject_columns(values: Array) -> Array:
+def _shared_by_twins(values: Array) -> Array:
     """The columns on which rows agree with their twins: those that share their rarest values."""
     surprises = []
     agreements = []
@@ -91,23 +91,27 @@ def _have_own_labels(attributes: Array, labels: Array) -> bool:
     return bool(are_few and _FAR_FEWER * n_other_labels < chance_of_another * n_repeats)
 
 
-def implied_groups(rows: Rows) -> Array:
-    """Groups for rows that were given none: those that repeat one subject's attributes.
+def group_columns(rows: Rows) -> list[int]:
+    """The columns in which rows seem to repeat one subject's attributes; often none.
 
     A patient's visits agree on more columns than chance allows, or on the label too. Testing on
     one after learning another would say nothing about new patients.
     """
     some = dense(rows.values[: _TWIN_CELLS // rows.values.shape[1] + 2])
-    columns = _subject_columns(np.nan_to_num(some))
+    columns = _shared_by_twins(np.nan_to_num(some))
     if len(columns) < 2:
-        return rows.groups
-    subjects = np.unique(hash_keys(some[:, columns], 0), return_index=True)[1]
+        return []
     attributes = some[:, columns]
-    if repeats_by_chance(attributes[subjects].T) and not _have_own_labels(
-        attributes, rows.labels[: len(some)]
-    ):
-        return rows.groups
+    subjects = np.unique(hash_keys(attributes, 0), return_index=True)[1]
+    labels = rows.labels[: len(some)]
+    if repeats_by_chance(attributes[subjects].T) and not _have_own_labels(attributes, labels):
+        return []
+    n_subjects = len(np.unique(hash_keys(rows.values[:, columns], 0)))
+    return [] if 2 * n_subjects > len(rows.labels) else columns.tolist()  # most rows have no twin
+
+
+def grouped_by(rows: Rows, columns: list[int]) -> Rows:
+    """With a group for some of the subjects that these columns tell apart."""
     groups = hash_keys(rows.values[:, columns], 0)
-    if 2 * len(np.unique(groups)) > len(groups):  # most rows have no twin
-        return rows.groups
-    return np.where(hash_keys(groups[:, None], 0) < _KEPT_WHOLE, groups, np.nan)
+    is_kept_whole = hash_keys(groups[:, None], 0) < _KEPT_WHOLE
+    return rows._replace(groups=np.where(is_kept_whole, groups, np.nan))

@@ -8,7 +8,7 @@ from joblib import effective_n_jobs
 from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags, column_or_1d
 
-from .._core import Array, Estimator, draw_seed, first_best, fit_method, run_tasks
+from .._core import Array, Estimator, Job, draw_seed, first_best, fit_method, run_tasks
 from .._core.sklearn_private import Interval, StrOptions
 from .._tables import Schema, encode_labels, read_features, read_labels, read_weights
 from . import _inspection, _migration
@@ -26,7 +26,6 @@ from ._input import (
 )
 from ._rows import Rows, dense
 from ._settings import settings_of
-from ._steps import Job
 from .stream._update import start_grove, update, with_classes, with_schema, with_settings
 from .tree._nodes import MAX_COUNT
 
@@ -96,6 +95,9 @@ class SONGClassifier(ClassifierMixin, Estimator):
         word, and 0 ignores it.
     drifts_ : ndarray of shape (n_drifts,)
         The values of `n_samples_seen_` at which drift was found, and older rows were dropped.
+    group_columns_ : ndarray of shape (n_group_columns,)
+        The columns that seemed to tell subjects apart, if no `groups` were given; often none. Rows
+        that agree on them were held out together.
     feature_importances_ : ndarray of shape (n_features,)
         How far shuffling each column moves the probabilities. They sum to 1.
     n_samples_seen_ : int
@@ -310,6 +312,13 @@ class SONGClassifier(ClassifierMixin, Estimator):
         """What each source of evidence counts for."""
         self._check_fitted()
         return dict(zip(SOURCES, self._fitted.experts.blend.weights.tolist(), strict=True))
+
+    @property
+    def group_columns_(self) -> Array:
+        """The positions of the columns that stood in for `groups`."""
+        self._check_fitted()
+        columns = np.array(self._fitted.group_columns, np.int64)
+        return columns[columns < self.n_features_in_]  # without hours and weekdays
 
     @property
     def n_nodes_(self) -> Array:

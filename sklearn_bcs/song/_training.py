@@ -7,13 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._core import Array
+from .._core import Array, Steps
 from ._blend import VOTE, Blend, Trials
 from ._classes import Classes, frequencies
 from ._experts import Experts, points_of
 from ._rows import STAMPS, TREES, Rows, boosts, dense, draw
 from ._settings import Settings
-from ._steps import Steps
 from .additive._additive import Additive, fit_additive
 from .additive._bins import Bins, learn_bins
 from .additive._pairs import with_pairs

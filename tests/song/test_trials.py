@@ -14,7 +14,7 @@ from sklearn.model_selection import train_test_split
 
 from sklearn_bcs import SONGClassifier
 from sklearn_bcs.song._classes import Classes
-from sklearn_bcs.song._holdout import folds, implied_groups
+from sklearn_bcs.song._holdout import folds, group_columns
 from sklearn_bcs.song._rows import Rows, canonical
 
 X, X_test, y, y_test = train_test_split(*load_digits(return_X_y=True), random_state=0)
@@ -166,14 +166,14 @@ def test_few_attributes_imply_groups_if_the_label_is_the_subjects_own(rng):
     subjects = np.arange(800) // 10
     values = np.c_[rng.integers(40, size=(80, 2))[subjects], rng.normal(size=800)]
     for labels, is_implied in ((subjects % 2, True), (np.arange(800) % 2, False)):
-        groups = implied_groups(canonical(as_rows(values, labels), 0))
-        assert np.isfinite(groups).any() == is_implied
+        assert grove().fit(values, labels).group_columns_.tolist() == [0, 1] * is_implied
+    assert not len(grove().fit(values, subjects % 2, groups=subjects).group_columns_)
 
 
 def test_ordinary_tables_imply_no_groups(rng):
     codes = rng.integers(4, size=(3000, 6))
     for values in (X, codes, np.c_[codes, codes[:, 0] * 2, rng.normal(size=3000).round(1)]):
-        assert np.isnan(implied_groups(canonical(as_rows(values, [0] * len(values)), 0))).all()
+        assert not group_columns(canonical(as_rows(values, [0] * len(values)), 0))
 
 
 def test_groups_are_matched_by_index_and_checked():

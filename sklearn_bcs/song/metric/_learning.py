@@ -3,9 +3,8 @@
 import numpy as np
 from scipy.linalg import helmert
 
-from ..._core import Array
+from ..._core import Array, Steps
 from .._rows import Rows, dense
-from .._steps import Steps
 from ..additive._additive import Additive
 from ..additive._bins import Bins, class_separation
 from ..tree._nodes import padded

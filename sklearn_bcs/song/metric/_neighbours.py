@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from ..._core import Array, kernel
+from ..._core import Array, Steps, kernel
 from ..._core.exp import LOG2_E, exp2_single
-from .._steps import Steps
 
 _FAR = np.finfo(np.float32).max / 2
 _NEIGHBOURS = 8

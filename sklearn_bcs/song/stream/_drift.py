@@ -4,14 +4,13 @@ import numpy as np
 from scipy.spatial.distance import cdist
 from scipy.special import entr
 
-from ..._core import Array
+from ..._core import Array, Steps
 from .._blend import Trials
 from .._classes import RECENT_ROWS, Classes
 from .._experts import points_of
 from .._grove import Grove
 from .._memory import Memory
 from .._rows import Rows, concatenate, draw
-from .._steps import Steps
 from .._training import train
 from ._refit import adopt, task_of
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ..._core import Steps
 from .._classes import Classes
 from .._experts import Experts, points_of
 from .._grove import Grove
@@ -9,7 +10,6 @@ from .._holdout import folds, in_spells
 from .._input import n_categories
 from .._memory import Memory
 from .._rows import Rows, canonical, draw
-from .._steps import Steps
 from .._training import Task, train
 from ..tree._forest import joined, leaves_under, plant, within_budget
 from ._trials import MOST_WAITING

@@ -2,18 +2,17 @@
 
 import numpy as np
 
-from ..._core import Array, on_rollback
+from ..._core import Array, Job, Steps, finished, on_rollback
 from ..._tables import Schema
 from .._blend import Blend
 from .._classes import RECENT_ROWS, Classes
 from .._experts import Experts, points_of
 from .._grove import Grove
-from .._holdout import folds, implied_groups
+from .._holdout import folds, group_columns, grouped_by
 from .._input import n_categories
 from .._memory import Memory
 from .._rows import Rows, canonical, dense, draw, in_chunks
 from .._settings import Settings
-from .._steps import Job, Steps, finished
 from .._training import SMALL_LEAF, Task, train, train_as_published
 from ..metric._metric import read_rows
 from ..tree._forest import Batch, grow_undoably, merged, within_budget
@@ -36,13 +35,14 @@ def start_grove(
         classes = Classes.among(rows, n_classes)
     if (n_used := settings.most_rows(rows.values.shape[1])) < len(rows.labels):
         rows = rows.take(draw(rows.labels, rows.keys, n_used))
-    task = Task(rows, classes, n_categories(schema), settings, (seed,))
+    is_guessed = np.isnan(rows.groups).all() and not settings.is_published
+    columns = group_columns(rows) if is_guessed else []
+    grouped = grouped_by(rows, columns) if columns else rows
+    task = Task(grouped, classes, n_categories(schema), settings, (seed,))
     if settings.is_published:
-        experts = yield from train_as_published(task, folds(rows))
+        experts = yield from train_as_published(task, folds(grouped))
     else:
-        if np.isnan(rows.groups).all():
-            task = task._replace(rows=rows._replace(groups=implied_groups(rows)))
-        experts, _ = yield from train(task, folds(task.rows))
+        experts, _ = yield from train(task, folds(grouped))
     return Grove(
         schema=schema,
         time_columns=schema.time_columns,
@@ -54,6 +54,7 @@ def start_grove(
         seed=seed,
         n_rows=int(classes.counts.sum()),
         n_fitted=int(classes.counts.sum()),
+        group_columns=columns,
     )
 
 

@@ -8,8 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from joblib import effective_n_jobs
 
-from ..._core import Array, check_limit, on_rollback, overwrite, run_tasks
-from .._steps import Steps, finished
+from ..._core import Array, Steps, check_limit, finished, on_rollback, overwrite, run_tasks
 from ._growth import (
     ARRIVAL,
     DONE,

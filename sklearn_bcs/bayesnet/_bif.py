@@ -11,7 +11,7 @@ import numpy as np
 
 from .._core import Array, check_limit, free_name
 from ._fitted import Fitted
-from ._inspection import edges_of, model_of, variable_names
+from ._inspection import edges_of, variable_names
 from .network._coding import Batch
 from .network._learning import Population
 from .network._terms import Models
@@ -148,8 +148,8 @@ def bif_of(fitted: Fitted, user: int) -> str:
     n_states = population.coding.n_states
     edges = edges_of(fitted, user)
     rows = fitted.log.kept.rows_of(np.array([user])) if user else fitted.log.kept.all_rows()
-    batch = population.coding.batch(rows, rows.users)
-    own = fitted.models.take(np.array([model_of(fitted, user)]))
+    batch = population.coding.batch(rows)
+    own = fitted.models.take(np.array([user]))
     own = replace(own, neighbours=np.zeros((1, 1), np.int32), weights=np.ones((1, 1), np.float32))
     varies = n_states > 1  # pyAgrum refuses a variable of one state
     families = {}

@@ -46,9 +46,7 @@ class Fitted:
     history : History or None
         There is one if the rows have times, or the catalogue is large.
     models : Models
-        Nobody's, then the nameless ones, then each user's.
-    n_nameless : int
-        Models that are neighbours and belong to no user here. Only an extract has any.
+        Nobody's, then each user's. An extract has their neighbours' after those, without ids.
     log : Log
     most_rows : int
         How many rows of each user the log keeps.
@@ -66,7 +64,6 @@ class Fitted:
     population: Population
     history: History | None
     models: Models
-    n_nameless: int
     log: Log
     most_rows: int
     unit_weight: float
@@ -80,12 +77,6 @@ class Fitted:
         if self.layout.user < 0:
             return []
         return self.schema.vocabularies[self.layout.user].keys()
-
-    def models_of(self, users: Array) -> Array:
-        """Each user's model."""
-        if not self.n_nameless:
-            return users
-        return (users + self.n_nameless * (users > 0)).astype(np.int32)
 
     @cached_property
     def shared_categories(self) -> dict[int, Array]:

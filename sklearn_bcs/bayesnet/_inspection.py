@@ -17,15 +17,12 @@ def variable_names(fitted: Fitted) -> list[str]:
     return fitted.layout.names(fitted.schema, fitted.targets.names) + fitted.targets.names
 
 
-def model_of(fitted: Fitted, user: int) -> int:
-    return int(fitted.models_of(np.array([user]))[0])
-
-
 def edges_of(fitted: Fitted, user: int) -> Array:
     """A user's edges, as a mask [effect, cause]. An attribute is a parent of the target."""
     coding = fitted.population.coding
     n = len(coding.n_states)
-    bits = fitted.population.learner.graph_of(fitted.models, model_of(fitted, user))
+    learner = fitted.population.learner
+    bits = learner.graph if isinstance(learner, Hierarchy) else fitted.models.graphs[user]
     edges = np.unpackbits(bits, count=n * n).reshape(n, n).astype(bool)
     edges[-1, coding.alternatives.variables[coding.alternatives.scales > 0]] = True
     return edges
@@ -33,10 +30,9 @@ def edges_of(fitted: Fitted, user: int) -> Array:
 
 def neighbours_of(fitted: Fitted, user: int) -> tuple[Array, Array]:
     """The users who make up a user's predictions, and their weights, heaviest first."""
-    model = model_of(fitted, user)
-    weights = fitted.models.weights[model].astype(np.float64)
-    users = fitted.models.neighbours[model] - fitted.n_nameless
-    users = np.where(users > 0, users, user)  # the population's model, or one without a name
+    weights = fitted.models.weights[user].astype(np.float64)
+    users = fitted.models.neighbours[user]
+    users = np.where(users > 0, users, user)  # the population's model
     users, positions = np.unique(users[weights > 0], return_inverse=True)
     weights = np.bincount(positions, weights[weights > 0])
     order = np.argsort(-weights, kind="stable")

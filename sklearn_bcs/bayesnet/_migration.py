@@ -145,7 +145,6 @@ def from_format_1(state: dict[str, Any]) -> dict[str, Any]:
         population=population,
         history=None,
         models=models,
-        n_nameless=0,
         log=Log.of(_rows(records, layout, targets), n_users),
         most_rows=rows_to_keep(state["method"], False, n_users * (layout.user >= 0)),
         unit_weight=1.0,
@@ -182,7 +181,7 @@ def _history(old: dict[str, Any]) -> History:
     channels: Channels = unpack(old["channels"] | {"older_weight": 0.0})
     catalogue = _catalogue(old["catalogue"])
     ranker: Ranker = unpack(old["ranker"])
-    n_of_pairs = 2 * len(channels) + catalogue.cues.kinds.shape[1]
+    n_of_pairs = 2 * channels.size + catalogue.cues.kinds.shape[1]
     of_pairs, of_totals, popularity, lift = np.split(ranker.weights, [n_of_pairs, -2, -1])
     further = np.zeros((1 + catalogue.cues.n_direct, len(ranker.biases)))
     ranker = replace(ranker, weights=np.vstack([lift, popularity, of_pairs, of_totals, further]))
@@ -194,7 +193,7 @@ def from_format_2(state: dict[str, Any]) -> dict[str, Any]:
     fitted = dict(state["_fitted"])
     population = dict(fitted["population"])
     old_history = population.pop("history")
-    del population["most_rows"]
+    del population["most_rows"], fitted["n_nameless"]
     if prior := population["learner"].get("slope_prior"):
         errors = {"errors": np.full(len(prior["mean"]), np.nan)}
         population["learner"] = population["learner"] | {"slope_prior": prior | errors}

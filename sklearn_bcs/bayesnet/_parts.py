@@ -1,19 +1,18 @@
 """A fit in pieces that can run apart: the population, some users each, and a merge."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone
 
-from .._core import Array
 from .._tables import read_features
 from ._fitted import Age, Fitted
 from ._reading import read_batch, read_settings
 from ._training import recounted
 from ._users import keep_users, with_fitted
-from .network._learning import find_neighbours, with_own_models
+from .network._learning import Settings, find_neighbours, with_own_models
 from .network._records import Log, keep
 from .network._rows import Rows
 from .network._terms import Models
@@ -28,14 +27,12 @@ class Part:
     ids : list
     models : Models
         One for each id. A neighbour is a model of the population, or -1 for the user's own.
-    kept, totals : Rows
-        As in a `Log`.
+    log : Log
     """
 
     ids: list[Any]
     models: Models
-    kept: Rows
-    totals: Rows
+    log: Log
 
 
 def fit_population(
@@ -56,7 +53,7 @@ def fit_population(
         neighbours = np.append(neighbours, collaboration.pool.models)
     ids = fitted.ids
     users = {code: ids[code - 1] for code in np.setdiff1d(neighbours, 0).tolist()}
-    fitted = keep_users(fitted, users, np.zeros(0, int))
+    fitted = keep_users(fitted, users)
     log = fitted.log.take(np.zeros(0, int)).with_users(len(users))
     models = replace(fitted.models, sums=fitted.models.sums[:, :0].copy())
     model._fitted = replace(fitted, models=models, log=log)
@@ -88,29 +85,24 @@ def fit_users(population: Any, X: Any, y: Any, sample_weight: Any = None) -> Par
     ids = training.schema.vocabularies[layout.user].keys()
     codes = np.unique(kept.users[kept.users > 0])
     log = Log.of(kept, len(ids)).with_totals(dropped, time).take(np.append(0, codes))
-    prior_of = read_settings(population, training).prior_of
-    models = _fit_models(fitted, len(ids), kept, dropped, prior_of).take(codes)
+    settings = replace(read_settings(population, training), n_jobs=None)
+    models = _fit_models(fitted, len(ids), kept, dropped, settings).take(codes)
     neighbours = np.where(models.neighbours < fitted.models.n_models, models.neighbours, -1)
-    return Part(
-        ids=[ids[code - 1] for code in codes.tolist()],
-        models=replace(models, neighbours=neighbours),
-        kept=log.kept.all_rows(),
-        totals=log.totals.all_rows(),
-    )
+    return Part([ids[code - 1] for code in codes], replace(models, neighbours=neighbours), log)
 
 
 def _fit_models(
-    fitted: Fitted, n_users: int, kept: Rows, dropped: Rows, prior_of: Callable[[Array], Array]
+    fitted: Fitted, n_users: int, kept: Rows, dropped: Rows, settings: Settings
 ) -> Models:
     """The models of the rows' users, beside those of the population."""
     population = fitted.population
-    batch = population.coding.batch(kept, kept.users).named()
-    both = batch.with_dropped(population.coding.batch(dropped, dropped.users))
-    own = with_own_models(population, fitted.models.compact().extended(n_users + 1), both, None)
+    batch = population.coding.batch(kept).named()
+    own = fitted.models.compact().extended(n_users + 1)
+    own = with_own_models(population, own, batch, settings.n_jobs, dropped)
     # As neighbours, the population's users are as the sample had them: the same in every part.
     sampled = np.arange(fitted.models.n_models)
     pool = replace(own.compact().with_models(sampled, fitted.models.compact()), sums=own.sums)
-    found = find_neighbours(population, pool, batch, prior_of, None).take(batch.members)
+    found = find_neighbours(population, pool, batch, settings).take(batch.members)
     return own.with_neighbours(batch.members, found.neighbours, found.weights)
 
 
@@ -125,8 +117,8 @@ def merge(population: Any, parts: Iterable[Part]) -> Any:
     vocabulary = fitted.schema.vocabularies[user].extended(ids)
     sources = np.arange(len(vocabulary) + 1)  # each model's place among all that are joined
     pieces = [fitted.models.compact()]
-    kept = []
-    totals = []
+    kept: list[Rows] = []
+    totals: list[Rows] = []
     n_joined = fitted.models.n_models
     for part in parts:
         codes = np.array([0, *map(vocabulary.code, part.ids)], np.int32)
@@ -134,8 +126,9 @@ def merge(population: Any, parts: Iterable[Part]) -> Any:
         n_joined += len(part.ids)
         neighbours = np.where(part.models.neighbours < 0, codes[1:, None], part.models.neighbours)
         pieces.append(replace(part.models, neighbours=neighbours))
-        kept.append(replace(part.kept, users=codes[part.kept.users]))
-        totals.append(replace(part.totals, users=codes[part.totals.users]))
+        for joined, records in zip((kept, totals), part.log, strict=True):
+            rows = records.all_rows()
+            joined.append(replace(rows, users=codes[rows.users]))
     log = _joined_log(fitted, Rows.concatenate(kept), Rows.concatenate(totals), len(vocabulary))
     merged = replace(
         fitted,

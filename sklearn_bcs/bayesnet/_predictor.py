@@ -104,9 +104,7 @@ class Predictor:
         for first in range(0, table.n_rows, n_read):
             part = table if n_read >= table.n_rows else table.rows(first, first + n_read)
             values, users = self.read(part)
-            models = fitted.models_of(users)
-            if self.visitors:
-                models = models * (models < fitted.models.n_models)
+            models = users * (users < fitted.models.n_models) if self.visitors else users
             log, users = self.log_of(users)
             for start in range(0, len(users), step):
                 some = slice(start, start + step)

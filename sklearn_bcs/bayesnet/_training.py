@@ -4,16 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._core import Array, Constraints
 from ._fitted import Age, Fitted
 from .hierarchical._fit import fit_population, fit_users, has_history, predict_held_out
-from .hierarchical._hierarchy import Hierarchy, Structure
+from .hierarchical._hierarchy import Hierarchy
 from .hierarchical._sums import Earlier
-from .history._fit import Sequences, choose_folds, fit_history
+from .history._design import Sequences
+from .history._fit import choose_folds, fit_history
 from .history._history import History
 from .network._coding import Targets
 from .network._learning import Population, Settings, Training, find_neighbours, with_own_models
-from .network._records import MOST_ROWS_OF_NOBODY, Log, keep
+from .network._records import MOST_ROWS_OF_NOBODY, Log, keep, padded
 from .network._rows import Rows, unit_weight
 from .network._terms import Models
 from .per_user._fit import fit_per_user
@@ -41,32 +41,6 @@ def rows_to_keep(method: str, is_timed: bool, n_users: int) -> int:
     return most if is_timed else min(max(_SAMPLE_ROWS // n_users, _FEWEST_ROWS_A_USER), most)
 
 
-def _fit_history(
-    training: Training,
-    totals: Rows,
-    population: Population,
-    structure: Structure,
-    known: Constraints,
-    settings: Settings,
-) -> History:
-    """How earlier choices count, beside a network that has not seen the rows which it predicts."""
-    rng = np.random.default_rng(training.seed)
-    coding = population.coding
-    time = training.layout.time_variable
-    rows = training.rows
-    batch = coding.batch(rows, rows.users)
-    held_out = []
-    for fold in choose_folds(rows.users, len(coding.outcomes), rng):
-        counted, predicted = map(batch.take, fold)
-        held_out.append((fold, predict_held_out(population, structure, counted, predicted, rng)))
-    priors = settings.prior_of(np.arange(training.n_users + 1))
-    sequences = Sequences(rows, batch.states, totals, time, priors)
-    n_context = len(training.layout.sources)
-    allowed = np.asarray(known.allowed[n_context:, :n_context].all(axis=0))
-    collaborates = settings.collaborate and training.layout.user >= 0
-    return fit_history(sequences, coding, held_out, allowed, collaborates, rng)
-
-
 def _fit_hierarchical(
     training: Training,
     kept: Rows,
@@ -80,12 +54,25 @@ def _fit_hierarchical(
     known = settings.constraints(training)
     of_kept = replace(training, rows=kept)
     learned = of_kept if has_history(training) else training
-    population, structure = fit_population(learned, settings, known, n_expected, earlier)
+    population, priors = fit_population(learned, settings, known, n_expected, earlier)
     population, models = fit_users(population, of_kept, dropped, settings, earlier)
     if not has_history(training):
         return population, models, None
-    totals = log.totals.all_rows()
-    return population, models, _fit_history(of_kept, totals, population, structure, known, settings)
+    # History is fitted beside a network that has not seen the rows which it predicts.
+    rng = np.random.default_rng(training.seed)
+    coding = population.coding
+    batch = coding.batch(kept)
+    held_out = []
+    for fold in choose_folds(kept.users, len(coding.outcomes), rng):
+        counted, predicted = map(batch.take, fold)
+        held_out.append((fold, predict_held_out(population, priors, counted, predicted, rng)))
+    layout = training.layout
+    user_priors = settings.prior_of(np.arange(training.n_users + 1))
+    sequences = Sequences(kept, batch.states, log, coding, layout.time_variable, user_priors)
+    n_context = len(layout.sources)
+    allowed = np.asarray(known.allowed[n_context:, :n_context].all(axis=0))
+    collaborates = settings.collaborate and layout.user >= 0
+    return population, models, fit_history(sequences, held_out, allowed, collaborates, rng)
 
 
 def _earlier(before: Fitted | None, training: Training) -> Earlier | None:
@@ -94,9 +81,7 @@ def _earlier(before: Fitted | None, training: Training) -> Earlier | None:
         return None
     population = before.population
     assert isinstance(population.learner, Hierarchy)
-    sums = np.zeros((training.n_users + 1, before.models.sums.shape[1]), np.float32)
-    users = np.arange(before.log.n_users + 1)
-    sums[users] = before.models.sums[before.models_of(users)]
+    sums = padded(before.models.sums, (training.n_users + 1, before.models.sums.shape[1]))
     places = list(
         map(np.searchsorted, training.targets.classes, before.targets.classes, strict=True)
     )
@@ -149,7 +134,6 @@ def fit_all(
         population=population,
         history=history,
         models=models,
-        n_nameless=0,
         log=log,
         most_rows=most_rows,
         unit_weight=unit,
@@ -225,12 +209,16 @@ def update(fitted: Fitted, training: Training, settings: Settings) -> Fitted:
     time = fitted.layout.time_variable
     rows = training.rows.by_user(time)
     log = fitted.log.with_users(training.n_users)
-    log, dropped = log.with_rows(rows, fitted.most_rows, time, _seed(fitted))
-    models = fitted.models.extended(1 + fitted.n_nameless + training.n_users)
+    seed = _seed(fitted)
+    admitted, dropped = log.admit(rows, time, seed)
+    log = log.with_rows(admitted, time)
+    models = fitted.models.extended(1 + training.n_users)
     history = fitted.history
     if history is not None:
         states = fitted.population.coding.binning.states(rows.values)
         history = history.with_rows(log, rows, states, time, settings.prior_of(rows.users))
+    # Only now, or the rows that are cut off would each have passed for the start of a history.
+    log, dropped = log.cut(admitted.users, dropped, fitted.most_rows, time, seed)
     step = _GROWTH_FOR_RECOUNT * age.fitted
     is_recount_due = age.since // step > fitted.age.since // step
     fitted = replace(
@@ -241,27 +229,17 @@ def update(fitted: Fitted, training: Training, settings: Settings) -> Fitted:
     if not fitted.population.learner.users_differ:
         return fitted
     kept = log.kept.rows_of(np.unique(rows.users[rows.users > 0]))
-    return with_users_fitted(fitted, kept, dropped, settings)
+    return with_users_fitted(fitted, kept, settings, dropped)
 
 
-def with_users_fitted(fitted: Fitted, kept: Rows, dropped: Rows, settings: Settings) -> Fitted:
-    """With some users' models and neighbours fitted to all their kept rows, and to their sums.
-
-    The sums take the `dropped` rows in.
-    """
+def with_users_fitted(
+    fitted: Fitted, kept: Rows, settings: Settings, dropped: Rows | None = None
+) -> Fitted:
+    """With some users' models and neighbours fitted to all their kept rows, and to their sums."""
     population = fitted.population
-    batch = population.coding.batch(kept, fitted.models_of(kept.users)).named()
-    both = batch
-    if len(dropped):
-        both = batch.with_dropped(population.coding.batch(dropped, fitted.models_of(dropped.users)))
-    models = with_own_models(population, fitted.models, both, settings.n_jobs)
-
-    def prior_of(members: Array) -> Array:
-        return settings.prior_of(members - fitted.n_nameless)
-
-    return replace(
-        fitted, models=find_neighbours(population, models, batch, prior_of, settings.n_jobs)
-    )
+    batch = population.coding.batch(kept)
+    models = with_own_models(population, fitted.models, batch, settings.n_jobs, dropped)
+    return replace(fitted, models=find_neighbours(population, models, batch, settings))
 
 
 def recounted(fitted: Fitted, settings: Settings) -> Fitted:

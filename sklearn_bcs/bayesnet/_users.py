@@ -47,19 +47,15 @@ def known_users(fitted: Fitted, ids: Any) -> dict[int, Any]:
     return dict(sorted(users.items()))
 
 
-def _renumbered(numbers: Array, kept: Array) -> tuple[Array, Array]:
-    """The positions of some numbers among `kept`, or 0; and whether they are there."""
-    order = np.argsort(kept)
-    places = order[np.minimum(np.searchsorted(kept, numbers, sorter=order), len(kept) - 1)]
-    is_kept = kept[places] == numbers
-    return (places * is_kept).astype(np.int32), is_kept
+def _take_models(models: Models, kept: Array, numbers: Array) -> Models:
+    """Some models, as each other's only neighbours. One that has none left stands alone.
 
-
-def _take_models(models: Models, kept: Array) -> Models:
-    """Some models, as each other's only neighbours. One that has none left stands alone."""
+    `numbers` has each model's position among `kept`, or -1.
+    """
     taken = models.take(kept)
-    neighbours, is_kept = _renumbered(taken.neighbours, kept)
-    weights = taken.weights * is_kept
+    neighbours = numbers[taken.neighbours]
+    weights = taken.weights * (neighbours >= 0)
+    neighbours = np.maximum(neighbours, 0)
     changed = np.flatnonzero((weights != taken.weights).any(axis=1))
     candidates = np.column_stack([neighbours[changed], changed])
     shares = np.column_stack([weights[changed], ~weights[changed].any(axis=1)])
@@ -69,26 +65,28 @@ def _take_models(models: Models, kept: Array) -> Models:
 
 
 def keep_users(
-    fitted: Fitted, users: dict[int, Any], nameless: Array, with_nobody: bool = False
+    fitted: Fitted, users: dict[int, Any], nameless: Any = (), with_nobody: bool = False
 ) -> Fitted:
     """With only some users, given as `known_users` does, and some other models without a name.
 
     The rows that have no user stay only `with_nobody`.
     """
     codes = np.array(list(users), np.int32)
-    kept = np.concatenate([[0], nameless, fitted.models_of(codes)]).astype(np.int64)
+    kept = np.concatenate([[0], codes, nameless]).astype(np.int64)
+    numbers = np.full(fitted.models.n_models, -1, np.int32)
+    numbers[kept] = np.arange(len(kept))
     population = fitted.population
     collaboration = population.collaboration
     if collaboration is not None:
-        places, is_kept = _renumbered(collaboration.pool.models, kept)
+        places = numbers[collaboration.pool.models]
+        is_kept = places >= 0
         pool = Pool(places[is_kept], collaboration.pool.prior[is_kept])
         collaboration = replace(collaboration, pool=pool) if is_kept.any() else None
     return replace(
         fitted,
         schema=fitted.schema.with_vocabulary(fitted.layout.user, Vocabulary.of(users.values())),
         population=replace(population, collaboration=collaboration),
-        models=_take_models(fitted.models, kept),
-        n_nameless=len(nameless),
+        models=_take_models(fitted.models, kept, numbers),
         log=fitted.log.take(np.append(0, codes) if with_nobody else codes),
     )
 
@@ -123,7 +121,7 @@ def forget_users(fitted: Fitted, ids: Any, estimator: Any) -> Fitted:
     if not gone:
         return fitted
     users = {code: user for code, user in enumerate(fitted.ids, start=1) if code not in gone}
-    smaller = keep_users(fitted, users, np.arange(1, fitted.n_nameless + 1), with_nobody=True)
+    smaller = keep_users(fitted, users, with_nobody=True)
     schema = smaller.schema
     theirs = fitted.log.take(np.array(sorted(gone)))
     their_rows = theirs.kept.all_rows()
@@ -152,16 +150,17 @@ def with_fitted(estimator: Any, fitted: Fitted) -> Any:
 
 
 def only_users(estimator: Any, ids: Any, all_cues: bool = False) -> Any:
-    """A fitted estimator that predicts the same for some users, and knows no others.
+    """A fitted estimator that predicts the same for some users, and knows no others. For export.
 
-    The weights of their neighbours, and of those who stand for an unknown user, stay without ids.
-    A category stays if it is in these users' rows, or in those of several users. Unless it
-    keeps `all_cues`, the catalogue has only those of these users' choices.
+    The weights of their neighbours, and of those who stand for an unknown user, stay without ids,
+    where further users would go: so it cannot learn. A category stays if it is in these users'
+    rows, or in those of several users. Unless it keeps `all_cues`, the catalogue has only those of
+    these users' choices.
     """
     estimator._check_fitted()
     fitted = estimator._fitted
     users = known_users(fitted, ids)
-    own = np.append(0, fitted.models_of(np.array(list(users), np.int32)))
+    own = [0, *users]
     neighbours = fitted.models.neighbours[own][fitted.models.weights[own] > 0]
     extract = keep_users(fitted, users, np.setdiff1d(neighbours, own))
     rows = extract.log.kept.all_rows()

@@ -24,7 +24,7 @@ def _with_own_weights(predictor: Predictor, estimator: Any) -> Predictor:
     n_models = fitted.models.n_models + len(predictor.visitors)
     fitted = replace(fitted, models=fitted.models.compact().extended(n_models))
     settings = read_settings(estimator, fitted)
-    return replace(predictor, fitted=with_users_fitted(fitted, rows, rows.where(False), settings))
+    return replace(predictor, fitted=with_users_fitted(fitted, rows, settings))
 
 
 class HistoryView(Answers):

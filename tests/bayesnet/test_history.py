@@ -110,7 +110,7 @@ def test_the_counts_equal_plain_loops(log):
     asked = Asked.of(fitted.log, rows.users, rows.values, 1)
     states = fitted.population.coding.binning.states(rows.values)
     found = history.evidence(fitted.log, asked, states, 1).found
-    counts = np.zeros((len(rows), history.catalogue.n_classes, len(channels)))
+    counts = np.zeros((len(rows), history.catalogue.n_classes, channels.size))
     counts[found.rows, found.classes] = found.counts[found.owns]
     expected = np.zeros_like(counts)
     for row, (user, values) in enumerate(zip(rows.users, rows.values, strict=True)):
@@ -241,6 +241,16 @@ def test_it_learns_the_order_of_steps_that_all_cases_share():
     probabilities = fitted.with_history(X, y.ravel()).predict_proba(X[2400:]).reshape(100, 6, -1)
     assert probabilities[:, 0, 0].min() > 0.9
     assert probabilities[np.arange(100), 4, y[400:, 4]].mean() > 0.8
+
+
+def test_a_batch_too_long_to_keep_does_not_pass_for_many_starts():
+    rng = np.random.default_rng(0)
+    X, _ = cycles(2000, 10)
+    fitted = model(time_column="time").fit(X, rng.integers(1, 6, len(X)) * (X.time > 0))
+    batch = X[:6000].assign(user=5, time=np.arange(10, 6010))
+    fitted.partial_fit(batch, rng.integers(1, 6, len(batch)))
+    assert fitted._fitted.age.since == len(batch)
+    assert fitted.predict_proba(X[:1].assign(user=-1))[0, 0] > 0.9
 
 
 @given(logs(), st.integers(1, 40))

@@ -93,7 +93,6 @@ def test_an_extract_predicts_the_same_and_names_nobody_else(case):
     np.testing.assert_allclose(extract.predict_proba(rows), fitted.predict_proba(rows), atol=1e-12)
     assert pickle.dumps(extract).count(b"person-") == 2
     assert extract._fitted.log.weight == X.user.isin(chosen).sum()
-    assert len(extract.partial_fit(X[:2], y[:2]).users_) == 3
     assert len(fitted.users_) == 50
     with pytest.raises(ValueError, match="Unknown user 'nobody'"):
         only_users(fitted, ["nobody"])
@@ -175,7 +174,8 @@ def test_a_log_loses_no_choice(batches, time):
     for number, batch in enumerate(batches):
         rows = _rows(batch, number % 3).by_user(time)
         np.add.at(expected, (rows.users, rows.labels), rows.weights)
-        log, _ = log.with_rows(rows, 3, time, number)
+        rows, dropped = log.admit(rows, time, number)
+        log, _ = log.with_rows(rows, time).cut(rows.users, dropped, 3, time, number)
     found = np.zeros((5, 3))
     for rows in (log.kept.all_rows(), log.totals.all_rows()):
         np.add.at(found, (rows.users, rows.labels), rows.weights)

@@ -1,14 +1,15 @@
 """A full fit of the default model: the population, each user's deviations, and their neighbours."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
-from ..._core import Array, Constraints
+from ..._core import Array, Constraints, run_tasks, sort_within
 from ..network._coding import Batch
 from ..network._collaboration import fit_blend, hold_out
 from ..network._imputation import fit_imputer
+from ..network._inference import Network
 from ..network._learning import (
     FEWEST_STATES,
     TUNING_ROWS,
@@ -24,9 +25,12 @@ from ..network._learning import (
 )
 from ..network._rows import Rows
 from ..network._terms import Models, check_table
-from ._hierarchy import Hierarchy, Structure, fit_hierarchy, order_targets
-from ._local import Term, describe
+from ._hierarchy import Hierarchy, Prior
+from ._local import INTERCEPT, Regression, Term, Variables, describe
+from ._search import Scope, Search
+from ._slopes import SlopePrior
 from ._sums import Earlier
+from ._tabulation import choose_views, tabulate
 
 # A target with more classes is a large catalogue. Its users have counts, and no table each.
 _MOST_SMALL_CATALOGUE = 64
@@ -35,6 +39,12 @@ _MOST_SMALL_CATALOGUE = 64
 _NETWORK_CELLS = 4_000_000
 _TIMED_NETWORK_CELLS = 100_000
 _MOST_STATES = 512
+_SEARCH_ROWS = 60_000  # terms and prior variances are chosen on a sample of the users
+_SEARCH_ROWS_A_USER = 1000  # at least; more where the users are few
+_FIT_CELLS = 10_000_000  # rows × classes that the shared weights are then fitted on
+_SHARED_CELLS = 30_000_000  # of the table
+_PERSONAL_CELLS = 150_000_000
+_SHARED_SWEEPS = 5
 _POOL = 64  # users who can be neighbours
 _SLOTS = 16  # models that one prediction mixes
 _BLEND_ROWS_A_USER = 60
@@ -55,43 +65,126 @@ def _most_states(training: Training) -> int:
     return int(np.clip(cells // len(training.rows), FEWEST_STATES, _MOST_STATES))
 
 
+def _at_most(batch: Batch, n_rows: int, is_personal: bool, rng: np.random.Generator) -> Batch:
+    """A sample: of users if they have weights of their own, and else of rows."""
+    if len(batch) <= n_rows:
+        return batch
+    if not is_personal and not batch.attributes.size:  # the classes then keep their popularity
+        return batch.take(np.flatnonzero(rng.random(len(batch)) < n_rows / len(batch)))
+    return batch.sample(n_rows, max(n_rows // len(batch.members), _SEARCH_ROWS_A_USER), rng)
+
+
+def _shared_weights(model: Regression) -> dict[Term, Array]:
+    return {term: effect.weights for term, effect in model.effects.items() if not term.personal}
+
+
+def _fit_target(
+    variables: Variables, searched: Batch, fitted: Batch, target: int, scope: Scope
+) -> tuple[dict[Term, Array], list[Prior], SlopePrior]:
+    """Choose a target's terms on some rows, then fit the shared weights on more.
+
+    Return those weights, every term's prior with the shared ones first, and the slopes' prior.
+    """
+    slope_prior = SlopePrior.vague(searched.attributes.shape[1], len(searched.members) > 1)
+    model = Regression(variables, searched, target, slope_prior)
+    Search(model, scope).run()
+    priors = [Prior(term, effect.variances) for term, effect in model.effects.items()]
+    priors.sort(key=lambda prior: prior.term.personal)
+    if len(searched) < len(fitted):
+        model = _regress(
+            variables, fitted, target, priors, model.slopes.prior, _shared_weights(model)
+        )
+    return _shared_weights(model), priors, model.slopes.prior
+
+
+def _regress(
+    variables: Variables,
+    batch: Batch,
+    target: int,
+    priors: list[Prior],
+    slope_prior: SlopePrior,
+    starts: dict[Term, Array],
+) -> Regression:
+    """Fit the weights of terms that are already chosen, some of them from given `starts`."""
+    model = Regression(variables, batch, target, slope_prior)
+    for prior in priors:
+        model.add(prior.term, prior.variances, starts.get(prior.term))
+    model.sweep(_SHARED_SWEEPS)
+    return model
+
+
+def _scopes(
+    variables: Variables,
+    targets: list[int],
+    known: Constraints,
+    n_personal: int,
+    habits: list[list[Term]],
+) -> Iterator[Scope]:
+    """What each target's search may use, where `n_personal` users will have terms of their own."""
+    n_context = len(variables.n_states) - len(targets)
+    width = len(targets) * int(np.cumprod(variables.n_states[targets]).sum())
+    # A column that is required to follow a target cannot also be its parent.
+    follows = known.after[:, n_context:].any(axis=1) & (np.arange(len(known.after)) < n_context)
+    can_be_parent = ~follows & (variables.n_states > 0)
+    for position, t in enumerate(targets):
+        before = [*range(n_context), *targets[:position]]
+        yield Scope(
+            allowed=[v for v in before if known.allowed[t, v] and can_be_parent[v]],
+            # A required edge from a target to a column is as well a dependence of p(t | x).
+            required=[v for v in before if known.required[t, v] or known.required[v, t]],
+            n_context=n_context,
+            shared_rows=_SHARED_CELLS // width,
+            personal_rows=_PERSONAL_CELLS // (width * (n_personal + 1)),
+            is_personal=n_personal > 1,
+            habits=habits[position],
+        )
+
+
 def fit_population(
     training: Training,
     settings: Settings,
     known: Constraints,
     n_expected: int,
     earlier: Earlier | None,
-) -> tuple[Population, Structure]:
-    """The network that all users share, with room for `n_expected` users' own terms."""
+) -> tuple[Population, Sequence[list[Prior]]]:
+    """The shared network, with room for `n_expected` users' own terms; and each target's priors."""
     rng = np.random.default_rng(training.seed)
-    rows = training.rows
     n_context = len(training.layout.sources)
-    coding = fit_coding(training, settings, order_targets(known, n_context), _most_states(training))
-    batch = coding.batch(rows, rows.users)
-    variables = describe(coding.binning, coding.n_states, batch, rows.values)
+    after = known.after[n_context:, n_context:]
+    targets = (n_context + sort_within(np.arange(len(after)), after)).tolist()
+    coding = fit_coding(training, settings, targets, _most_states(training))
+    blocks = coding.n_classes
+    batch = coding.batch(training.rows)
+    variables = describe(coding.binning, coding.n_states, batch, training.rows.values)
     n_personal = 1 if has_history(training) or len(batch.members) == 1 else n_expected
-    check_table(n_personal, np.cumprod(coding.n_classes).sum())
-    habits: list[list[Term]] = [[]] * len(coding.targets)
-    if n_personal > 1 and earlier is not None:
+    is_personal = n_personal > 1
+    check_table(n_personal, np.cumprod(blocks).sum())
+    habits: list[list[Term]] = [[]] * len(targets)
+    if is_personal and earlier is not None:
         habits = earlier.habits(variables)
-    elif n_personal == 1 and len(batch.members) > 1 and batch.attributes.size:
+    elif not is_personal and len(batch.members) > 1 and batch.attributes.size:
         habits = [[Term(personal=True)]]
-    hierarchy, structure = fit_hierarchy(
-        variables,
-        coding.targets,
-        batch,
-        known,
-        n_personal=n_personal,
-        habits=habits,
-        rng=rng,
-        n_jobs=settings.n_jobs,
-        progress=partial(settings.progress, name="target", total=len(coding.targets)),
-    )
-    network = structure.network
-    edges = np.unpackbits(hierarchy.graph, count=known.after.size).reshape(known.after.shape)
+
+    searched = _at_most(batch, min(_SEARCH_ROWS, _FIT_CELLS // blocks.max()), is_personal, rng)
+    fitted = _at_most(batch, _FIT_CELLS // blocks.max(), is_personal, rng)
+    scopes = _scopes(variables, targets, known, n_personal, habits)
+    tasks = [(variables, searched, fitted, *each) for each in zip(targets, scopes, strict=True)]
+    results = run_tasks(_fit_target, tasks, settings.n_jobs)
+    results = settings.progress(results, name="target", total=len(targets))
+    weights, priors, slope_priors = zip(*results, strict=True)
+
+    edges = known.required.copy()
+    for t, chosen in zip(targets, priors, strict=True):
+        parents = [v for prior in chosen for v in prior.term.variables]
+        edges[t, parents] |= ~known.required[parents, t]
+    personal = [[prior for prior in chosen if prior.term.personal] for chosen in priors]
+    hierarchy = Hierarchy(variables, personal, slope_priors[0], np.packbits(edges), is_personal)
+    views = choose_views(variables, n_context, [prior.term for each in priors for prior in each])
+    shared = tabulate(variables, views, targets, list(weights), 1)
+    network = Network(shared, views, variables.scores, targets, blocks, blocks)
     is_parent = np.asarray(edges[n_context:].any(axis=0))
     imputer = fit_imputer(coding.binning, is_parent, network, hierarchy.nobody(network), batch, rng)
-    return Population(coding, network, hierarchy, None, imputer), structure
+    return Population(coding, network, hierarchy, None, imputer), priors
 
 
 def fit_users(
@@ -109,12 +202,11 @@ def fit_users(
     if earlier is not None:
         assert isinstance(population.learner, Hierarchy)
         models = replace(models, sums=earlier.carried(coding, population.learner))
-    kept = coding.batch(training.rows, training.rows.users).named()
-    batch = kept.with_dropped(coding.batch(dropped, dropped.users))
-    models = with_own_models(population, models, batch, settings.n_jobs)
+    batch = coding.batch(training.rows).named()
+    models = with_own_models(population, models, batch, settings.n_jobs, dropped)
     if has_history(training):
         return population, models
-    return _with_neighbours(population, models, kept, settings, training.seed)
+    return _with_neighbours(population, models, batch, settings, training.seed)
 
 
 def _with_neighbours(
@@ -132,21 +224,39 @@ def _with_neighbours(
     from_seen = population.learner.fit_users(network, seen, models.sums[:0])
     blend = fit_blend(pool, _SLOTS, network, models, from_seen, seen, held)
     population = replace(population, collaboration=blend)
-    models = find_neighbours(population, models, batch, settings.prior_of, settings.n_jobs)
-    return population, models
+    return population, find_neighbours(population, models, batch, settings)
+
+
+def _refit(
+    population: Population, priors: Sequence[list[Prior]], batch: Batch, rng: np.random.Generator
+) -> Network:
+    """The network with shared weights that have seen only these rows."""
+    network = population.network
+    hierarchy = population.learner
+    assert isinstance(hierarchy, Hierarchy)
+    variables = hierarchy.variables
+    batch = _at_most(batch, min(_SEARCH_ROWS, _FIT_CELLS // network.blocks.max()), False, rng)
+    weights = []
+    for target, chosen in zip(network.targets, priors, strict=True):
+        # Newton's steps are short, so the intercepts start where they will about end.
+        counts = np.bincount(batch.states[:, target] - 1, batch.weights, variables.n_states[target])
+        logits = np.log(counts + 0.5, dtype=np.float32)[:, None]
+        starts = {INTERCEPT: logits - logits.mean()}
+        model = _regress(variables, batch, target, chosen, hierarchy.slope_prior, starts)
+        weights.append(_shared_weights(model))
+    return replace(network, shared=tabulate(variables, network.views, network.targets, weights, 1))
 
 
 def predict_held_out(
     population: Population,
-    structure: Structure,
+    priors: Sequence[list[Prior]],
     known: Batch,
     asked: Batch,
     rng: np.random.Generator,
 ) -> Array:
     """The probabilities of some rows' outcomes, with all weights fitted to other rows."""
     if len(known):
-        network = structure.refit(known, rng)
-        population = replace(population, network=network)
+        population = replace(population, network=_refit(population, priors, known, rng))
     models = blank_models(population, int(asked.users.max()))
     if population.learner.users_differ:
         own = known.take(np.flatnonzero(np.isin(known.users, asked.users)))

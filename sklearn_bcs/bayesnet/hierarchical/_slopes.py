@@ -1,7 +1,8 @@
 """The weights of the alternatives' attributes: a mixed logit (Train 2009).
 
 An attribute has one slope for all classes. Each user's slopes are drawn from one Gaussian, whose
-mean and covariance are fitted by EM with a Laplace approximation.
+mean and covariance are fitted by EM with a Laplace approximation. Unlike a look-up term's
+weights, a user's slopes are correlated, so their Newton step takes a small matrix for each user.
 """
 
 from dataclasses import dataclass

@@ -3,6 +3,8 @@
 Arrays are (classes, rows) or (classes, cells), so that the work on rows vectorises. The posterior
 of each weight is approximated by a Gaussian of its own, from which the prior variances are fitted.
 No kernel here calls another or allocates, since either would double the time to compile them.
+
+`_core.softmax` solves for all weights at once, which a term with a weight for each user rules out.
 """
 
 from typing import NamedTuple

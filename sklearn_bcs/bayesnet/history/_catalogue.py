@@ -121,7 +121,7 @@ class Catalogue:
     factors: Array
 
     @classmethod
-    def blank(cls, cues: Cues, n_classes: int, n_slots: int) -> Self:
+    def blank(cls, cues: Cues, n_classes: int, n_slots: int, n_factors: int = 0) -> Self:
         """The catalogue of no rows."""
         n_cues = cues.first_item + 2 * n_classes
         return cls(
@@ -132,7 +132,7 @@ class Catalogue:
             suggested=np.zeros((n_cues, n_slots), np.int32),
             tallies=np.zeros((n_cues, n_slots), np.float32),
             totals=np.zeros(n_cues),
-            factors=np.zeros((n_classes, 0), np.float32),
+            factors=np.zeros((n_classes, n_factors), np.float32),
         )
 
     def to_fields(self) -> dict[str, Any]:

@@ -1,13 +1,20 @@
 """Choose what to count: the situations that make a user repeat a choice, and the cues."""
 
+from dataclasses import dataclass
+from functools import cached_property
+
 import numpy as np
 from scipy.linalg import block_diag
 from scipy.special import xlogy
 
 from ..._core import Array
 from ..._tables import Binning
+from ..network._coding import Coding
+from ..network._records import Log
 from ..network._rows import Rows, run_ranks
-from ._catalogue import Cues
+from ._catalogue import Catalogue, Cues
+from ._history import History
+from ._ranker import Ranker
 from ._recall import WINDOW, Channels
 
 _MOST_SITUATIONS = 6  # each doubles the table of patterns
@@ -23,6 +30,38 @@ _FADING = (0.5, 0.8, 0.99)  # what is left of a choice with each later one, in t
 # What two choices count for, by the rows between them: forward in time, and backward.
 _NEARNESS = np.outer([0.2, 0.06], 0.8 ** np.arange(12))
 _LEAST_SUPPORT = 0.0005  # which leaves a few hundred classes of a large catalogue to score
+_FACTORS = 64
+_SLOTS = 64  # classes that a cue keeps; a quarter as many where most classes are one user's
+
+
+@dataclass(frozen=True)
+class Sequences:
+    """What a history is fitted to.
+
+    Attributes
+    ----------
+    rows : Rows
+        The log's kept rows, as `Rows.in_sequence` gives them.
+    states : ndarray of shape (n_rows, n_variables)
+    log : Log
+    coding : Coding
+    time : int
+        The variable of the times, or -1.
+    priors : ndarray of shape (n_users + 1,)
+        Each user's weight as a neighbour.
+    """
+
+    rows: Rows
+    states: Array
+    log: Log
+    coding: Coding
+    time: int
+    priors: Array
+
+    @cached_property
+    def totals(self) -> Rows:
+        """The log's other rows."""
+        return self.log.totals.all_rows()
 
 
 def _association(agrees: Array, is_same: Array) -> float:
@@ -46,7 +85,7 @@ def _radii(distances: Array) -> list[float]:
     return sorted(radii)
 
 
-def choose_situations(
+def _situations(
     rows: Rows, binning: Binning, allowed: Array, time: int, rng: np.random.Generator
 ) -> Channels:
     """Channels for the variables in which agreement makes a user choose the same again."""
@@ -84,7 +123,7 @@ def _cue_variables(rows: Rows, states: Array, allowed: Array, rng: np.random.Gen
     return np.asarray(best[evidence[best] > _LEAST_EVIDENCE])
 
 
-def fading(is_ordered: bool, is_rich: bool) -> Array:
+def _fading(is_ordered: bool, is_rich: bool) -> Array:
     """Weights of the recent choices by age, as (ways, ages). Each way's sum to 1.
 
     Only a log that `is_rich` in users and classes can tell several ways apart.
@@ -94,36 +133,50 @@ def fading(is_ordered: bool, is_rich: bool) -> Array:
     return np.asarray(weights / weights.sum(axis=1, keepdims=True))
 
 
-def choose_cues(
-    rows: Rows,
-    states: Array,
-    allowed: Array,
-    binning: Binning,
-    *,
-    n_classes: int,
-    n_users: int,
-    is_ordered: bool,
-    by_age: Array,
-    rng: np.random.Generator,
-) -> Cues:
-    """The cues that these rows can support. `allowed` is a mask of the context variables.
-
-    `by_age` is what `fading` gives, or empty without collaboration.
-    """
-    variables = _cue_variables(rows, states, allowed, rng)
+def _cues(sequences: Sequences, variables: Array, by_age: Array) -> Cues:
+    """The cues that the rows can support. `by_age` is from `_fading`, or empty."""
+    n_classes = len(sequences.coding.outcomes)
+    is_ordered = sequences.time >= 0
     n_orders = int(is_ordered)
     if is_ordered and n_classes <= MOST_FEW_CLASSES:
-        n_orders = _MOST_ORDERS if n_users > MANY_USERS else _MOST_ORDERS // 2
+        n_orders = _MOST_ORDERS if sequences.log.n_users > MANY_USERS else _MOST_ORDERS // 2
     # Room for the sequences that can come, to spare. It is odd, to share no factor with a pattern.
-    n_sequences = min(8 * n_classes**n_orders, 4 * len(rows), 2**15) * (n_orders > 1) | 1
+    n_sequences = min(8 * n_classes**n_orders, 4 * len(sequences.rows), 2**15) * (n_orders > 1) | 1
     nearness = _NEARNESS if is_ordered else np.full(_NEARNESS.shape, _NEARNESS.mean())
     return Cues(
         n_orders=n_orders,
         n_sequences=n_sequences,
         variables=variables,
-        sizes=binning.n_states[variables] + 1,
+        sizes=sequences.coding.binning.n_states[variables] + 1,
         n_recent=by_age.shape[1],
         kinds=block_diag(np.eye(n_orders + len(variables)), by_age.T),
         least_support=_LEAST_SUPPORT,
         nearness=nearness[:, : by_age.shape[1]].copy(),
     )
+
+
+def blank_history(
+    sequences: Sequences, allowed: Array, collaborates: bool, rng: np.random.Generator
+) -> History:
+    """A history that knows what to count, and has counted nothing."""
+    rows = sequences.rows
+    time = sequences.time
+    coding = sequences.coding
+    n_classes = len(coding.outcomes)
+    has_states = allowed & (coding.binning.n_states > 1)
+    is_time = np.arange(len(allowed)) == time
+    channels = _situations(rows, coding.binning, has_states | is_time, time, rng)
+    # The network already tells how context moves the classes that have a state of their own.
+    has_rare_classes = coding.outcomes.max() + 1 < n_classes
+    variables = _cue_variables(rows, sequences.states, has_states & has_rare_classes, rng)
+    n_users = sequences.log.n_users
+    is_rich = n_users > MANY_USERS and n_classes > MOST_FEW_CLASSES
+    is_private = n_users <= MANY_USERS and n_classes > MOST_FEW_CLASSES
+    by_age = _fading(time >= 0, is_rich) if collaborates else np.zeros((0, 0))
+    n_slots = min(_SLOTS // 4 if is_private else _SLOTS, n_classes)
+    n_factors = min(_FACTORS, n_users // 8, n_classes // 8) * (is_rich and collaborates)
+    catalogue = Catalogue.blank(_cues(sequences, variables, by_age), n_classes, n_slots, n_factors)
+    tastes = by_age if n_factors else np.zeros((0, 0))
+    pauses = np.diff(rows.values[:, time])[np.diff(rows.users) == 0] if time >= 0 else np.zeros(0)
+    usual_pause = float(np.median(pauses[pauses > 0])) if (pauses > 0).any() else 1.0
+    return History(channels, catalogue, tastes, usual_pause, np.inf, np.zeros(0), Ranker.silent(0))

@@ -1,18 +1,15 @@
 """Fit how earlier choices count, by predicting training rows from the rows before them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from ..._core import Array
-from ..network._coding import Coding
-from ..network._records import Log
-from ..network._rows import Rows, run_bounds, run_ranks
-from ._catalogue import Catalogue
-from ._design import MANY_USERS, MOST_FEW_CLASSES, choose_cues, choose_situations, fading
+from ..network._rows import run_bounds, run_ranks
+from ._design import MANY_USERS, MOST_FEW_CLASSES, Sequences, blank_history
 from ._history import LIFT_FEATURE, History
-from ._ranker import Choices, Ranker, fit_ranker
+from ._ranker import Choices, fit_ranker
 from ._recall import ROWS_AT_ONCE, Asked, Candidates, Spans
 
 _TRAINING_ROWS = 24_000  # a third as many in a large catalogue, whose rows have many candidates
@@ -22,8 +19,6 @@ _PAIRS_A_ROW = 12.0  # that training keeps, at most, in the mean
 _LEAST_CHANCE = 0.02
 _LEAST_PART = 0.1  # of those pairs, for the classes that the user has chosen, and for the others
 _STALE_SHARE = 0.03  # of the training rows, whose history ends early
-_FACTORS = 64
-_SLOTS = 64  # classes that a cue keeps; a quarter as many where most classes are one user's
 
 
 class Fold(NamedTuple):
@@ -65,85 +60,20 @@ def choose_folds(users: Array, n_classes: int, rng: np.random.Generator) -> list
     return [fold for fold in folds if len(fold.predicted)]
 
 
-@dataclass(frozen=True)
-class Sequences:
-    """What a history is fitted to.
-
-    Attributes
-    ----------
-    rows : Rows
-        As `Rows.in_sequence` gives them.
-    states : ndarray of shape (n_rows, n_variables)
-    totals : Rows
-        Those of the log.
-    time : int
-        The variable of the times, or -1.
-    priors : ndarray of shape (n_users + 1,)
-        Each user's weight as a neighbour.
-    """
-
-    rows: Rows
-    states: Array
-    totals: Rows
-    time: int
-    priors: Array
-
-
-def _blank_history(
-    sequences: Sequences,
-    coding: Coding,
-    allowed: Array,
-    collaborates: bool,
-    rng: np.random.Generator,
-) -> History:
-    """A history that knows what to count, and has counted nothing."""
-    rows = sequences.rows
-    time = sequences.time
-    n_classes = len(coding.outcomes)
-    has_states = allowed & (coding.binning.n_states > 1)
-    is_time = np.arange(len(allowed)) == time
-    channels = choose_situations(rows, coding.binning, has_states | is_time, time, rng)
-    # The network already tells how context moves the classes that have a state of their own.
-    has_rare_classes = coding.outcomes.max() + 1 < n_classes
-    n_users = len(sequences.priors) - 1
-    is_rich = n_users > MANY_USERS and n_classes > MOST_FEW_CLASSES
-    is_private = n_users <= MANY_USERS and n_classes > MOST_FEW_CLASSES
-    by_age = fading(time >= 0, is_rich) if collaborates else np.zeros((0, 0))
-    cues = choose_cues(
-        rows,
-        sequences.states,
-        has_states & has_rare_classes,
-        coding.binning,
-        n_classes=n_classes,
-        n_users=n_users,
-        is_ordered=time >= 0,
-        by_age=by_age,
-        rng=rng,
-    )
-    n_factors = min(_FACTORS, n_users // 8, n_classes // 8) * (is_rich and collaborates)
-    catalogue = Catalogue.blank(
-        cues, n_classes, min(_SLOTS // 4 if is_private else _SLOTS, n_classes)
-    )
-    catalogue = replace(catalogue, factors=np.zeros((n_classes, n_factors), np.float32))
-    tastes = by_age if n_factors else np.zeros((0, 0))
-    pauses = np.diff(rows.values[:, time])[np.diff(rows.users) == 0] if time >= 0 else np.zeros(0)
-    usual_pause = float(np.median(pauses[pauses > 0])) if (pauses > 0).any() else 1.0
-    return History(channels, catalogue, tastes, usual_pause, np.inf, np.zeros(0), Ranker.silent(0))
-
-
-def _counted(history: History, sequences: Sequences, places: Array, outcomes: Array) -> History:
+def _counted(history: History, sequences: Sequences, places: Array) -> History:
     """The history with the catalogue of some rows, to which the network was fitted too."""
     rows = sequences.rows.take(places)
-    history = history.counted(rows, sequences.states[places], sequences.totals, sequences.priors)
     totals = sequences.totals
+    outcomes = sequences.coding.outcomes
+    history = history.counted(rows, sequences.states[places], totals, sequences.priors)
     counts = history.catalogue.counts - np.bincount(totals.labels, totals.weights, len(outcomes))
     return replace(history, expected=np.bincount(outcomes, counts) / counts.sum())
 
 
-def _asked(sequences: Sequences, log: Log, places: Array, rng: np.random.Generator) -> Asked:
+def _asked(sequences: Sequences, places: Array, rng: np.random.Generator) -> Asked:
     """Some training rows. A few miss their latest history, as a model that is not updated does."""
     rows = sequences.rows.take(places)
-    asked = Asked.of(log, rows.users, rows.values, sequences.time)
+    asked = Asked.of(sequences.log, rows.users, rows.values, sequences.time)
     starts, stops = asked.spans
     if sequences.time < 0:
         return asked._replace(spans=Spans(starts, np.minimum(stops, places)))
@@ -172,20 +102,14 @@ def _chances(found: Candidates, priors: Array, is_chosen: Array) -> Array:
 
 
 def _choices(
-    history: History,
-    sequences: Sequences,
-    log: Log,
-    places: Array,
-    lifts: Array,
-    outcomes: Array,
-    rng: np.random.Generator,
+    history: History, sequences: Sequences, places: Array, lifts: Array, rng: np.random.Generator
 ) -> Choices:
     """Some training rows, each with a sample of its candidates."""
     n_rows = len(places)
-    asked = _asked(sequences, log, places, rng)
-    evidence = history.evidence(log, asked, sequences.states[places], sequences.time)
+    asked = _asked(sequences, places, rng)
+    evidence = history.evidence(sequences.log, asked, sequences.states[places], sequences.time)
     found = evidence.found
-    lifts = lifts[found.rows, outcomes[found.classes]]
+    lifts = lifts[found.rows, sequences.coding.outcomes[found.classes]]
     popularity = history.catalogue.popularity[found.classes]
     rests = np.maximum(1 - np.bincount(found.rows, lifts * popularity, n_rows), 1e-12)
     if sequences.time < 0:
@@ -212,7 +136,6 @@ def _choices(
 
 def fit_history(
     sequences: Sequences,
-    coding: Coding,
     held_out: list[tuple[Fold, Array]],
     allowed: Array,
     collaborates: bool,
@@ -223,23 +146,19 @@ def fit_history(
     `held_out` has each fold with the network's probabilities for its predicted rows, and `allowed`
     is a mask of the variables that may be situations or cues.
     """
-    rows = sequences.rows
-    outcomes = coding.outcomes
-    history = _blank_history(sequences, coding, allowed, collaborates, rng)
-    log = Log.of(rows, len(sequences.priors) - 1, sequences.totals)
+    coding = sequences.coding
+    history = blank_history(sequences, allowed, collaborates, rng)
     parts = []
     for (counted, predicted), probabilities in held_out:
-        fold = _counted(history, sequences, counted, outcomes)
-        lifts = fold.lifts(probabilities, outcomes)
+        fold = _counted(history, sequences, counted)
+        lifts = fold.lifts(probabilities, coding.outcomes)
         for start in range(0, len(predicted), ROWS_AT_ONCE):
             some = slice(start, start + ROWS_AT_ONCE)
-            parts.append(
-                _choices(fold, sequences, log, predicted[some], lifts[some], outcomes, rng)
-            )
+            parts.append(_choices(fold, sequences, predicted[some], lifts[some], rng))
     choices = Choices(*map(np.concatenate, zip(*parts, strict=True)))
     pauses = choices.of_rows[:, -1 - history.catalogue.cues.n_direct]
     longest_pause = float(np.expm1(pauses.max(initial=0), dtype=float)) * history.usual_pause
     # With attributes in the lift, the ranker must not bend it: a dearer class could then gain.
     ranker = fit_ranker(choices, [LIFT_FEATURE] * bool(coding.alternatives.scales.size), rng)
-    history = _counted(history, sequences, np.arange(len(rows)), outcomes)
+    history = _counted(history, sequences, np.arange(len(sequences.rows)))
     return replace(history, longest_pause=longest_pause, ranker=ranker)

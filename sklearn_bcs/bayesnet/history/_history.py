@@ -128,7 +128,7 @@ class History:
     def features(self, evidence: Evidence, lifts: Array, popularity: Array) -> Array:
         """The ranker's own features of each pair, whose lift and popularity are given."""
         found = evidence.found
-        width = 2 + 2 * len(self.channels) + found.shares.shape[1] + len(self.tastes)
+        width = 2 + 2 * self.channels.size + found.shares.shape[1] + len(self.tastes)
         features = np.zeros((len(found.rows), width))
         _describe(found, evidence.tastes, self.catalogue.factors, lifts, popularity, features)
         return features

@@ -4,7 +4,6 @@ A way of counting, or channel, weighs an earlier row by its age and by its patte
 choices before it were those before the present row, and in which situations the two rows agree.
 """
 
-from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -22,8 +21,7 @@ _DISAGREEMENT = 0.3  # what is left of a row's weight for each situation in whic
 
 
 @saved_as("bn_channels")
-@dataclass(frozen=True)
-class Channels:
+class Channels(NamedTuple):
     """The ways of counting. The first counts every row alike.
 
     Attributes
@@ -67,7 +65,9 @@ class Channels:
         by_age, by_pattern = (np.column_stack(side) for side in zip(*channels, strict=True))
         return cls(situations, radii, by_age.astype(np.float32), by_pattern.astype(np.float32), 1.0)
 
-    def __len__(self) -> int:
+    @property
+    def size(self) -> int:
+        """How many channels there are."""
         return int(self.by_age.shape[1])
 
 
@@ -161,24 +161,6 @@ class Candidates(NamedTuple):
         return self._replace(**{name: getattr(self, name)[pairs] for name in fields})
 
 
-class _Past(NamedTuple):
-    """The arrays of a log and of the channels, for the kernels."""
-
-    values: Array
-    labels: Array
-    weights: Array
-    situations: Array
-    radii: Array
-    by_age: Array
-    by_pattern: Array
-    older_weight: float
-    totals_starts: Array
-    totals_stops: Array
-    totals_times: Array
-    totals_labels: Array
-    totals_weights: Array
-
-
 class _Suggestions(NamedTuple):
     """The rows' cues and the catalogue's arrays, for the kernels."""
 
@@ -204,25 +186,10 @@ def recall(
     found = Candidates(
         rows=np.empty(room, np.int64),
         classes=np.empty(room, np.int64),
-        counts=np.zeros((n_own + 1, len(channels))),
+        counts=np.zeros((n_own + 1, channels.size)),
         owns=np.empty(room, np.int64),
         shares=np.empty((room, kinds.shape[1])),
-        totals=np.zeros((len(cues), len(channels) + 1)),
-    )
-    past = _Past(
-        values=log.kept.values,
-        labels=log.kept.labels,
-        weights=log.kept.weights,
-        situations=channels.situations,
-        radii=channels.radii,
-        by_age=channels.by_age,
-        by_pattern=channels.by_pattern,
-        older_weight=channels.older_weight,
-        totals_starts=log.totals.starts,
-        totals_stops=log.totals.stops,
-        totals_times=log.totals.values,
-        totals_labels=log.totals.labels,
-        totals_weights=log.totals.weights,
+        totals=np.zeros((len(cues), channels.size + 1)),
     )
     suggestions = _Suggestions(
         cues=cues,
@@ -235,7 +202,7 @@ def recall(
         named=np.empty(n_classes + 1, np.uint64),
     )
     pairs = np.full(n_classes, -1)
-    n_pairs = _recall(past, suggestions, asked, pairs, found)
+    n_pairs = _recall(channels, log, suggestions, asked, pairs, found)
     return found.take(slice(n_pairs))
 
 
@@ -251,44 +218,52 @@ def _open_pair(found: Candidates, pairs: Array, pair: int, row: int, label: int,
 
 @kernel(reorder=True, allocates=False)
 def _count_own(
-    past: _Past, asked: Asked, row: int, first: int, n_own: int, pairs: Array, found: Candidates
+    channels: Channels,
+    log: Log,
+    asked: Asked,
+    row: int,
+    first: int,
+    n_own: int,
+    pairs: Array,
+    found: Candidates,
 ) -> int:
     """Open and count the pairs of the classes that a row's user chose. Return where they end."""
+    kept, totals = log
     n = first
     start = asked.spans.starts[row]
     stop = asked.spans.stops[row]
-    for age in range(stop - start if past.older_weight else min(stop - start, WINDOW)):
+    for age in range(stop - start if channels.older_weight else min(stop - start, WINDOW)):
         r = stop - 1 - age
-        label = np.int64(past.labels[r])
+        label = np.int64(kept.labels[r])
         if pairs[label] < first:
             _open_pair(found, pairs, n, row, label, n_own + n - first + 1)
             n += 1
         own = np.uint64(n_own + pairs[label] - first + 1)
-        weight = past.weights[r]
+        weight = kept.weights[r]
         if age >= WINDOW:
-            found.counts[own, 0] += weight * past.older_weight
+            found.counts[own, 0] += weight * channels.older_weight
             continue
         pattern = 0
         for lag in range(N_LAGS):
             before = np.uint64(max(r - 1 - lag, start))
-            is_same = past.labels[before] == past.labels[np.uint64(max(stop - 1 - lag, start))]
+            is_same = kept.labels[before] == kept.labels[np.uint64(max(stop - 1 - lag, start))]
             pattern += (is_same & (r - lag > start)) << lag
-        for s in range(len(past.situations)):
-            v = np.uint64(past.situations[s])
-            agrees = abs(past.values[np.uint64(r), v] - asked.values[row, v]) <= past.radii[s]
+        for s in range(len(channels.situations)):
+            v = np.uint64(channels.situations[s])
+            agrees = abs(kept.values[np.uint64(r), v] - asked.values[row, v]) <= channels.radii[s]
             pattern += agrees << N_LAGS + s
         for c in range(found.counts.shape[1]):
             found.counts[own, c] += (
-                weight * past.by_age[age, c] * past.by_pattern[np.uint64(pattern), c]
+                weight * channels.by_age[age, c] * channels.by_pattern[np.uint64(pattern), c]
             )
     user = asked.users[row]
-    for r in range(past.totals_starts[user], past.totals_stops[user] * (user > 0)):
-        if past.totals_times[r, 0] < asked.times[row]:
-            label = np.int64(past.totals_labels[r])
+    for r in range(totals.starts[user], totals.stops[user] * (user > 0)):
+        if totals.values[r, 0] < asked.times[row]:
+            label = np.int64(totals.labels[r])
             if pairs[label] < first:
                 _open_pair(found, pairs, n, row, label, n_own + n - first + 1)
                 n += 1
-            found.counts[found.owns[pairs[label]], 0] += past.totals_weights[r]
+            found.counts[found.owns[pairs[label]], 0] += totals.weights[r]
     return n
 
 
@@ -329,14 +304,16 @@ def _add_shares(
 
 
 @kernel(reorder=True, allocates=False)
-def _recall(past: _Past, given: _Suggestions, asked: Asked, pairs: Array, found: Candidates) -> int:
+def _recall(
+    channels: Channels, log: Log, given: _Suggestions, asked: Asked, pairs: Array, found: Candidates
+) -> int:
     """Fill `found` in, and return how many pairs it has. `pairs` holds each class's latest."""
-    n_channels = past.by_age.shape[1]
+    n_channels = channels.by_age.shape[1]
     n = np.int64(0)
     n_own = np.int64(0)
     for row in range(len(asked.users)):
         first = n
-        n = _count_own(past, asked, row, first, n_own, pairs, found)
+        n = _count_own(channels, log, asked, row, first, n_own, pairs, found)
         for own in range(n_own + 1, n_own + 1 + n - first):
             for c in range(n_channels):
                 found.totals[row, c] += found.counts[own, c]

@@ -108,8 +108,6 @@ class Batch:
 
     def with_dropped(self, dropped: Batch) -> Batch:
         """Together with rows that are not kept."""
-        if not len(dropped):
-            return self
         dropped = replace(dropped, is_dropped=np.ones(len(dropped), bool))
         names = [field.name for field in fields(self)]
         both = Batch(*(np.concatenate([vars(self)[name], vars(dropped)[name]]) for name in names))
@@ -184,10 +182,10 @@ class Coding:
             is_dropped=np.zeros(len(values), bool),
         )
 
-    def batch(self, rows: Rows, models: Array) -> Batch:
+    def batch(self, rows: Rows) -> Batch:
         """Rows to learn from, without those of classes that the network has not seen."""
         outcomes = self.outcomes[rows.labels]
-        context = self.context(rows.values, models)
+        context = self.context(rows.values, rows.users)
         is_seen = outcomes < prod(self.n_classes.tolist())
         states = np.empty((len(rows), context.states.shape[1] + len(self.targets)), np.int32)
         states[:, : context.states.shape[1]] = context.states

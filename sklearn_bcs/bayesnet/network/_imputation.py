@@ -3,7 +3,8 @@
 The numeric variables' scores are taken to be jointly Gaussian. A row with a missing one becomes
 several, with draws from the conditional distribution, and their predictions are averaged. A draw
 solves the precision matrix's equations with a perturbed right side (Papandreou and Yuille 2010),
-so any set of missing variables takes only matrix products.
+so any set of missing variables takes only matrix products. An exported graph must give the same
+draws, so it cannot invert a matrix for each row, as LiNGAM's imputer does.
 """
 
 from dataclasses import dataclass, replace

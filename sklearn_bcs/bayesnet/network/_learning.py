@@ -45,9 +45,6 @@ class Learner(Protocol):
     def fit_users(self, network: Network, batch: Batch, sums: Array) -> Models:
         """The models of a batch's users, from its rows and each user's `Models.sums`."""
 
-    def graph_of(self, models: Models, model: int) -> Array:
-        """A model's edges [effect, cause], as packed bits."""
-
 
 @saved_as("bn_population")
 @dataclass(frozen=True)
@@ -123,9 +120,15 @@ def with_own_models(
     models: Models,
     batch: Batch,
     n_jobs: int | None,
+    dropped: Rows | None = None,
     progress: Progress = iter,
 ) -> Models:
-    """The models, where those of the batch's users are fitted to its rows and to their sums."""
+    """The models, where those of the batch's users are fitted to its rows and to their sums.
+
+    The sums take the `dropped` rows in.
+    """
+    if dropped:
+        batch = batch.with_dropped(population.coding.batch(dropped))
     network = population.network
     parts = _parts(batch, network) if population.learner.users_differ else []
     if not parts:
@@ -141,19 +144,15 @@ def with_own_models(
 
 
 def find_neighbours(
-    population: Population,
-    models: Models,
-    batch: Batch,
-    prior_of: Callable[[Array], Array],
-    n_jobs: int | None,
+    population: Population, models: Models, batch: Batch, settings: Settings
 ) -> Models:
-    """The models, with the neighbours of the batch's users. `prior_of` takes models."""
+    """The models, with the neighbours of the batch's users."""
     collaboration = population.collaboration
     if collaboration is None:
         return models
     parts = _parts(batch, population.network)
-    tasks = [(population.network, models, part, prior_of(part.members)) for part in parts]
-    results = list(run_tasks(collaboration.weigh, tasks, n_jobs))
+    tasks = [(population.network, models, part, settings.prior_of(part.members)) for part in parts]
+    results = list(run_tasks(collaboration.weigh, tasks, settings.n_jobs))
     for part, (neighbours, weights) in zip(parts, results, strict=True):
         models = models.with_neighbours(part.members, neighbours, weights)
     return models

@@ -1,8 +1,8 @@
 """What a model holds of its users' rows: a bounded number of each, and totals of the rest."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from dataclasses import replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -51,8 +51,7 @@ def put(array: Array, index: Array | slice, values: Array, length: int) -> Array
 
 
 @saved_as("bn_records")
-@dataclass(frozen=True)
-class Records:
+class Records(NamedTuple):
     """Each user's rows, side by side and oldest first. The arrays have room to spare.
 
     Attributes
@@ -118,11 +117,6 @@ class Records:
         """The weight of a user's rows."""
         return float(self.weights[self.starts[user] : self.stops[user]].sum())
 
-    def all_weights(self) -> Array:
-        """The weights of everybody's rows."""
-        users = np.arange(self.n_users + 1)
-        return np.asarray(self.weights[ranges(self.starts[users], self.counts(users))])
-
     def all_rows(self) -> Rows:
         """Everybody's rows."""
         return self.rows_of(np.arange(self.n_users + 1))
@@ -138,8 +132,7 @@ class Records:
         """With more users, who have no rows."""
         new = slice(self.n_users + 1, n_users + 1)
         zeros = np.zeros(n_users - self.n_users, np.int64)
-        return replace(
-            self,
+        return self._replace(
             starts=put(self.starts, new, zeros, new.stop),
             stops=put(self.stops, new, zeros, new.stop),
             limits=put(self.limits, new, zeros, new.stop),
@@ -161,17 +154,15 @@ class Records:
             follows = rows.values[bounds[:-1], time] >= records.values[stops - 1, time]
             for k in np.flatnonzero(~follows & (stops > starts)):
                 records._sort(slice(starts[k], stops[k] + counts[k]), time)
-        return replace(records, stops=put(records.stops, users, stops + counts, 0))
+        return records._replace(stops=put(records.stops, users, stops + counts, 0))
 
     def replaced(self, users: Array, rows: Rows) -> Records:
         """With other rows for some users."""
-        return replace(self, stops=put(self.stops, users, self.starts[users], 0)).with_rows(
-            rows, -1
-        )
+        emptied = self._replace(stops=put(self.stops, users, self.starts[users], 0))
+        return emptied.with_rows(rows, -1)
 
     def _written(self, places: Array, rows: Rows) -> Records:
-        return replace(
-            self,
+        return self._replace(
             values=put(self.values, places, rows.values, self.n_used),
             labels=put(self.labels, places, rows.labels, self.n_used),
             weights=put(self.weights, places, rows.weights, self.n_used),
@@ -191,19 +182,15 @@ class Records:
         counts = self.counts(moved)
         room = 2 * counts + n_more[is_full]
         n_used = self.n_used + int(room.sum())
-        if n_used > len(self.labels) and self._is_mostly_unused():
-            return self.of(self.all_rows(), self.n_users)._with_room(users, n_more)
+        if n_used > len(self.labels) and 2 * (self.limits - self.starts).sum() < self.n_used:
+            return self.of(self.all_rows(), self.n_users)._with_room(users, n_more)  # without gaps
         starts = self.n_used + np.cumsum(room) - room
-        records = replace(self, n_used=n_used)._written(ranges(starts, counts), self.rows_of(moved))
-        return replace(
-            records,
+        records = self._replace(n_used=n_used)._written(ranges(starts, counts), self.rows_of(moved))
+        return records._replace(
             starts=put(self.starts, moved, starts, 0),
             stops=put(self.stops, moved, starts + counts, 0),
             limits=put(self.limits, moved, starts + room, 0),
         )
-
-    def _is_mostly_unused(self) -> bool:
-        return bool(2 * (self.limits - self.starts).sum() < self.n_used)
 
 
 def _sample(rows: Rows, shares: Array, seed: int) -> tuple[Rows, Rows]:
@@ -257,8 +244,7 @@ def _by_class(totals: Rows, dropped: Rows, time: int) -> Rows:
 
 
 @saved_as("bn_log")
-@dataclass(frozen=True)
-class Log:
+class Log(NamedTuple):
     """All of the users' choices.
 
     Attributes
@@ -287,7 +273,9 @@ class Log:
     @property
     def weight(self) -> float:
         """The weight of all rows."""
-        return float(self.kept.all_weights().sum() + self.totals.all_weights().sum())
+        users = np.arange(self.n_users + 1)
+        weights = (part.weights[ranges(part.starts[users], part.counts(users))] for part in self)
+        return float(sum(each.sum() for each in weights))
 
     def take(self, users: Array) -> Log:
         """The log of some users in ascending order, who get the numbers from 1. Nobody stays 0."""
@@ -300,8 +288,7 @@ class Log:
 
     def classes_of(self, user: int) -> Array:
         """The classes that a user ever chose, with repeats."""
-        parts = self.kept, self.totals
-        return np.concatenate([part.labels[part.starts[user] : part.stops[user]] for part in parts])
+        return np.concatenate([part.labels[part.starts[user] : part.stops[user]] for part in self])
 
     def with_users(self, n_users: int) -> Log:
         """With more users, who have no rows."""
@@ -311,8 +298,8 @@ class Log:
 
     def with_labels(self, places: Array) -> Log:
         """With each class at a new position."""
-        kept = replace(self.kept, labels=places.take(self.kept.labels))
-        return Log(kept, replace(self.totals, labels=places.take(self.totals.labels)))
+        kept = self.kept._replace(labels=places.take(self.kept.labels))
+        return Log(kept, self.totals._replace(labels=places.take(self.totals.labels)))
 
     def with_totals(self, dropped: Rows, time: int) -> Log:
         """With rows that are not kept."""
@@ -332,13 +319,16 @@ class Log:
         rates = np.divide(kept, kept + dropped, out=np.ones(len(users)), where=dropped > 0)
         return _sample(rows, rates[places], seed)
 
-    def with_rows(self, rows: Rows, most: int, time: int, seed: int) -> tuple[Log, Rows]:
-        """With more rows, in the order of `Rows.by_user`; and the rows that went into totals."""
-        rows, dropped = self.admit(rows, time, seed)
-        kept = self.kept.with_rows(rows, time)
-        is_over = kept.counts(rows.users) > 2 * _limits(rows.users, most)
+    def with_rows(self, rows: Rows, time: int) -> Log:
+        """With more kept rows, in the order of `Rows.by_user`."""
+        return Log(self.kept.with_rows(rows, time), self.totals)
+
+    def cut(self, users: Array, dropped: Rows, most: int, time: int, seed: int) -> tuple[Log, Rows]:
+        """With some users' rows cut back, and the rows that went into totals, `dropped` too."""
+        kept = self.kept
+        is_over = kept.counts(users) > 2 * _limits(users, most)
         if is_over.any():
-            users = np.unique(rows.users[is_over])
+            users = np.unique(users[is_over])
             rows, more = keep(kept.rows_of(users), most, time, seed)
             kept = kept.replaced(users, rows)
             dropped = Rows.concatenate([dropped, more])

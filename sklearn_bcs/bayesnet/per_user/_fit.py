@@ -48,12 +48,12 @@ def fit_per_user(
         blocks=np.array([width]),
     )
     learner = PerUser(n_states, known, settings.equivalent_sample_size, training.seed)
-    batch = coding.batch(training.rows, training.rows.users).named()
+    batch = coding.batch(training.rows).named()
     pool = choose_pool(batch, _EXACT_USERS, settings, rng)
     progress = partial(settings.progress, name="users", total=None)
     population = Population(coding, network, learner, None, Imputer.none())
     models = blank_models(population, training.n_users)
-    models = with_own_models(population, models, batch, settings.n_jobs, progress)
+    models = with_own_models(population, models, batch, settings.n_jobs, progress=progress)
     if n_expected <= _EXACT_USERS:  # the posterior of a user without rows is the prior
         posterior = Posterior(pool, len(pool.models) + 1)
         prior = heaviest(pool.models[None], pool.prior[None] / pool.prior.sum(), len(pool.models))
@@ -63,6 +63,4 @@ def fit_per_user(
         models = with_mixture(network, models, pool.models, batch, settings, rng)
     if settings.collaborate and training.layout.user >= 0:
         population = replace(population, collaboration=posterior)
-    return population, find_neighbours(
-        population, models, batch, settings.prior_of, settings.n_jobs
-    )
+    return population, find_neighbours(population, models, batch, settings)

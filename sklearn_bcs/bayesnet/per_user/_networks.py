@@ -77,10 +77,6 @@ class PerUser:
             _add_logs(logs, members, self.n_states, n_context, rows)
         return Models.of(batch.members, Lookups.of(table, users), graphs=np.array(graphs))
 
-    def graph_of(self, models: Models, model: int) -> Array:
-        """A model's edges, as packed bits."""
-        return np.asarray(models.graphs[model])
-
 
 def conditional_table(rows: Batch, family: list[int], n_states: Array, prior: float) -> Array:
     """p(child | parents), with an axis for each of `family`, the unknown state included.

@@ -292,22 +292,16 @@ def _arrange(states: Array, data: _Data) -> None:
             data.n_rare[v] += data.states[v, r] != data.modes[v]
 
 
-class Draws(NamedTuple):
-    """The random numbers of a search."""
+def draw_moves(n_variables: int, seed: int) -> Array:
+    """The random numbers of a search: a row for each round of restarts, and two of keys.
 
-    restarts: Array  # (rounds, restarts)
-    child_keys: Array
-    parent_keys: Array
-
-
-def draw_moves(n_variables: int, seed: int) -> Draws:
-    """The same numbers for all users, so that it does not matter which are fitted together."""
-    numbers = np.random.default_rng(seed).integers(1, 2**48, size=(_ROUNDS + 2, n_variables))
-    return Draws(numbers[:_ROUNDS, :_MOST_RESTARTS].copy(), numbers[-2], numbers[-1])
+    They are the same for all users, so that it does not matter which are fitted together.
+    """
+    return np.random.default_rng(seed).integers(1, 2**48, size=(_ROUNDS + 2, n_variables))
 
 
 def learn_structure(
-    states: Array, weights: Array, n_states: Array, known: Constraints, prior: float, draws: Draws
+    states: Array, weights: Array, n_states: Array, known: Constraints, prior: float, draws: Array
 ) -> Array:
     """The network of one user's rows, as a mask [effect, cause]."""
     n = len(n_states)
@@ -343,13 +337,13 @@ def learn_structure(
         most_cells=most_cells,
         allowed=known.allowed,
         required=known.required,
-        child_keys=draws.child_keys,
-        parent_keys=draws.parent_keys,
+        child_keys=draws[-2],
+        parent_keys=draws[-1],
         cached_keys=np.zeros(n_slots, np.int64),
         cached_scores=np.empty(n_slots),
     )
     parents = known.required.copy()
     scores = np.empty((n, n))
-    for restarts in draws.restarts:  # in rounds, between which Ctrl-C is seen
+    for restarts in draws[:_ROUNDS, :_MOST_RESTARTS]:  # between rounds, Ctrl-C is seen
         _restart(scorer, parents, scores, restarts)
     return parents

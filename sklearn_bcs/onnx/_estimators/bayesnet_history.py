@@ -98,7 +98,7 @@ def history_cells(fitted: Fitted, is_given: bool) -> int:
     longest = int(fitted.log.kept.counts(np.arange(fitted.log.n_users + 1))[1:].max(initial=0))
     longest = WINDOW if is_given else longest
     n_suggested = history.catalogue.cues.kinds.size * history.catalogue.tallies.shape[1]
-    n_own = min(longest, WINDOW) * len(history.channels) + longest
+    n_own = min(longest, WINDOW) * history.channels.size + longest
     return n_own + n_suggested + fitted.targets.n_joint
 
 
@@ -234,7 +234,7 @@ def _candidates(
 ) -> _Candidates:
     """The twin of `recall`."""
     n_classes = history.catalogue.n_classes
-    n_channels = len(history.channels)
+    n_channels = history.channels.size
     n_rows = g.rows(window.classes)
     n_cells = g.Mul(n_rows, n_classes)
     firsts = g.Unsqueeze(g.Range(0, g.Squeeze(n_cells), n_classes), [1])

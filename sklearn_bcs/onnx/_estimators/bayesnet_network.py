@@ -121,15 +121,13 @@ class NetworkGraph:
         self._slopes = g.constant(models.slopes) if models.slopes.size else ""
         self._most_neighbours = 0
         if self._own or self._slopes:
-            is_used = models.weights > 0
+            is_used = models.weights[: fitted.log.n_users + 1] > 0
             counts = is_used.sum(axis=1)
-            # The graph has users' numbers, and the nameless models come before the users'.
-            of_user = fitted.models_of(np.arange(fitted.log.n_users + 1))
-            self._most_neighbours = int(counts[of_user].max())
-            self._counts = g.constant(counts[of_user])
-            self._firsts = g.constant((np.cumsum(counts) - counts)[of_user])
-            self._neighbours = g.constant(models.neighbours[is_used])
-            self._weights = g.constant(models.weights[is_used])
+            self._most_neighbours = int(counts.max())
+            self._counts = g.constant(counts)
+            self._firsts = g.constant(np.cumsum(counts) - counts)
+            self._neighbours = g.constant(models.neighbours[is_used.nonzero()])
+            self._weights = g.constant(models.weights[is_used.nonzero()])
 
     def predict(self, g: GraphBuilder, chunk: Chunk) -> str:
         """The probability of each outcome, with missing numbers summed out."""

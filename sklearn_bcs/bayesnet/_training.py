@@ -108,7 +108,8 @@ def fit_all(
     old_unit = unit = before.unit_weight if before else 1.0
     if not len(dropped) and not (totals and len(totals)):  # or the unit is in the sums already
         given = replace(merged, weights=merged.weights * old_unit)
-        unit = unit_weight(rows.weights * old_unit, given)
+        is_mostly_old = len(rows) > 2 * len(training.rows)
+        unit = unit_weight(rows.weights * old_unit, given, old_unit if is_mostly_old else None)
     rows = merged.in_units_of(unit / old_unit)
     if settings.method != "per_user" and has_history(training):
         rows = rows.in_sequence(time)

@@ -126,6 +126,25 @@ def test_the_same_weight_on_every_row_changes_nothing(weight, is_coarse, method)
     np.testing.assert_allclose(weighted.predict_proba(X), plain.predict_proba(X), atol=1e-6)
 
 
+@pytest.mark.parametrize("weight", [0.5, 1.3, 5])
+def test_the_same_weight_changes_nothing_where_every_row_repeats_or_in_a_later_fit(weight):
+    X, y = habits(60)
+    X = X[["user"]]
+    is_repeated = X.groupby([X.user, y]).transform("size") > 1
+    X, y = X[is_repeated], y[is_repeated]
+    weighted = model().fit(X, y, sample_weight=weight).partial_fit(X[:1], [7], sample_weight=weight)
+    plain = model().fit(X, y).partial_fit(X[:1], [7])
+    np.testing.assert_allclose(weighted.predict_proba(X), plain.predict_proba(X), atol=1e-6)
+
+
+def test_columns_that_describe_the_user_do_not_make_repeated_choices_count_less():
+    X, y = habits(30)
+    traits = pd.DataFrame(np.random.default_rng(0).integers(50, size=(100, 6))).add_prefix("trait")
+    X = X[["user"]].join(traits, on="user")
+    X.loc[2000:, "trait0"] += X.user < 5  # a few birthdays
+    assert model().fit(X, y)._fitted.log.weight == len(y)
+
+
 def test_the_counts_of_a_small_table_stay_counts():
     X = pd.DataFrame({"user": 0, "group": list("aabb")})
     fitted = model().fit(X, [0, 1, 0, 1], sample_weight=[600, 400, 400, 600])

@@ -1,7 +1,9 @@
 """Rows with their choices, and what their weights count."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
+from math import gcd
 from typing import Self
 
 import numpy as np
@@ -138,18 +140,41 @@ class Rows:
         return replace(self.take(copies[order]), weights=weights[order])
 
 
-def unit_weight(given: Array, merged: Rows) -> float:
+def _varying_columns(rows: Rows) -> Iterator[Array]:
+    """The columns that do not just describe the user, as an age does. Rows are in order of user.
+
+    A user's rows differ in such a column less than half as often as different users' do.
+    """
+    is_within = (np.diff(rows.users) == 0) & (rows.users[1:] > 0)
+    for column in rows.values.T:
+        known = np.nan_to_num(column)
+        differs = known[1:] != known[:-1]
+        within = differs[is_within].sum() * (~is_within).sum()
+        between = differs[~is_within].sum() * is_within.sum()
+        if 2 * within >= between:
+            yield column
+
+
+def _may_be_counts(merged: Rows) -> bool:
+    """Whether a user's separate choices can give equal rows by chance."""
+    return repeats_by_chance(chain([merged.users, merged.labels], _varying_columns(merged)))
+
+
+def unit_weight(given: Array, merged: Rows, before: float | None) -> float:
     """The weight of one observation, from the weights as given and the rows as merged.
 
     Weights are counts only if they are whole, and if equal rows can arise by chance. Otherwise a
-    typical row is one observation, however often it was copied.
+    typical row is one observation, however often it was copied. There is a unit `before` if most
+    of the given rows were merged by an earlier fit, so that each may be many observations.
     """
     if not _is_whole(given).all():
-        return float(np.median(given))
+        return before if before and _may_be_counts(merged) else float(np.median(given))
     typical = float(np.rint(np.median(merged.weights)))
-    if typical == 1 or not repeats_by_chance([merged.users, merged.labels, *merged.values.T]):
+    if typical == 1 or not _may_be_counts(merged):
         return typical
     if len(merged) < _FEWEST_SCALED_ROWS:
         return 1.0
     lightest = merged.weights.min()
-    return float(lightest) if _is_whole(merged.weights / lightest).all() else 1.0
+    if _is_whole(merged.weights / lightest).all():  # also where sums are too large to be exact
+        return float(lightest)
+    return float(gcd(*map(round, merged.weights.tolist())))

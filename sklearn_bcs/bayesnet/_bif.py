@@ -12,6 +12,7 @@ import numpy as np
 from .._core import Array, check_limit, free_name
 from ._fitted import Fitted
 from ._inspection import edges_of, variable_names
+from ._users import without_private_categories
 from .network._coding import Batch
 from .network._learning import Population
 from .network._terms import Models
@@ -148,6 +149,8 @@ def bif_of(fitted: Fitted, user: int) -> str:
     n_states = population.coding.n_states
     edges = edges_of(fitted, user)
     rows = fitted.log.kept.rows_of(np.array([user])) if user else fitted.log.kept.all_rows()
+    if user and fitted.layout.user >= 0:
+        fitted = replace(fitted, schema=without_private_categories(fitted.schema, fitted, rows))
     batch = population.coding.batch(rows)
     own = fitted.models.take(np.array([user]))
     own = replace(own, neighbours=np.zeros((1, 1), np.int32), weights=np.ones((1, 1), np.float32))

@@ -408,7 +408,8 @@ class CollaborativeBNClassifier(Answers, MultiOutputMixin, ClassifierMixin, Esti
 
         Columns with one value are left out. In names, `<`, `>`, `=` and `+` become `lt`, `gt`, `eq`
         and `plus`, letters lose their accents or become codes such as `u6771`, and other
-        characters become underscores. BIF cannot hold history or alternatives.
+        characters become underscores. BIF cannot hold history or alternatives. A category that
+        only one other user has is not named.
 
         Parameters
         ----------

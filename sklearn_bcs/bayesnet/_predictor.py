@@ -17,6 +17,7 @@ from .network._records import Log
 from .network._rows import Rows
 
 _CELLS_AT_ONCE = 2**19  # of probabilities, or of a sparse table
+_FEWEST_DRAWN_ROWS = 64  # at a time, of those with missing numbers
 _MOST_TO_INSERT = 128  # of the best classes; for more, a sort is quicker
 
 
@@ -144,9 +145,9 @@ def _network_probabilities(fitted: Fitted, batch: Batch) -> Array:
     imputer = fitted.population.imputer
     probabilities = network.predict(fitted.models, batch)
     incomplete = imputer.incomplete(batch.states) if len(imputer.variables) else ()
-    step = len(batch) // N_DRAWS + 1  # so that the draws take no more memory than the batch
-    for start in range(0, len(incomplete), max(step, 64)):
-        rows = np.asarray(incomplete[start : start + max(step, 64)])
+    step = max(len(batch) // N_DRAWS + 1, _FEWEST_DRAWN_ROWS)  # about the batch's own memory
+    for start in range(0, len(incomplete), step):
+        rows = np.asarray(incomplete[start : start + step])
         drawn = network.predict(fitted.models, imputer.draw(batch.take(rows), network.scores))
         probabilities[rows] = drawn.reshape(len(rows), N_DRAWS, -1).mean(axis=1)
     return probabilities

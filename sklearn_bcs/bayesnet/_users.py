@@ -115,6 +115,14 @@ def _without_categories(schema: Schema, column: int, is_gone: Array) -> Schema:
     return schema.with_vocabulary(column, Vocabulary.of(keys))
 
 
+def without_private_categories(schema: Schema, fitted: Fitted, own: Rows) -> Schema:
+    """The schema with only the categories of some users' `own` rows, and those of several users."""
+    for v, j in _learned_categories(fitted):
+        is_known = fitted.shared_categories[v] | _is_in(own, v, schema.n_categories(j))
+        schema = _without_categories(schema, j, ~is_known)
+    return schema
+
+
 def forget_users(fitted: Fitted, ids: Any, estimator: Any) -> Fitted:
     """Without some users, and the categories that were theirs alone. An unknown id is skipped."""
     gone = {user_code(fitted.schema, fitted.layout, user) for user in list_ids(fitted, ids)} - {0}
@@ -153,9 +161,8 @@ def only_users(estimator: Any, ids: Any, all_cues: bool = False) -> Any:
     """A fitted estimator that predicts the same for some users, and knows no others. For export.
 
     The weights of their neighbours, and of those who stand for an unknown user, stay without ids,
-    where further users would go: so it cannot learn. A category stays if it is in these users'
-    rows, or in those of several users. Unless it keeps `all_cues`, the catalogue has only those of
-    these users' choices.
+    where further users would go: so it cannot learn. Unless it keeps `all_cues`, the catalogue
+    has only those of these users' choices.
     """
     estimator._check_fitted()
     fitted = estimator._fitted
@@ -164,10 +171,7 @@ def only_users(estimator: Any, ids: Any, all_cues: bool = False) -> Any:
     neighbours = fitted.models.neighbours[own][fitted.models.weights[own] > 0]
     extract = keep_users(fitted, users, np.setdiff1d(neighbours, own))
     rows = extract.log.kept.all_rows()
-    schema = extract.schema
-    for v, j in _learned_categories(fitted):
-        is_known = fitted.shared_categories[v] | _is_in(rows, v, schema.n_categories(j))
-        schema = _without_categories(schema, j, ~is_known)
+    schema = without_private_categories(extract.schema, fitted, rows)
     history = fitted.history
     if history is not None and not all_cues:
         history = history.only_for(rows)

@@ -224,6 +224,14 @@ def test_a_category_that_one_user_has_is_that_users(case, spell):
     assert fitted.partial_fit(X, y).score(X, y) > 0.4
 
 
+@pytest.mark.parametrize("method", ["hierarchical", "per_user"])
+def test_a_users_bif_names_no_other_users_own_category(method):
+    X, y = cycles(6, 20)
+    X = X[["user"]].assign(contact=X.user.map("mail{}".format), city=["Oslo", "Rome"] * 60)
+    text = model(method=method).fit(X, y).to_bif(2)
+    assert {name for name in (*X.contact, *X.city) if name in text} == {"mail2", "Oslo", "Rome"}
+
+
 def test_an_extract_holds_nothing_of_what_follows_other_users_choices():
     X, y = cycles(10, 20)
     y[X.user > 0] += 100

@@ -80,7 +80,7 @@ def _merge(
     return touched[:n_touched], kept, best, added
 
 
-def with_counts(catalogue: Catalogue, rows: Rows) -> Catalogue:
+def _with_counts(catalogue: Catalogue, rows: Rows) -> Catalogue:
     """With the popularity of some more rows."""
     counts = catalogue.counts + np.bincount(rows.labels, rows.weights, catalogue.n_classes)
     return replace(catalogue, counts=counts, total=catalogue.total + float(rows.weights.sum()))
@@ -118,13 +118,13 @@ def _tally(
     )
 
 
-def with_cues(
+def with_rows(
     catalogue: Catalogue, rows: Rows, states: Array, recent: Array, priors: Array
 ) -> Catalogue:
-    """With the cues of some more rows: in place, and undone if the update does not finish."""
+    """With some more rows: in place, and undone if the update does not finish."""
     touched, suggested, tallies, added = _tally(catalogue, rows, states, recent, priors)
     return replace(
-        catalogue,
+        _with_counts(catalogue, rows),
         suggested=put(catalogue.suggested, touched, suggested, 0),
         tallies=put(catalogue.tallies, touched, tallies, 0),
         totals=put(catalogue.totals, touched, catalogue.totals[touched] + added, 0),
@@ -174,4 +174,4 @@ def count(like: Catalogue, rows: Rows, states: Array, totals: Rows, priors: Arra
         [replace(each, values=each.values[:, :0]) for each in (rows, totals)]
     )
     factors = _factors(choices, priors, like.n_classes, like.factors.shape[1])
-    return replace(with_counts(catalogue, choices), factors=factors)
+    return replace(_with_counts(catalogue, choices), factors=factors)

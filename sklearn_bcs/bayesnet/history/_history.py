@@ -16,7 +16,7 @@ from ..._core import Array, kernel, saved_as
 from ..network._records import Log
 from ..network._rows import Rows, run_ranks
 from ._catalogue import Catalogue
-from ._counting import count, with_counts, with_cues
+from ._counting import count, with_rows
 from ._ranker import Ranker
 from ._recall import (
     N_LAGS,
@@ -152,8 +152,7 @@ class History:
         """With more rows in the catalogue, which the log already has. `priors` are their users'."""
         spans = earlier_rows(log.kept, rows.users, rows.values, time)
         recent = recent_choices(log.kept.labels, spans, self.n_recent)
-        catalogue = with_cues(with_counts(self.catalogue, rows), rows, states, recent, priors)
-        return replace(self, catalogue=catalogue)
+        return replace(self, catalogue=with_rows(self.catalogue, rows, states, recent, priors))
 
     def only_for(self, rows: Rows) -> History:
         """With only the cues that these rows' users need, at any time, or an unknown user."""

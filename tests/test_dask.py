@@ -17,8 +17,9 @@ from distributed import Client, LocalCluster
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.base import clone
+from sklearn.frozen import FrozenEstimator
 from sklearn.metrics import log_loss
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import StandardScaler
 
 from sklearn_bcs import (
@@ -66,8 +67,8 @@ def test_the_sample_has_whole_users_and_every_class_however_rows_are_cut(sizes, 
     users = np.random.default_rng(0).permutation(np.repeat(range(len(sizes) + 1), [1, *sizes]))
     X = pd.DataFrame({"user": users, "row": range(len(users))})
     y = pd.Series(users % 7)
-    options = {"categorical": [], "user_column": "user"}
-    job = _job.start_job(USERS, split(X, cuts), split(y, cuts), False, **options)
+    options = {"user_column": "user"}
+    job = _job.start_job(USERS, split(X, cuts), {"y": split(y, cuts)}, False, **options)
     sample = job.sample()
     assert job.survey.n_rows == len(X)
     assert set(sample.y) == set(y)
@@ -76,13 +77,13 @@ def test_the_sample_has_whole_users_and_every_class_however_rows_are_cut(sizes, 
     assert len(sample.X) == min(len(X), 3000)
     latest = X.groupby("user").tail(150).row
     assert len(latest) < 3000 or drawn.row.isin(latest).all()
-    uncut = _job.start_job(USERS, split(X, ()), split(y, ()), False, **options)
+    uncut = _job.start_job(USERS, split(X, ()), {"y": split(y, ())}, False, **options)
     assert set(job.survey.sample.x1) & set(latest) == set(uncut.survey.sample.x1) & set(latest)
 
 
 def test_a_few_large_users_fill_the_sample_from_all_seasons():
     X = pd.DataFrame({"user": np.arange(12_000) % 3, "season": np.arange(12_000) // 3000})
-    job = _job.start_job(USERS, split(X), split(X.user), False, categorical=[], user_column="user")
+    job = _job.start_job(USERS, split(X), {"y": split(X.user)}, False, user_column="user")
     assert np.bincount(job.sample().X.season).min() > 300
 
 
@@ -106,6 +107,25 @@ def test_columns_persisted_apart_need_an_index_that_names_the_rows():
         whole = rows.persist()
         assert dask.fit(GROVE, whole[list(X)], whole.y).score(X, y) > 0.8
     assert dask.fit(GROVE, frame[list(X)].persist(), frame.y.persist()).score(X, y) > 0.8
+
+
+def test_arrays_of_a_frame_that_were_persisted_apart_are_refused():
+    X, y = numeric_frame()
+    frame = dd.from_pandas(X.assign(y=y), npartitions=3).shuffle("a")
+    features = frame[list(X)]
+    for rows, labels in [
+        (features.values.persist(), frame.y.values.persist()),
+        (features.to_dask_array(lengths=True).persist() / 2, frame.y.values.persist()),
+        (features.persist().values, frame.y.persist().values),
+    ]:
+        with pytest.raises(ValueError, match="persisted apart"):
+            dask.fit(GROVE, rows, labels)
+    whole = frame.persist()
+    for rows, labels in [
+        (whole[list(X)].values, whole.y.values),
+        (da.from_array(X.to_numpy(), 99).persist(), da.from_array(y, 70).persist()),
+    ]:
+        assert dask.fit(GROVE, rows, labels).score(X.to_numpy(), y) > 0.8
 
 
 def test_arrays_of_one_file_may_have_different_blocks(tmp_path):
@@ -137,14 +157,14 @@ def test_numbers_among_objects_stay_numbers():
 def test_a_column_that_differs_in_every_row_leaves_the_sample_uniform(spell):
     rows = pd.Series(range(12_000))
     X = pd.DataFrame({"row": rows, "cell": spell(rows)})
-    sample = _job.start_job(GROVE, split(X), None, False, categorical=[]).sample()
+    sample = _job.start_job(GROVE, split(X), {}, False).sample()
     assert (sample.weights == 1).all()
 
 
 def test_rare_categories_of_many_columns_share_the_sample():
     X = pd.DataFrame(np.random.default_rng(0).zipf(1.2, (20_000, 12))).astype(str)
     X[12] = np.where(X.index == 19_999, "rare", "usual")
-    sample = _job.start_job(GROVE, split(X), None, False, categorical=[]).sample()
+    sample = _job.start_job(GROVE, split(X), {}, False).sample()
     assert len(sample.X) <= 3000
     assert "rare" in set(sample.X[12])
 
@@ -414,6 +434,22 @@ def test_an_array_keeps_its_past_through_a_pipeline():
     found = dask.predict(model, da.from_array(X, (7, 1)), "transform")
     assert found.shape == X.shape
     np.testing.assert_allclose(found, model.transform(X), atol=1e-9)
+
+
+def test_a_wrapped_model_keeps_its_past_or_is_refused():
+    X = panel(1, 300)[["a", "b"]]
+    model = LiNGAM(lags=2).fit(X)
+    found = dask.predict(FrozenEstimator(model), split(X, [150]), "transform")
+    np.testing.assert_allclose(found.compute(), model.transform(X), atol=1e-9)
+    with pytest.raises(ValueError, match="given its past"):
+        dask.predict(make_union(model, StandardScaler()).fit(X), split(X, [150]), "transform")
+
+
+def test_an_array_with_unknown_and_empty_blocks_is_predicted():
+    X, y = numeric_frame()
+    model = clone(GROVE).fit(X.to_numpy(), y)
+    found = dask.predict(model, split(X, (0, 99)).values, "predict_proba").compute()
+    np.testing.assert_allclose(found, model.predict_proba(X.to_numpy()))
 
 
 def test_partitions_that_run_backward_are_refused():

@@ -11,7 +11,7 @@ from ..lingam import LatentClassLiNGAM, LiNGAM
 from ..song import SONGClassifier, _partitions
 from ..song._settings import settings_of
 from ._job import MOST_USER_CELLS, Job, present, start_job
-from ._lingam import fit_lingam, fit_mixture
+from ._lingam import fit_lingam
 
 # With lags the sample is runs of rows. They are long, since a run's first rows have a false past.
 _RUN_LENGTH = 5_000
@@ -42,24 +42,22 @@ def _fit_users(model: CollaborativeBNClassifier, job: Job) -> Any:
     return _parts.merge(population, present(job.run(parts, "Fitting the users")))
 
 
-def _listed(*parameters: Any) -> list[list[Any]]:
-    """Of some parameters that name columns, those that list them."""
-    return [list(each) for each in parameters if each is not None and not isinstance(each, str)]
+def _fit_mixture(model: LatentClassLiNGAM, job: Job) -> LatentClassLiNGAM:
+    return model.fit(job.sample().X)
 
 
 def _recipe(model: Any) -> tuple[Callable[[Any, Job], Any], dict[str, Any]]:
     """An estimator's way to fit from partitions, and how its rows are sampled."""
     match model:
-        case CollaborativeBNClassifier():
-            categorical = _listed(model.categorical_features)
-            return _fit_users, {"categorical": categorical, "user_column": model.user_column}
-        case SONGClassifier():
-            return _fit_song, {"categorical": _listed(model.categorical_features)}
+        case CollaborativeBNClassifier(categorical_features=listed, user_column=user):
+            return _fit_users, {"categorical": listed, "user_column": user}
+        case SONGClassifier(categorical_features=listed):
+            return _fit_song, {"categorical": listed}
         case LatentClassLiNGAM():
-            return fit_mixture, {"categorical": []}
+            return _fit_mixture, {}
         case LiNGAM():
             return fit_lingam, {
-                "categorical": _listed(model.context_columns),
+                "categorical": model.context_columns,
                 "series_column": model.series_column,
                 "run_length": _RUN_LENGTH if model.lags else 1,
             }
@@ -108,11 +106,10 @@ def fit(estimator: Any, X: Any, y: Any = None, *, progress: bool = True) -> Any:
     fit_from_partitions, sampling = _recipe(estimator)
     model = clone(estimator)
     model._validate_params()
-    if not is_classifier(model):
-        y = None
-    elif y is None:
+    if is_classifier(model) and y is None:
         raise ValueError(f"{type(model).__name__} requires y to be passed, but y is None.")
-    job = start_job(model, X, y, progress, **sampling)
+    per_row = {"y": y} if is_classifier(model) else {}
+    job = start_job(model, X, per_row, progress, **sampling)
     if job.survey.is_complete:
-        return model.fit(*job.forms.split(job.survey.sample))
+        return model.fit(**job.forms.split(job.survey.sample))
     return fit_from_partitions(model, job)

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from itertools import batched
 from typing import Any
 
 import dask
@@ -11,14 +12,12 @@ from dask import delayed
 from dask.base import get_scheduler
 from dask.diagnostics import ProgressBar
 
-_FAN_IN = 2  # results that one task merges, and so holds at once
-
 
 def tree_reduce(merge: Callable[..., Any], parts: Sequence[Any], *arguments: Any) -> Any:
-    """A delayed `merge(parts, *arguments)`, done a few at a time and always in the same order."""
+    """A delayed `merge(first, second, *arguments)` of all parts, always in the same pairs."""
     while len(parts) > 1:
-        groups = [parts[start : start + _FAN_IN] for start in range(0, len(parts), _FAN_IN)]
-        parts = [delayed(merge)(list(group), *arguments) for group in groups]
+        pairs = batched(parts, 2, strict=False)
+        parts = [delayed(merge)(*pair, *arguments) if pair[1:] else pair[0] for pair in pairs]
     return parts[0]
 
 

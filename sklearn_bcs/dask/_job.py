@@ -31,8 +31,8 @@ MOST_USER_CELLS = 20_000_000
 
 
 def _on_rows(function: Callable[..., Any], model: Any, rows: pd.DataFrame, forms: Forms) -> Any:
-    """`function(model, X, y)` for a partition, or None if it is empty."""
-    return function(model, *forms.split(rows)) if len(rows) else None
+    """`function(model, X, ...)` for a partition, or None if it is empty."""
+    return function(model, **forms.split(rows)) if len(rows) else None
 
 
 def present(results: list[Any]) -> list[Any]:
@@ -68,7 +68,8 @@ class Job:
         rows, is_example = sample_with_examples(self.survey, sampling)
         affordable = _EXAMPLES_SHARE * n_drawn / max(is_example.sum(), 1)
         weight = np.clip(affordable, n_drawn / self.survey.n_rows, 1)
-        return Sample(*self.forms.split(rows), np.where(is_example, weight, 1.0))
+        data = self.forms.split(rows)
+        return Sample(data["X"], data.get("y"), np.where(is_example, weight, 1.0))
 
     def partitions(self) -> list[Any]:
         """The delayed partitions, as they are."""
@@ -81,7 +82,7 @@ class Job:
         return list(self.rows.shuffle(KEY, npartitions=n_partitions).to_delayed())
 
     def map(self, function: Callable[..., Any], model: Any, partitions: list[Any]) -> list[Any]:
-        """The delayed `function(model, X, y)` of each partition; None for an empty one."""
+        """The delayed `function(model, X, ...)` of each partition; None for an empty one."""
         shared = constant(model)
         forms = constant(self.forms)
         return [delayed(_on_rows)(function, shared, rows, forms) for rows in partitions]
@@ -94,24 +95,26 @@ class Job:
 def start_job(
     estimator: Any,
     X: Any,
-    y: Any,
+    per_row: dict[str, Any],
     progress: bool,
     *,
-    categorical: list[list[Any]],
+    categorical: Any = None,
     user_column: Any = None,
     series_column: Any = None,
     run_length: int = 1,
 ) -> Job:
     """Survey the data.
 
-    `categorical` has lists of columns that hold categories whatever their type. With `user_column`
-    or `series_column` whole users or series are sampled, and otherwise runs of `run_length` rows.
+    `per_row` has the other arguments of `fit`, such as y. `categorical` may list columns that hold
+    categories whatever their type. With `user_column` or `series_column` whole users or series are
+    sampled, and otherwise runs of `run_length` rows.
     """
-    rows, forms = join(X, y)
+    rows, forms = join(X, per_row)
     columns = forms.X.columns
     header = Header.of(forms.X.labels, len(columns))
     features = {column: header.shown(j) for j, column in enumerate(columns)}
-    chosen = {j for listed in categorical for j in header.positions(listed, "A parameter")}
+    is_listed = categorical is not None and not isinstance(categorical, str)
+    chosen = set(header.positions(list(categorical), "A parameter") if is_listed else [])
     user = None
     if user_column is not None:
         user = header.position(user_column, "user_column")
@@ -124,7 +127,7 @@ def start_job(
         seed=draw_seed(estimator.random_state),
         features=features,
         categorical=[columns[j] for j in sorted(chosen)],
-        targets=[] if forms.y is None else forms.y.columns,
+        targets=forms.per_row["y"].columns if "y" in per_row else [],
         user=None if user is None else columns[user],
         user_name="" if user is None else header.shown(user),
         run_length=run_length,

@@ -1,8 +1,6 @@
-"""Both LiNGAMs from partitions."""
+"""LiNGAM from partitions."""
 
-import operator
 from dataclasses import replace
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -12,20 +10,20 @@ from sklearn.base import clone
 
 from .._core import resolve_constraints
 from .._tables import UNSEEN, read_table
-from ..lingam import LatentClassLiNGAM, LiNGAM
+from ..lingam import LiNGAM
 from ..lingam._fitted import FittedLiNGAM
 from ..lingam._sums import sum_rows, with_sums
 from ..lingam.preprocessing._adjustments import CODE, DRIFT, SEASON, TREND, WILD, Adjustment
 from ..lingam.preprocessing._roles import assign_roles
 from ..lingam.preprocessing._time import series_codes
 from ._graph import tree_reduce
-from ._job import MOST_USER_CELLS, Job, present
+from ._job import MOST_USER_CELLS, Job
 from ._rows import Forms
 
 _ALIKE = 0.1  # deviations by which a stretch's means and spreads may differ from those of all rows
 
 
-def _sum_partition(model: LiNGAM, X: Any, y: None) -> Any:
+def _sum_partition(model: LiNGAM, X: Any) -> Any:
     fitted = model._fitted
     if fitted.series_column is not None and fitted.series_column in fitted.context.columns:
         # A series that the sample lacked has no mean of its own, and would confound the weights.
@@ -33,8 +31,11 @@ def _sum_partition(model: LiNGAM, X: Any, y: None) -> Any:
     return sum_rows(fitted, read_table(X), model._cleans) if len(X) else None
 
 
-def _add_sums(sums: list[Any]) -> Any:
-    return reduce(operator.add, present(sums)) if present(sums) else None
+def _add_sums(first: Any, second: Any) -> Any:
+    """None stands for partitions without rows."""
+    if first is None or second is None:
+        return second if first is None else first
+    return first + second
 
 
 def _has_whole_series(model: LiNGAM, job: Job) -> bool:
@@ -89,7 +90,7 @@ def _first_stretch(fitted: FittedLiNGAM, job: Job, sample: Any) -> Any:
         times = fitted.schema.encode_column(read_table(sample), fitted.clock.column)
         last = np.nanquantile(times, min(share, 1))
         parts = [delayed(_until)(rows, fitted, job.forms, last) for rows in partitions]
-    return job.forms.split(pd.concat(job.run(parts, "Looking for seasons")))[0]
+    return job.forms.split(pd.concat(job.run(parts, "Looking for seasons")))["X"]
 
 
 def _with_seasons(model: LiNGAM, job: Job, sample: Any) -> LiNGAM | None:
@@ -143,8 +144,3 @@ def fit_lingam(model: LiNGAM, job: Job) -> LiNGAM:
     listed = [Adjustment(column, kind) for column, kind, _ in fitted.adjustments]
     model._adopt(replace(fitted, adjustments=listed))
     return model
-
-
-def fit_mixture(model: LatentClassLiNGAM, job: Job) -> LatentClassLiNGAM:
-    """Everything from the sample."""
-    return model.fit(job.sample().X)

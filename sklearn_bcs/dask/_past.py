@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from dask import delayed
+from sklearn.base import BaseEstimator
 
 from .._tables import Table, read_table
 from ..lingam import LiNGAM
@@ -25,11 +26,23 @@ class LaggedModel(NamedTuple):
         return read_table(rows)
 
 
+def _has_lags(model: Any) -> bool:
+    """Whether a fitted LiNGAM with lags is anywhere in an estimator."""
+    if isinstance(model, LiNGAM):
+        return model.__sklearn_is_fitted__() and bool(model._fitted.lags)
+    if isinstance(model, BaseEstimator):
+        return _has_lags(list(vars(model).values()))
+    return isinstance(model, list | tuple) and any(map(_has_lags, model))
+
+
 def find_lagged_model(steps: list[Any]) -> LaggedModel | None:
     """The step whose answer for a row depends on earlier rows, if there is one."""
-    found = [k for k, step in enumerate(steps) if isinstance(step, LiNGAM) and step._fitted.lags]
-    if len(found) > 1:
-        raise ValueError("Several steps have lags. Call dask.predict for one after the other.")
+    found = [k for k, step in enumerate(steps) if _has_lags(step)]
+    if len(found) > 1 or not all(isinstance(steps[k], LiNGAM) for k in found):
+        raise ValueError(
+            "Only one LiNGAM can be given its past, alone or as a step of a Pipeline. Call "
+            "dask.predict for each one with lags by itself."
+        )
     return LaggedModel(steps[: found[0]], steps[found[0]]) if found else None
 
 
@@ -55,9 +68,9 @@ def _latest_rows(lagged: LaggedModel, *parts: pd.DataFrame) -> pd.DataFrame:
     return rows.iloc[series.groupby(series).tail(fitted.lags).index]
 
 
-def _pass_partition(lagged: LaggedModel, past: pd.DataFrame, rows: pd.DataFrame) -> list[Any]:
+def _pass_partition(lagged: LaggedModel, past: pd.DataFrame, rows: Any) -> list[Any]:
     """A partition's past, once its rows are seen to follow it; and the next partition's."""
-    return [past, _latest_rows(lagged, past, rows)]
+    return [past, _latest_rows(lagged, past, pd.DataFrame(rows))]
 
 
 def pasts(lagged: LaggedModel, partitions: Iterable[Any]) -> list[Any]:

@@ -8,12 +8,13 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 from dask import delayed
+from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from ._graph import constant
 from ._past import find_lagged_model, pasts
-from ._rows import as_frame, check_collection
+from ._rows import check_collection
 
 _ONE_NUMBER_A_ROW = ("score_samples", "novelty")
 _A_NUMBER_A_CLASS = ("predict_proba", "predict_log_proba")
@@ -22,6 +23,8 @@ _METHODS = ("predict", *_A_NUMBER_A_CLASS, "predict_joint", "transform", *_ONE_N
 
 def _steps(model: Any) -> list[Any]:
     """The estimators that a row passes through."""
+    if isinstance(model, FrozenEstimator):
+        return _steps(model.estimator)
     model = getattr(model, "best_estimator_", model)
     if not isinstance(model, Pipeline):
         return [] if model in (None, "passthrough") else [model]
@@ -47,18 +50,15 @@ def _no_rows(model: Any, method: str) -> pd.Series | pd.DataFrame:
     return pd.DataFrame({name: pd.Series(labels)[:0] for name, labels in targets.items()})
 
 
-def _answer(X: Any, model: Any, method: str, no_rows: Any) -> np.ndarray[Any, Any]:
-    if not len(X):
-        return np.asarray(no_rows.to_numpy())
-    result = getattr(model, method)(X)
-    return np.hstack(result) if isinstance(result, list) else np.asarray(result)
-
-
-def _answer_as_frame(
-    X: pd.DataFrame, model: Any, method: str, no_rows: Any, past: Sequence[Any] = ()
-) -> Any:
-    rows = pd.concat([past, X]) if len(past) and len(X) else X
-    values = _answer(rows, model, method, no_rows)[len(rows) - len(X) :]
+def _answer(X: Any, model: Any, method: str, no_rows: Any, past: Sequence[Any] = ()) -> Any:
+    """A partition's answer: an array for an array, and for a frame, one like `no_rows`."""
+    values = no_rows.to_numpy()
+    if len(X):
+        result = getattr(model, method)(pd.concat([past, pd.DataFrame(X)]) if len(past) else X)
+        values = np.hstack(result) if isinstance(result, list) else np.asarray(result)
+        values = values[len(past) :]
+    if isinstance(X, np.ndarray):
+        return values
     if no_rows.ndim == 1:
         return pd.Series(values, X.index, dtype=no_rows.dtype, name=no_rows.name)
     frame = pd.DataFrame(values, X.index, no_rows.columns)
@@ -96,32 +96,17 @@ def predict(fitted: Any, X: Any, method: str = "predict") -> Any:
     if method not in offered:
         raise ValueError(f"method must be one of {offered}, not {method!r}.")
     no_rows = _no_rows(fitted, method)
-    model = constant(fitted)
-    template = constant(no_rows)
-    arguments = (model, method, template)
+    arguments = (constant(fitted), method, constant(no_rows))
     lagged = find_lagged_model(_steps(fitted))
     if isinstance(X, dd.DataFrame):
         past = ()
         if lagged:
             past = dd.from_delayed(pasts(lagged, X.to_delayed()), X._meta, verify_meta=False)
-        return X.map_partitions(
-            _answer_as_frame, *arguments, past, meta=no_rows.set_axis(X._meta.index)
-        )
-    if lagged:
-        parts = as_frame(X).to_delayed()
-        blocks = []
-        for rows, past, n_rows in zip(parts, pasts(lagged, parts), X.chunks[0], strict=True):
-            block = delayed(_answer_as_frame)(rows, *arguments, past).to_numpy()
-            shape = (n_rows, *no_rows.shape[1:])
-            blocks.append(da.from_delayed(block, shape, meta=no_rows.to_numpy()))
-        return da.concatenate(blocks)
-    whole_rows = X.rechunk({1: -1})
-    axes = "ik"[: no_rows.ndim]
-    return da.blockwise(
-        _answer,
-        axes,
-        *(whole_rows, "ij", model, None, method, None, template, None),
-        new_axes={"k": no_rows.shape[1]} if no_rows.ndim == 2 else {},
-        concatenate=True,
-        meta=no_rows.to_numpy(),
-    )
+        return X.map_partitions(_answer, *arguments, past, meta=no_rows.set_axis(X._meta.index))
+    parts = X.rechunk({1: -1}).to_delayed().ravel()
+    earlier = pasts(lagged, parts) if lagged else [()] * len(parts)
+    blocks = []
+    for rows, past, n_rows in zip(parts, earlier, X.chunks[0], strict=True):
+        block = delayed(_answer)(rows, *arguments, past)
+        blocks.append(da.from_delayed(block, (n_rows, *no_rows.shape[1:]), meta=no_rows.to_numpy()))
+    return da.concatenate(blocks)

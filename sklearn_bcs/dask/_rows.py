@@ -20,13 +20,13 @@ _ROW_BITS = 32  # a position is the partition's number, then the row's within it
 
 # Dask's names for the tasks of a frame's shuffle, on disk or between workers. Neither keeps order.
 _SHUFFLE_TASKS = ("zpartd-", "shuffle-transfer-")
-_PERSISTED = "fromgraph"  # and for the expression of a persisted frame, whose past it forgets
+_PERSISTED = "FromGraph"  # for the expression of a persisted frame, whose past it forgets
+_FRAME_VALUES = "values-"  # and for the layer that turns a frame into an array, persisted or not
 
 
 def check_collection(data: Any, name: str) -> None:
     """Refuse what is no Dask table of two dimensions, or for y, of one."""
-    is_dask = isinstance(data, dd.DataFrame | dd.Series | da.Array)
-    if not is_dask:
+    if not isinstance(data, dd.DataFrame | dd.Series | da.Array):
         raise TypeError(
             f"{name} must be a Dask data frame or array, not {type(data).__name__}. For data in "
             "memory, call the estimator's own method."
@@ -90,48 +90,54 @@ class Form:
 
 @dataclass(frozen=True)
 class Forms:
-    """The forms of X and y."""
+    """The forms of X, and of the other arguments of `fit` that have a value for each row."""
 
     X: Form
-    y: Form | None
+    per_row: dict[str, Form]
 
-    def split(self, rows: pd.DataFrame) -> tuple[Any, Any]:
-        """X and y of a joined partition, in their first order, which a shuffle does not keep."""
+    def split(self, rows: pd.DataFrame) -> dict[str, Any]:
+        """A joined partition as those arguments, in their first order, which a shuffle loses."""
         rows = rows.sort_values(POSITION)
-        return self.X.restore(rows), self.y and self.y.restore(rows)
+        return {name: form.restore(rows) for name, form in {"X": self.X, **self.per_row}.items()}
 
 
 def _fixed_orders(data: Any) -> set[str]:
-    """The shuffles that an array is committed to, or the persisted frames that a frame is from.
+    """The persisted frames that a collection is from, and the shuffles that an array is from.
 
     Each may have left the rows in an order of its own. A frame's other shuffles are planned later,
     for X and y together.
     """
-    if isinstance(data, da.Array):
-        names = (key[0] if isinstance(key, tuple) else key for key in data.dask)
-        return {name for name in names if str(name).startswith(_SHUFFLE_TASKS)}
-    return {step._name for step in data.expr.walk() if type(step).__name__.lower() == _PERSISTED}
+    if not isinstance(data, da.Array):
+        return {step._name for step in data.expr.walk() if type(step).__name__ == _PERSISTED}
+    orders = set()
+    for title, layer in data.dask.layers.items():
+        for key, task in layer.items():
+            name = str(key[0] if isinstance(key, tuple) else key)
+            is_persisted = _FRAME_VALUES in title and not callable(task)
+            if is_persisted or name.startswith(_SHUFFLE_TASKS):
+                orders.add(name)
+    return orders
 
 
-def _refuse_separate_orders() -> ValueError:
+def _refuse_separate_orders(name: str) -> ValueError:
     return ValueError(
-        "X and y were persisted apart or come from separate shuffles, and no index tells which row "
-        "is which. Pass columns of one Dask frame, and persist that frame, not X and y."
+        f"X and {name} were persisted apart or come from separate shuffles, and no index tells "
+        "which row is which. Pass columns of one Dask frame, and persist that frame, not its parts."
     )
 
 
-def _in_equal_blocks(X: da.Array, y: da.Array) -> tuple[da.Array, da.Array]:
-    """Arrays cut at the same rows. Where their blocks are unknown and differ, it takes a pass."""
+def _cut_like(X: da.Array, y: da.Array) -> da.Array:
+    """y in the blocks of X. Where the blocks are unknown and differ, it takes a pass."""
     if X.numblocks[0] != y.numblocks[0] and np.isnan(X.shape[0] + y.shape[0]):
         X = X.copy().compute_chunk_sizes()
         y = y.copy().compute_chunk_sizes()
     if np.isnan(X.shape[0] + y.shape[0]):
-        return X, y
+        return y
     check_same_length(len(X), len(y))
-    return X, y.rechunk({0: X.chunks[0]})
+    return y.rechunk({0: X.chunks[0]})
 
 
-def as_frame(data: Any) -> Any:
+def _as_frame(data: Any) -> Any:
     """A Dask array as a frame with the same cells. Anything else, unchanged."""
     if not isinstance(data, da.Array):
         return data
@@ -139,16 +145,28 @@ def as_frame(data: Any) -> Any:
         return dd.from_dask_array(data.rechunk({1: -1}) if data.ndim == 2 else data)
 
 
+def _beside(X: Any, values: Any, name: str) -> Any:
+    """Values for X's rows, as a frame or a Series with X's partitions."""
+    if isinstance(X, da.Array) and isinstance(values, da.Array):
+        values = _cut_like(X, values)
+    values = _as_frame(values)
+    if values.npartitions != (n_partitions := _as_frame(X).npartitions):
+        raise ValueError(
+            f"X has {n_partitions} partitions and {name} has {values.npartitions}. Take both from "
+            "one Dask frame, so that each row stays beside its label."
+        )
+    return values
+
+
 def _join(
-    X: Any, y: Any, forms: Forms, needs_index: bool, partition_info: Any = None
+    X: Any, forms: Forms, apart: list[str], *per_row: Any, partition_info: Any = None
 ) -> pd.DataFrame:
-    if needs_index and not (X.index.is_unique and X.index.isin(y.index).all()):
-        raise _refuse_separate_orders()
     parts = [forms.X.store(X)]
-    if forms.y is not None:
-        check_same_length(len(X), len(y))
-        y = follow_rows(y, read_table(X), "y") if len(X) else y
-        parts.append(forms.y.store(y))
+    for (name, form), values in zip(forms.per_row.items(), per_row, strict=True):
+        if name in apart and not (X.index.is_unique and X.index.isin(values.index).all()):
+            raise _refuse_separate_orders(name)
+        check_same_length(len(X), len(values))
+        parts.append(form.store(follow_rows(values, read_table(X), name) if len(X) else values))
     rows = pd.concat(parts, axis=1)
     if isinstance(X.index, pd.DatetimeIndex | pd.PeriodIndex):
         rows[DATE] = X.index
@@ -156,23 +174,16 @@ def _join(
     return rows.assign(**{POSITION: (number << _ROW_BITS) + np.arange(len(rows))})
 
 
-def join(X: Any, y: Any) -> tuple[dd.DataFrame, Forms]:
+def join(X: Any, per_row: dict[str, Any]) -> tuple[dd.DataFrame, Forms]:
     """The joined frame, without `KEY`, and how to take it apart again."""
-    check_collection(X, "X")
-    if y is not None:
-        check_collection(y, "y")
-    forms = Forms(Form.of(X, "x"), None if y is None else Form.of(y, "y"))
-    needs_index = y is not None and _fixed_orders(X) != _fixed_orders(y)
-    if needs_index and not all(getattr(data, "known_divisions", False) for data in (X, y)):
-        raise _refuse_separate_orders()
-    if isinstance(X, da.Array) and isinstance(y, da.Array):
-        X, y = _in_equal_blocks(X, y)
-    X = as_frame(X)
-    y = as_frame(y)
-    if y is not None and y.npartitions != X.npartitions:
-        raise ValueError(
-            f"X has {X.npartitions} partitions and y has {y.npartitions}. Take both from one Dask "
-            "frame, so that each row stays beside its label."
-        )
-    meta = _join(X._meta, None if y is None else y._meta, forms, needs_index)
-    return X.map_partitions(_join, y, forms, needs_index, meta=meta, clear_divisions=True), forms
+    for name, data in {"X": X, **per_row}.items():
+        check_collection(data, name)
+    forms = Forms(Form.of(X, "x"), {name: Form.of(data, name) for name, data in per_row.items()})
+    apart = [name for name, data in per_row.items() if _fixed_orders(data) != _fixed_orders(X)]
+    for name in apart:
+        if not all(getattr(data, "known_divisions", False) for data in (X, per_row[name])):
+            raise _refuse_separate_orders(name)
+    others = [_beside(X, data, name) for name, data in per_row.items()]
+    X = _as_frame(X)
+    meta = _join(X._meta, forms, apart, *(data._meta for data in others))
+    return X.map_partitions(_join, forms, apart, *others, meta=meta, clear_divisions=True), forms

@@ -168,18 +168,17 @@ def _survey_partition(rows: pd.DataFrame, sampling: Sampling) -> Survey:
     return Survey(len(rows), _smallest_keys(rows, sampling), _examples(rows, sampling), counts)
 
 
-def _stack(frames: list[pd.DataFrame]) -> pd.DataFrame:
+def _stack(*frames: pd.DataFrame) -> pd.DataFrame:
     """Frames one after another. An empty one is left out, since its types may be guesses."""
-    frames = [frame for frame in frames if len(frame)] or frames[:1]
-    return pd.concat(frames, ignore_index=True)
+    return pd.concat([frame for frame in frames if len(frame)] or frames[:1], ignore_index=True)
 
 
-def _merge(surveys: list[Survey], sampling: Sampling) -> Survey:
-    counts = pd.concat([survey.largest_users for survey in surveys])
+def _merge(first: Survey, second: Survey, sampling: Sampling) -> Survey:
+    counts = pd.concat([first.largest_users, second.largest_users])
     return Survey(
-        n_rows=sum(survey.n_rows for survey in surveys),
-        sample=_smallest_keys(_stack([survey.sample for survey in surveys]), sampling),
-        examples=_examples(_stack([survey.examples for survey in surveys]), sampling),
+        n_rows=first.n_rows + second.n_rows,
+        sample=_smallest_keys(_stack(first.sample, second.sample), sampling),
+        examples=_examples(_stack(first.examples, second.examples), sampling),
         largest_users=counts.groupby(level=0).sum().nlargest(_N_LARGEST_USERS),
     )
 
@@ -193,7 +192,7 @@ def take_survey(partitions: list[Any], sampling: Sampling) -> Any:
 def _lacking(examples: pd.DataFrame, drawn: pd.DataFrame, sampling: Sampling) -> pd.DataFrame:
     """The examples with a value that no drawn row has."""
     is_new = (examples.notna() & ~drawn.notna().any()).to_numpy().any(axis=1)
-    for levels in _discrete_columns(_stack([examples, drawn]), sampling).values():
+    for levels in _discrete_columns(_stack(examples, drawn), sampling).values():
         is_new |= ~np.isin(levels[: len(examples)], levels[len(examples) :])
     return examples[is_new]
 
@@ -213,7 +212,7 @@ def sample_with_examples(survey: Survey, sampling: Sampling) -> tuple[pd.DataFra
     while len(drawn) > len(fewer := leaving_room(len(examples))):  # which may lack more values
         drawn = fewer
         examples = _lacking(survey.examples, drawn, sampling)
-    rows = _stack([drawn, examples])
+    rows = _stack(drawn, examples)
     is_example = np.arange(len(rows)) >= len(drawn)
     order = np.argsort(rows[POSITION].to_numpy())
     return rows.iloc[order], is_example[order]

@@ -7,7 +7,7 @@ import json
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
-from itertools import chain, islice
+from itertools import chain, count, islice
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from .._tables.cells import refuse_infinity
 from .._tables.rows import follow_rows
 from .._tables.table import FEW_ROWS
 from ..bayesnet._reading import check_label_types
-from ._graph import INT64, STRING, Tensor, by_column
+from ._graph import DOUBLE, FLOAT, INT64, STRING, Tensor, by_column
 from ._inputs import MISSING, cell_reader, read_column
 
 # The kinds of input column, besides TEXT and TIME.
@@ -140,113 +140,123 @@ def kind_of(tensor: Tensor) -> str:
     return {STRING: TEXT, INT64: ID}.get(tensor.dtype, TIME if tensor.is_time else NUMBER)
 
 
-class _Reader:
-    """Turns tables into one graph's inputs. What depends on the graph alone is worked out once."""
+class _ColumnReader:
+    """Reads one column as the graph takes it, and raises where Python would."""
 
-    def __init__(self, model: onnx.ModelProto, metadata: dict[str, Any]) -> None:
-        description = metadata.get("inputs")
+    def __init__(self, position: int, description: ColumnDescription, tensor: Tensor) -> None:
+        self.name = position if description.name is None else description.name
+        self.is_used = description.kind != UNUSED
+        self._description = description
+        self._tensor = tensor._replace(is_time=description.kind == TIME)
+        self._missing = MISSING[tensor.dtype]
+        self._read_cell = cell_reader(self._tensor)
+
+    def check(self, values: Array) -> None:
+        """Raise if Python would, for these values."""
+        if self.is_used and values.dtype.kind == "f" and np.isinf(values).any():
+            raise refuse_infinity(self.name)
+        for case in self._description.refuses:
+            if (is_refused := self._description.is_case(case, values, self._missing)).any():
+                row = int(is_refused.argmax())
+                raise ValueError(
+                    f"Column {self.name!r} has {values.tolist()[row]!r} in row {row}, and "
+                    f"the model takes no {case} value there."
+                )
+
+    def _from_cells(self, rows: list[Any], j: int) -> list[Any] | None:
+        """A few rows' values, without NumPy. None if a cell needs its column's type or an error."""
+        description = self._description
+        values = []
+        for row in rows:
+            if not isinstance(row[j], _PLAIN_CELLS[description.kind]):
+                return None
+            value = self._read_cell(row[j], self.name)
+            for case in description.refuses:
+                if description.is_case(case, value, self._missing):
+                    return None
+            values.append(value)
+        return values
+
+    def __call__(self, table: Table, j: int, rows: list[Any]) -> Any:
+        """The values of a table's column. `rows` are the table's cells, if they are few."""
+        if not self.is_used:
+            return np.full(table.n_rows, self._missing)
+        if few := self._from_cells(rows, j):
+            return few
+        values = read_column(self._tensor, table, j)
+        self.check(values)
+        if self._description.kind == TEXT:
+            _check_padding(table, j, self._description.vocabulary)
+        return values
+
+
+def _check_padding(table: Table, j: int, known: Vocabulary) -> None:
+    """Have the schema refuse a number that is known text without its leading zeros."""
+    if numbers := [cell for cell in table.column(j).levels()[0] if type(cell) in (int, float)]:
+        schema = replace(Schema.declare(table.header), kinds=[TEXT] * table.n_columns)
+        schema = schema.with_vocabulary(j, known)
+        for number in numbers:
+            schema.encode_cell(number, j)
+
+
+def _declared(value: onnx.ValueInfoProto) -> Tensor:
+    declared = value.type.tensor_type
+    dtype = np.dtype(onnx.helper.tensor_dtype_to_np_dtype(declared.elem_type))
+    return Tensor(value.name, dtype, declared.shape.dim[1].dim_value)
+
+
+class _Reader:
+    """Turns tables into one graph's inputs: numbers as one matrix, anything else by column."""
+
+    def __init__(self, model: onnx.ModelProto) -> None:
+        metadata = {entry.key: entry.value for entry in model.metadata_props}
         further = set()
         self.history = None
         if "history" in metadata:
-            self.history = HistoryDescription(**json.loads(metadata["history"].value))
+            self.history = HistoryDescription(**json.loads(metadata["history"]))
             further = {*self.history.copies, self.history.labels, self.history.spans}
-            classes = json.loads(metadata["classes"].value)
+            classes = json.loads(metadata["classes"])
             by_target = classes if isinstance(classes[0], list) else [classes]
             self._classes = [{label: k for k, label in enumerate(each)} for each in by_target]
-        inputs = []
-        for value in (value for value in model.graph.input if value.name not in further):
-            declared = value.type.tensor_type
-            dtype = np.dtype(onnx.helper.tensor_dtype_to_np_dtype(declared.elem_type))
-            inputs.append(Tensor(value.name, dtype, declared.shape.dim[1].dim_value))
-        if description is None:  # as in skl2onnx's own files
-            columns = [ColumnDescription(None, kind_of(tensor)) for tensor in by_column(inputs)]
-        else:
-            columns = [ColumnDescription(**entry) for entry in json.loads(description.value)]
-        self.inputs = inputs
-        self._columns = columns
-        self._names = [j if c.name is None else c.name for j, c in enumerate(columns)]
-        pairs = zip(by_column(inputs), columns, strict=True)
-        self._tensors = [tensor._replace(is_time=column.kind == TIME) for tensor, column in pairs]
-        self._cell_readers = list(map(cell_reader, self._tensors))
-        self._in_order: list[int | None] = list(range(len(columns)))
-        self._last_places: tuple[Any, list[int | None]] = (self._names, self._in_order)
-
-        # Real numbers of one type are read as one matrix, where the table is one.
-        is_uniform = len({t.dtype for t in inputs}) == 1 and inputs[0].dtype.kind == "f"
-        self._takes_numbers = is_uniform and all(c.kind in (NUMBER, UNUSED) for c in columns)
+        self.inputs = [_declared(value) for value in model.graph.input if value.name not in further]
+        tensors = by_column(self.inputs)
+        if "inputs" in metadata:
+            described = [ColumnDescription(**entry) for entry in json.loads(metadata["inputs"])]
+        else:  # as in skl2onnx's own files
+            described = [ColumnDescription(None, kind_of(tensor)) for tensor in tensors]
+        self._columns = list(map(_ColumnReader, count(), described, tensors))
+        self._names = [column.name for column in self._columns]
+        self._in_order = list(range(len(tensors)))
+        is_real = {tensor.dtype for tensor in self.inputs} in ({FLOAT}, {DOUBLE})
+        self._takes_numbers = is_real and all(c.kind != TIME for c in described)
         # A finite number needs no other check in the rest.
-        self._strict = [j for j, c in enumerate(columns) if set(c.refuses) - {MISSING_VALUE}]
+        self._strict = [k for k, c in enumerate(described) if set(c.refuses) - {MISSING_VALUE}]
 
-    def _places(self, table: Table) -> list[int | None]:
-        """Where each column is in the table; None for one that it lacks and nothing uses."""
+    def _places(self, table: Table) -> list[int]:
+        """Where each column is in the table. One that nothing uses may be anywhere."""
         labels = table.labels
-        last_labels, last_places = self._last_places
-        if labels == last_labels:
-            return last_places
+        if labels == self._names:
+            return self._in_order
         if labels is None or not (isinstance(self._names[0], str) or {*self._names} <= {*labels}):
             if table.n_columns != len(self._names):
                 raise ValueError(
                     f"X has {table.n_columns} columns, and the graph {len(self._names)}."
                 )
             return self._in_order
-        found = {label: j for j, label in enumerate(labels)}
-        pairs = zip(self._names, self._columns, strict=True)
-        if absent := [name for name, c in pairs if c.kind != UNUSED and name not in found]:
+        found = dict(zip(labels, count()))
+        if absent := [c.name for c in self._columns if c.is_used and c.name not in found]:
             raise ValueError(f"X lacks the columns {absent}.")
-        places = [found.get(name) for name in self._names]
-        self._last_places = (labels, places)
-        return places
-
-    def _check(self, k: int, values: Array) -> None:
-        """Raise if Python would, for these values of a column."""
-        column = self._columns[k]
-        if values.dtype.kind == "f" and np.isinf(values).any():
-            raise refuse_infinity(self._names[k])
-        for case in column.refuses:
-            if (is_refused := column.is_case(case, values, MISSING[values.dtype])).any():
-                row = int(is_refused.argmax())
-                raise ValueError(
-                    f"Column {self._names[k]!r} has {values.tolist()[row]!r} in row {row}, and "
-                    f"the model takes no {case} value there."
-                )
-
-    def _from_column(self, k: int, table: Table, j: int) -> Array:
-        column = self._columns[k]
-        values = read_column(self._tensors[k], table, j)
-        self._check(k, values)
-        cells = table.column(j).levels()[0] if column.kind == TEXT and column.categories else []
-        if numbers := [cell for cell in cells if type(cell) in (int, float) and cell == cell]:
-            # The schema refuses a number that is known text without its leading zeros.
-            schema = replace(Schema.declare(table.header), kinds=[TEXT] * table.n_columns)
-            schema = schema.with_vocabulary(j, column.vocabulary)
-            for number in numbers:
-                schema.encode_cell(number, j)
-        return values
-
-    def _from_cells(self, k: int, rows: list[Any], j: int) -> list[Any] | None:
-        """A few rows' values, without NumPy. None if a cell needs its column's type or an error."""
-        column = self._columns[k]
-        values = []
-        for row in rows:
-            if not isinstance(row[j], _PLAIN_CELLS[column.kind]):
-                return None
-            value = self._cell_readers[k](row[j], self._names[k])
-            for case in column.refuses:
-                if column.is_case(case, value, MISSING[self._tensors[k].dtype]):
-                    return None
-            values.append(value)
-        return values
+        return [found.get(name, 0) for name in self._names]
 
     def _from_matrix(self, matrix: Array) -> dict[str, Array]:
         is_one_input = len(self.inputs) == 1
         matrix = matrix.astype(self.inputs[0].dtype, order="C" if is_one_input else "F")
+        doubtful = self._strict
         is_finite = np.isfinite(matrix)
         if np.count_nonzero(is_finite) < is_finite.size:
-            for k in np.flatnonzero(~is_finite.all(axis=0)).tolist():
-                if self._columns[k].kind != UNUSED:
-                    self._check(k, matrix[:, k])
-        for k in self._strict:
-            self._check(k, matrix[:, k])
+            doubtful = np.flatnonzero(~is_finite.all(axis=0)).tolist() + doubtful
+        for k in doubtful:
+            self._columns[k].check(matrix[:, k])
         if is_one_input:
             return {self.inputs[0].name: matrix}
         return {t.name: values for t, values in zip(self.inputs, matrix.T[..., None], strict=True)}
@@ -260,11 +270,10 @@ class _Reader:
                 f"its labels have the shape {labels.shape}."
             )
         joint = np.zeros(n_rows, INT64)
-        for column, codes in zip(
-            labels.reshape(n_rows, len(self._classes)).T, self._classes, strict=True
-        ):
-            found = np.array([codes.get(label, -1) for label in column.tolist()], INT64)
-            check_label_types(column[:1].tolist(), list(islice(codes, min(n_rows, 1))))
+        by_target = labels.reshape(n_rows, len(self._classes)).T.tolist()
+        for column, codes in zip(by_target, self._classes, strict=True):
+            found = np.array([codes.get(label, -1) for label in column], INT64)
+            check_label_types(column[:1], list(islice(codes, min(n_rows, 1))))
             joint = np.where(np.minimum(joint, found) < 0, -1, joint * len(codes) + found)
         return joint
 
@@ -273,29 +282,17 @@ class _Reader:
             return {t.name: np.empty((0, t.width or 1), t.dtype) for t in self.inputs}
         table = read_table(X, takes_sparse=True)
         places = self._places(table)
-        is_whole_table = self._takes_numbers and None not in places
-        matrix = table.numbers() if is_whole_table else None
-        rows = table.cells() if matrix is None and table.n_rows <= FEW_ROWS else None
-        if is_whole_table and rows and {float, int}.issuperset(map(type, chain(*rows))):
+        matrix = table.numbers() if self._takes_numbers else None
+        rows = table.cells() if matrix is None and table.n_rows <= FEW_ROWS else []
+        if self._takes_numbers and rows and {float, int}.issuperset(map(type, chain(*rows))):
             matrix = np.array(rows, float)
         if matrix is not None:
-            is_in_order = places == self._in_order and table.n_columns == len(places)
-            return self._from_matrix(matrix if is_in_order else matrix[:, np.array(places)])
-        read: list[Any] = []
-        for k, j in enumerate(places):
-            if j is None or self._columns[k].kind == UNUSED:
-                read.append(np.full(table.n_rows, MISSING[self._tensors[k].dtype]))
-            else:
-                read.append(
-                    (rows and self._from_cells(k, rows, j)) or self._from_column(k, table, j)
-                )
-        arrays = {}
-        start = 0
-        for tensor in self.inputs:
-            stop = start + (tensor.width or 1)
-            arrays[tensor.name] = np.array(read[start:stop], tensor.dtype, order="F").T
-            start = stop
-        return arrays
+            return self._from_matrix(matrix if places is self._in_order else matrix[:, places])
+        columns = (read(table, j, rows) for read, j in zip(self._columns, places, strict=True))
+        return {
+            t.name: np.array(list(islice(columns, t.width or 1)), t.dtype, order="F").T
+            for t in self.inputs
+        }
 
 
 _READERS: dict[tuple[Any, ...], _Reader] = {}
@@ -313,7 +310,7 @@ def _reader_of(model: onnx.ModelProto) -> _Reader:
     if (reader := _READERS.get(key)) is None:
         if len(_READERS) >= _MOST_READERS:
             _READERS.clear()
-        reader = _READERS[key] = _Reader(model, entries)
+        reader = _READERS[key] = _Reader(model)
     return reader
 
 

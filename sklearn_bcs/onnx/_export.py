@@ -219,17 +219,18 @@ def to_onnx(
         answers.of_table(sample)  # to raise Python's own error, if the fault is in X
         raise ValueError("The model needs data types in X that a graph's inputs do not have.")
     columns = _check.describe_columns(answers, cells, columns)
+    outputs = {name: tensor for name, (tensor,) in whole.outputs.items()}
+    parts = list(walk.parts)
+    metadata = _metadata(model, parts, columns)
+    further: list[Tensor] = []
+    if history == "input":  # before the jumps are settled, since the earlier rows have them too
+        outputs, further, metadata["history"] = take_history(walk, whole, metadata["classes"])
     jumps = settle_jumps(g, walk.parts, whole.inputs)
     if check:
-        _check.check(g, walk.parts, answers, cells, columns, jumps)
+        _check.check(g, parts, answers, cells, columns, jumps)
+    if check and history == "input":
+        check_history(g, whole, outputs, metadata["history"], cells, sample)
 
-    outputs = {name: tensor for name, (tensor,) in whole.outputs.items()}
-    metadata = _metadata(model, walk.parts, columns)
-    further: list[Tensor] = []
-    if history == "input":
-        outputs, further, metadata["history"] = take_history(walk, whole, metadata["classes"])
-        if check:
-            check_history(g, whole, outputs, metadata["history"], cells, sample)
     if top_k is not None:
         is_own = converter_of(chain(model)[-1][1]) is not None
         outputs = best_k(g, outputs, _classes(model), int(top_k), is_own)

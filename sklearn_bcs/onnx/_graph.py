@@ -22,6 +22,7 @@ DOUBLE = np.dtype(np.float64)
 INT64 = np.dtype(np.int64)
 STRING = np.dtype(object)
 NO_ID = np.iinfo(np.int64).min  # a missing value in an int64 input; no user has this id
+LAST_PLACES = 1e-12  # relative: what a few steps lose in float64, where differences cancel digits
 
 
 class Tensor(NamedTuple):
@@ -224,7 +225,7 @@ class GraphBuilder:
 
     def top_k(self, matrix: str, k: int, largest: bool = True) -> list[str]:
         """Each row's k largest or smallest values, and where they are. The first wins a tie."""
-        padded = self.Pad(matrix, [0, 0, 1, 0])  # onnxruntime 1.22 crashes on no rows
+        padded = self.Pad(matrix, [0, 0, 1, 0])  # onnxruntime 1.24 crashes on no rows
         results = self.multi_node("TopK", 2, padded, [k], axis=1, largest=int(largest))
         return [self.Slice(result, [0], [-1], [0]) for result in results]
 

@@ -5,6 +5,9 @@ the data. So each jump is followed back through the steps that act on a column b
 a step is not exact, the graph compares its input with the jump as that input sees it, and holds the
 result on the side where Python's is. What reaches the graph's inputs is where the check probes.
 
+A step that mixes columns cannot be followed back. If it is not exact, a result within rounding of a
+jump is put on it, which is where Python's is for a row like the one that the edge was taken from.
+
 A jump is kept as a *level*, the least value on its upper side.
 """
 
@@ -19,9 +22,9 @@ from sklearn import config_context, preprocessing
 
 from .._core import Array
 from ._converters import converter_of
-from ._graph import DOUBLE, FLOAT, GraphBuilder, Tensor, total_width
+from ._graph import DOUBLE, FLOAT, LAST_PLACES, GraphBuilder, Tensor, total_width
 from ._steps import Part, maths, quietly
-from ._steps.numeric import function_of, is_columnwise, is_rounded_otherwise
+from ._steps.numeric import MIXING_STEPS, function_of, is_columnwise, is_rounded_otherwise
 from ._tables import search
 
 MOST_PROBED = 64  # jumps of a column
@@ -121,9 +124,11 @@ def _pull_back(step: Any, levels: list[Array], dtype: np.dtype) -> list[Array]:
     return [found[: len(values), j] for j, values in enumerate(levels)]
 
 
-def _hold(g: GraphBuilder, part: Part, starts: list[Array], levels: list[Array], y: str) -> str:
-    """A rising step's output, held between the levels that its input lies between."""
-    position, stride = search(g, g.matrix(part.inputs), starts)
+def _hold(
+    g: GraphBuilder, x: list[Tensor], starts: list[Array], levels: list[Array], y: str
+) -> str:
+    """A rising function of x, held between the levels whose starts x lies between."""
+    position, stride = search(g, g.matrix(x), starts)
     low = np.full((len(levels), stride), -np.inf, levels[0].dtype)
     high = -low
     for j, values in enumerate(levels):
@@ -132,31 +137,73 @@ def _hold(g: GraphBuilder, part: Part, starts: list[Array], levels: list[Array],
     return maths.clip(g, y, g.Gather(low.ravel(), position), g.Gather(high.ravel(), position))
 
 
+def _snap(g: GraphBuilder, levels: list[Array], y: str) -> str:
+    """Values within rounding of a threshold, put on it. Its two levels are moved apart for that."""
+    starts = []
+    for values in levels:
+        reach = LAST_PLACES * np.abs(values)
+        is_first = np.diff(values, prepend=-np.inf) > reach
+        is_last = np.diff(values, append=np.inf) > reach
+        starts.append(np.maximum.accumulate(values + reach * is_last - reach * is_first))
+    return _hold(g, [Tensor(y, DOUBLE, len(levels))], starts, levels, y)
+
+
+def _mixes_columns(part: Part) -> bool:
+    is_mixing = part.is_borrowed or converter_of(part.step) or isinstance(part.step, MIXING_STEPS)
+    return bool(is_mixing) and "transform" in part.outputs
+
+
+def _mixes_exactly(part: Part) -> bool:
+    """Whether the graph repeats Python's arithmetic, which leaves snapping only harm to do.
+
+    Raw rows are often multiples of each other, and a split may part what only rounding set apart.
+    """
+    if isinstance(part.step, preprocessing.Normalizer):
+        return all(tensor.origins for tensor in part.inputs)
+    return isinstance(part.step, preprocessing.PolynomialFeatures)
+
+
+def _inexact(g: GraphBuilder, parts: list[Part]) -> set[str]:
+    """The outputs of the steps that may differ from Python's in the last places."""
+    names: set[str] = set()
+    for part in parts:
+        is_inexact = is_rounded_otherwise(part.step)
+        if _mixes_columns(part):
+            inherits = not names.isdisjoint(g.needed(tensor.name for tensor in part.inputs))
+            is_inexact = inherits or not _mixes_exactly(part)
+        if is_inexact:
+            names.add(part.results()[0].name)
+    return names
+
+
 def settle_jumps(g: GraphBuilder, parts: list[Part], inputs: list[Tensor]) -> dict[int, Array]:
     """Make the graph jump where Python does. Returns, by input column, the values at which."""
     jumps: dict[tuple[str, int], list[Array]] = defaultdict(list)
-    is_exact = not any(is_rounded_otherwise(part.step) for part in parts)
 
     def gathered(tensors: list[Tensor], dtype: np.dtype) -> list[Array]:
         levels = [_in_type(jumps[source], dtype) for source in g.sources(tensors)]
         # Where there is nothing to hold, only the check needs them.
-        return [v[:: len(v) // MOST_PROBED + 1] for v in levels] if is_exact else levels
+        return levels if inexact else [v[:: len(v) // MOST_PROBED + 1] for v in levels]
 
     with quietly():
+        inexact = _inexact(g, parts)
         for part in reversed(parts):
             sources = g.sources(part.inputs)
             for j, thresholds in thresholds_of(g, part).items():
                 if j < len(sources):  # a borrowed step's trees may read columns of its own making
                     jumps[sources[j]].append(_levels(thresholds))
-            if not is_columnwise(part.step):
+            if not (is_columnwise(part.step) or _mixes_columns(part)):
                 continue
             (output,) = part.results()
             levels = gathered([output], output.dtype)
             if not any(map(len, levels)):
                 continue
-            starts = _pull_back(part.step, levels, output.dtype)
-            for source, values in zip(sources, starts, strict=True):
-                jumps[source].append(values)
-            if is_rounded_otherwise(part.step):
-                g.amend(output.name, partial(_hold, g, part, starts, levels))
+            if is_columnwise(part.step):
+                starts = _pull_back(part.step, levels, output.dtype)
+                for source, values in zip(sources, starts, strict=True):
+                    jumps[source].append(values)
+                if output.name in inexact:
+                    g.amend(output.name, partial(_hold, g, part.inputs, starts, levels))
+            elif output.name in inexact and output.dtype == DOUBLE:
+                g.amend(output.name, partial(_snap, g, levels))
         return dict(enumerate(gathered(inputs, DOUBLE)))

@@ -1,6 +1,7 @@
 """The whole graph against Python, where one step's rounding meets the next step's jump."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import assume, event, given, settings
 from hypothesis import strategies as st
@@ -12,11 +13,11 @@ from sklearn.decomposition import PCA
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import FixedThresholdClassifier
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import FeatureUnion, make_pipeline
 from sklearn.preprocessing import FunctionTransformer, KBinsDiscretizer
 from sklearn.tree import DecisionTreeClassifier
 
-from sklearn_bcs import CollaborativeBNClassifier, SONGClassifier
+from sklearn_bcs import CollaborativeBNClassifier, LiNGAM, SONGClassifier
 from sklearn_bcs.onnx import _jumps, to_onnx
 from support import run
 
@@ -33,6 +34,7 @@ MONOTONE = [
     make_pipeline(LOG, SimpleImputer(), FunctionTransformer(np.negative)),
     make_pipeline(LOG, preprocessing.QuantileTransformer(n_quantiles=30)),
     make_column_transformer((LOG, [2, 0]), (preprocessing.PowerTransformer(), [1])),
+    FeatureUnion([("log", LOG)], transformer_weights={"log": 0.3}),
 ]
 JUMPING = [
     make_pipeline(KBinsDiscretizer(5), LogisticRegression()),
@@ -44,6 +46,7 @@ JUMPING = [
     CollaborativeBNClassifier(random_state=0),
     SONGClassifier(2, random_state=0),
 ]
+BOOSTING = ensemble.HistGradientBoostingClassifier(max_iter=10)
 MIXING = [PCA(), preprocessing.Normalizer(), preprocessing.PolynomialFeatures()]
 
 
@@ -76,6 +79,25 @@ def test_a_monotone_function_before_a_jump_is_exact_on_unsampled_rows(first, las
     model = clone(make_pipeline(first, last)).fit(X.astype(dtype), y)
     rows = np.vstack([X, counts(1)[0]]).astype(dtype)
     assert_same_probabilities(model, to_onnx(model, rows[:2]), rows)
+
+
+@pytest.mark.parametrize("last", [JUMPING[0], BOOSTING], ids=title)
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [preprocessing.Normalizer()],
+        [preprocessing.StandardScaler(), preprocessing.Normalizer("l1")],
+        [preprocessing.PowerTransformer(), preprocessing.PolynomialFeatures()],
+        [preprocessing.PowerTransformer(), PCA(svd_solver="covariance_eigh")],
+        [preprocessing.PowerTransformer(), LiNGAM(random_state=0), preprocessing.MinMaxScaler()],
+    ],
+    ids=lambda steps: title(steps[-2:]),
+)
+def test_training_rows_on_the_edges_stay_on_their_side_after_columns_are_mixed(steps, last):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.lognormal(size=(401, 5)).cumsum(axis=1), columns=list("abcde"))
+    model = clone(make_pipeline(*steps, last)).fit(X, rng.random(len(X)) < 0.5)
+    assert_same_probabilities(model, to_onnx(model, X[:5]), X)
 
 
 def test_a_sample_row_that_rounding_takes_across_a_jump_is_not_forgiven():

@@ -12,7 +12,7 @@ import numpy as np
 from ..._core import Array
 from .._converters import converter_of
 from .._description import MISSING_VALUE, ColumnDescription, kind_of
-from .._graph import DOUBLE, FLOAT, GraphBuilder, Tensor, by_column
+from .._graph import DOUBLE, FLOAT, LAST_PLACES, GraphBuilder, Tensor, by_column
 from .._inputs import join, split
 from .._jumps import thresholds_of
 from .._runtime import evaluate
@@ -23,7 +23,6 @@ from .probes import Probes
 
 _TOLERANCE = 1e-5  # relative to the value, to its column's median size, or to 1
 _BORROWED_TOLERANCE = 1e-4  # for probabilities, which skl2onnx works out partly in float32
-_CANCELLATION = 1e-12  # relative to a row's largest input: what float64 may lose in a difference
 _N_ROUNDINGS = 32
 _ROUNDING = 4 * np.finfo(np.float32).eps  # of the input, and of a few operations on it
 _LEAST_JUMP = 1e-3  # of a probability: more than float32 arithmetic moves it by
@@ -53,7 +52,7 @@ def _allowance(expected: Array, numbers: Array, tolerance: float) -> Any:
     sizes = np.nan_to_num(np.abs(expected), posinf=0)
     largest_input = np.nan_to_num(np.abs(numbers), posinf=0).max(axis=1, keepdims=True, initial=0)
     scale = np.maximum(sizes, np.maximum(np.median(sizes, axis=0), 1))
-    return tolerance * scale + _CANCELLATION * largest_input
+    return tolerance * scale + LAST_PLACES * largest_input
 
 
 def _differs(found: Array, expected: Array, allowance: Any) -> Array:

@@ -22,35 +22,21 @@ _UNICODE_WORD = r"[\pL\pN_]{2,}"  # CountVectorizer's default pattern, in the ru
 _WITHOUT_ZIPMAP = (LinearSVC, RidgeClassifier, RidgeClassifierCV)  # which refuse the option
 
 
-def _rename(graph: onnx.GraphProto, prefix: str) -> Iterator[str]:
-    """Prefix every name, in subgraphs too, and yield the names that nodes read."""
-    for value in (*graph.input, *graph.output, *graph.value_info, *graph.initializer):
-        value.name = prefix + value.name
-    for node in graph.node:
-        yield from _rename_node(node, prefix)
-
-
-def _rename_node(node: onnx.NodeProto, prefix: str) -> Iterator[str]:
-    node.name = node.name and prefix + node.name
-    for names in (node.input, node.output):
-        names[:] = [name and prefix + name for name in names]  # an omitted one is ""
+def _reads(node: onnx.NodeProto) -> Iterator[str]:
+    """The names that a node reads, in its subgraphs too."""
     yield from node.input
     for attribute in node.attribute:
-        if attribute.HasField("g"):
-            yield from _rename(attribute.g, prefix)
+        for inner in attribute.g.node:
+            yield from _reads(inner)
 
 
-def _inline(g: GraphBuilder, model: onnx.ModelProto, source: str) -> str:
-    """Add a model's nodes, which read `source`; return the prefix that their names get."""
-    prefix = g.new_name() + "_"
+def _inline(g: GraphBuilder, model: onnx.ModelProto, source: str) -> None:
+    """Give a model names of its own, and add its nodes, which read `source`."""
+    onnx.compose.add_prefix(model, g.new_name() + "_", rename_functions=False, inplace=True)
     g.functions.update({(f.domain, f.name): f for f in model.functions})
-    for constant in model.graph.initializer:
-        g.constants[prefix + constant.name] = numpy_helper.to_array(constant)
-    link = onnx.helper.make_node("Identity", [source], [prefix + model.graph.input[0].name])
-    g.nodes.append(Node(link, {source}, {}))
-    for node in model.graph.node:
-        g.nodes.append(Node(node, set(_rename_node(node, prefix)), {}))
-    return prefix
+    g.constants.update({c.name: numpy_helper.to_array(c) for c in model.graph.initializer})
+    link = onnx.helper.make_node("Identity", [source], [model.graph.input[0].name])
+    g.nodes += [Node(node, set(_reads(node)), {}) for node in (link, *model.graph.node)]
 
 
 def _input_types(step: Any, inputs: list[Tensor]) -> list[np.dtype]:
@@ -97,10 +83,13 @@ def borrow(g: GraphBuilder, step: Any, inputs: list[Tensor], **options: Any) -> 
         # Some converters fail on no rows, so an empty batch gets one, whose answer is dropped.
         n_rows = g.rows(inputs[0].name)
         padded = g.Concat(g.matrix(inputs, dtype), rows[:1], axis=0)
-        prefix = _inline(g, model, g.Slice(padded, [0], g.Max(n_rows, [1]), [0]))
+        names = [value.name for value in model.graph.output]
+        _inline(g, model, g.Slice(padded, [0], g.Max(n_rows, [1]), [0]))
         return {
-            value.name: Tensor(g.Slice(prefix + value.name, [0], n_rows, [0]), result.dtype, w)
-            for value, result, w in zip(model.graph.output, results, widths, strict=True)
+            name: Tensor(g.Slice(value.name, [0], n_rows, [0]), result.dtype, w)
+            for name, value, result, w in zip(
+                names, model.graph.output, results, widths, strict=True
+            )
         }
     if "locale" in str(failure):
         raise ValueError(

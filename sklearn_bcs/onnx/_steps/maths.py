@@ -72,7 +72,7 @@ ELEMENTWISE: dict[object, Callable[[GraphBuilder, str], str]] = {
     np.negative: lambda g, x: g.Neg(x),
     np.reciprocal: lambda g, x: g.Div(1.0, x),
     np.rint: lambda g, x: g.Round(x),
-    np.sign: lambda g, x: g.Where(g.IsNaN(x), x, g.Sign(x)),
+    np.sign: lambda g, x: g.Sign(x),
     np.sin: lambda g, x: g.Sin(x),
     np.sqrt: lambda g, x: g.Sqrt(x),
     np.square: lambda g, x: g.Mul(x, x),

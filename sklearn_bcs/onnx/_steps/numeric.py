@@ -49,12 +49,14 @@ def _min_max(g: GraphBuilder, step: Any, x: Tensor) -> Tensor:
 
 
 def _normalize(g: GraphBuilder, step: Any, x: Tensor) -> Tensor:
-    if step.norm == "l2":
-        norm = g.Sqrt(g.sum(g.Mul(x.name, x.name), 1, keep=True))
-    elif step.norm == "l1":
-        norm = g.sum(g.Abs(x.name), 1, keep=True)
+    sizes = g.Mul(x.name, x.name) if step.norm == "l2" else g.Abs(x.name)
+    if step.norm == "max":
+        norm = g.reduce("ReduceMax", sizes)
+    elif hasattr(step, "feature_names_in_"):  # NumPy sums a frame's columns from left to right
+        norm = g.Slice(g.CumSum(sizes, 1), [-1], [x.width], [1])
     else:
-        norm = g.reduce("ReduceMax", g.Abs(x.name))
+        norm = g.sum(sizes, 1, keep=True)
+    norm = g.Sqrt(norm) if step.norm == "l2" else norm
     is_zero = g.Less(norm, 10 * np.finfo(x.dtype).eps)  # as scikit-learn has it
     return x._replace(name=g.Div(x.name, g.Where(is_zero, x.dtype.type(1), norm)))
 
@@ -222,17 +224,21 @@ _SCALERS = {
     preprocessing.StandardScaler: _standard,
 }
 _CURVES = {preprocessing.PowerTransformer: _power, preprocessing.QuantileTransformer: _quantiles}
-NUMERIC_STEPS: dict[type, Callable[[GraphBuilder, Any, Tensor], Tensor]] = {
-    **_SCALERS,
-    **_CURVES,
+_MIXING = {
     LinearDiscriminantAnalysis: _discriminants,
     decomposition.FastICA: _components,
     decomposition.IncrementalPCA: _principal_components,
     decomposition.PCA: _principal_components,
     decomposition.TruncatedSVD: _components,
+    preprocessing.Normalizer: _normalize,
+    preprocessing.PolynomialFeatures: _polynomial,
+}
+MIXING_STEPS = tuple(_MIXING)
+NUMERIC_STEPS: dict[type, Callable[[GraphBuilder, Any, Tensor], Tensor]] = {
+    **_SCALERS,
+    **_CURVES,
+    **_MIXING,
     preprocessing.Binarizer: _binarize,
     preprocessing.FunctionTransformer: _function,
     preprocessing.KBinsDiscretizer: _discretize,
-    preprocessing.Normalizer: _normalize,
-    preprocessing.PolynomialFeatures: _polynomial,
 }

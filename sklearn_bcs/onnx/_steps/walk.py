@@ -13,7 +13,7 @@ from sklearn.feature_selection import SelectorMixin
 from sklearn.frozen import FrozenEstimator
 from sklearn.multioutput import MultiOutputClassifier
 from sklearn.pipeline import FeatureUnion, Pipeline
-from sklearn.preprocessing import FunctionTransformer
+from sklearn.preprocessing import FunctionTransformer, MinMaxScaler
 
 from ..._core.sklearn_private import input_columns
 from .._converters import convert, converter_of
@@ -259,10 +259,16 @@ class Walk:
                 continue
             columns = self.transform(member, chosen, name)
             if (weight := (step.transformer_weights or {}).get(name)) is not None:
-                weighted = self.g.Mul(self.g.matrix(_as_numbers(columns)), float(weight))
-                columns = [Tensor(weighted, DOUBLE, total_width(columns))]
+                columns = self.transform(_scaler(weight, total_width(columns)), columns, name)
             outputs += columns
         return outputs
+
+
+def _scaler(weight: float, width: int) -> MinMaxScaler:
+    """A transformer's weight as a step, so that jumps are followed back through it."""
+    scaler = MinMaxScaler().fit(np.zeros((1, width)))
+    scaler.scale_ *= weight
+    return scaler
 
 
 def _as_numbers(inputs: list[Tensor]) -> list[Tensor]:

@@ -17,13 +17,12 @@ from sklearn.multiclass import OneVsRestClassifier
 
 from ..._core import Array
 from ..._core.sklearn_private import positive_label
-from .._graph import DOUBLE, INT64, GraphBuilder, Tensor, total_width
+from .._graph import DOUBLE, INT64, LAST_PLACES, GraphBuilder, Tensor, total_width
 from .._labels import best_label, label_at
 from . import maths
 from .predictors import with_complement
 from .walk import Walk
 
-_SCORE_ROUNDING = 1e-12  # a tuned threshold can be one of the scores, which must still reach it
 _MOST_OF_A_RAMP = 1e-6  # between two isotonic knots: the share that may count as one of them
 
 
@@ -92,9 +91,8 @@ def _calibration_scores(walk: Walk, member: Any, calibration: str, inputs: list[
 def _widened(knots: Array) -> Array:
     """Each isotonic knot as two, so that a score on it gets its height in spite of rounding."""
     gaps = np.diff(knots, prepend=-np.inf, append=np.inf)
-    reach = np.minimum(
-        _SCORE_ROUNDING * np.abs(knots), np.minimum(gaps[:-1], gaps[1:]) * _MOST_OF_A_RAMP
-    )
+    nearest = np.minimum(gaps[:-1], gaps[1:])
+    reach = np.minimum(LAST_PLACES * np.abs(knots), _MOST_OF_A_RAMP * nearest)
     return np.column_stack([knots - reach, knots + reach]).ravel()
 
 
@@ -160,7 +158,7 @@ def _fixed_label(walk: Walk, model: Any, inputs: list[Tensor]) -> Tensor:
 
 
 def _tuned_label(walk: Walk, model: Any, inputs: list[Tensor]) -> Tensor:
-    threshold = model.best_threshold_ - _SCORE_ROUNDING
+    threshold = model.best_threshold_ - LAST_PLACES  # it can be a score, which must still reach it
     return _label_by_threshold(walk, model, inputs, positive_label(model), threshold)
 
 

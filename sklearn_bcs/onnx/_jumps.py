@@ -156,11 +156,12 @@ def _mixes_columns(part: Part) -> bool:
 def _mixes_exactly(part: Part) -> bool:
     """Whether the graph repeats Python's arithmetic, which leaves snapping only harm to do.
 
-    Raw rows are often multiples of each other, and a split may part what only rounding set apart.
+    A split may part values that only rounding set apart: those of raw rows that are multiples of
+    each other, or a projection's in `fit` and afterwards. The order of a norm's sum is uncertain.
     """
     if isinstance(part.step, preprocessing.Normalizer):
         return all(tensor.origins for tensor in part.inputs)
-    return isinstance(part.step, preprocessing.PolynomialFeatures)
+    return isinstance(part.step, MIXING_STEPS)
 
 
 def _inexact(g: GraphBuilder, parts: list[Part]) -> set[str]:

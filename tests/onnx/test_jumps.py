@@ -85,7 +85,7 @@ def test_a_monotone_function_before_a_jump_is_exact_on_unsampled_rows(first, las
 @pytest.mark.parametrize(
     "steps",
     [
-        [preprocessing.Normalizer()],
+        [preprocessing.PolynomialFeatures(3)],
         [preprocessing.StandardScaler(), preprocessing.Normalizer("l1")],
         [preprocessing.PowerTransformer(), preprocessing.PolynomialFeatures()],
         [preprocessing.PowerTransformer(), PCA(svd_solver="covariance_eigh")],
@@ -98,6 +98,12 @@ def test_training_rows_on_the_edges_stay_on_their_side_after_columns_are_mixed(s
     X = pd.DataFrame(rng.lognormal(size=(401, 5)).cumsum(axis=1), columns=list("abcde"))
     model = clone(make_pipeline(*steps, last)).fit(X, rng.random(len(X)) < 0.5)
     assert_same_probabilities(model, to_onnx(model, X[:5]), X)
+
+
+def test_a_projection_of_exact_columns_is_left_as_it_is():
+    X, y = counts(0)
+    model = clone(make_pipeline(PCA(svd_solver="full"), BOOSTING)).fit(X, y)
+    assert "Where" not in {node.op_type for node in to_onnx(model, X, check=False).graph.node}
 
 
 def test_a_sample_row_that_rounding_takes_across_a_jump_is_not_forgiven():

@@ -241,6 +241,18 @@ def test_sorted_partitions_give_the_grove_of_one_fit():
     np.testing.assert_allclose(fit(GROVE, X, y).predict_proba(X[::20]), expected, atol=1e-6)
 
 
+@pytest.mark.parametrize("n_rows", [2000, 4000])
+def test_groups_stay_with_their_rows(n_rows):
+    X, y = numeric_frame(n=n_rows)
+    groups = X.a.round(1).astype(str)
+    found = dask.fit(GROVE, split(X), split(pd.Series(y)), groups=split(groups)).predict_proba(X)
+    expected = clone(GROVE).fit(X, y, groups=groups).predict_proba(X)
+    np.testing.assert_allclose(found, expected, atol=1e-6)
+    assert not np.allclose(found, clone(GROVE).fit(X, y).predict_proba(X), atol=1e-6)
+    with pytest.raises(ValueError, match="takes no groups"):
+        dask.fit(LiNGAM(), split(X), groups=split(groups))
+
+
 @pytest.mark.parametrize("estimator", [USERS, GROVE], ids=repr)
 def test_the_result_is_an_ordinary_model_that_knows_what_one_partition_had(estimator):
     X = LOGS.assign(docExt=LOGS.docExt.mask(LOGS.user == 399, "rare"), late=np.nan)

@@ -67,7 +67,7 @@ def _recipe(model: Any) -> tuple[Callable[[Any, Job], Any], dict[str, Any]]:
     )
 
 
-def fit(estimator: Any, X: Any, y: Any = None, *, progress: bool = True) -> Any:
+def fit(estimator: Any, X: Any, y: Any = None, *, groups: Any = None, progress: bool = True) -> Any:
     """Fit a copy of an estimator on Dask collections, without gathering them.
 
     The calling process holds a sample of up to 200,000 rows, and the model. Data that is no larger
@@ -81,6 +81,8 @@ def fit(estimator: Any, X: Any, y: Any = None, *, progress: bool = True) -> Any:
         The rows, in any order unless LiNGAM has `lags`. They are read twice.
     y : dask.dataframe.Series, dask.dataframe.DataFrame or dask.array.Array, default=None
         A classifier's labels, partitioned as X is.
+    groups : dask.dataframe.Series or dask.array.Array, default=None
+        For SONGClassifier, as in its `fit`. Partitioned as X is.
     progress : bool, default=True
         Print a progress bar for each pass over the data, if the output is a terminal.
 
@@ -109,6 +111,10 @@ def fit(estimator: Any, X: Any, y: Any = None, *, progress: bool = True) -> Any:
     if is_classifier(model) and y is None:
         raise ValueError(f"{type(model).__name__} requires y to be passed, but y is None.")
     per_row = {"y": y} if is_classifier(model) else {}
+    if groups is not None:
+        if not isinstance(model, SONGClassifier):
+            raise ValueError(f"{type(model).__name__} takes no groups.")
+        per_row["groups"] = groups
     job = start_job(model, X, per_row, progress, **sampling)
     if job.survey.is_complete:
         return model.fit(**job.forms.split(job.survey.sample))

@@ -73,7 +73,7 @@ def make_plan(pilot: SONGClassifier, n_rows: int) -> Plan:
     )
 
 
-def make_part(plan: Plan, X: Any, y: Any, sample_weight: Any = None) -> Part:
+def make_part(plan: Plan, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Part:
     """One partition's part. It must have a row."""
     table = read_table(X, takes_sparse=True)
     classes, labels = encode_labels(read_labels(SONGClassifier(), y, table), plan.classes)
@@ -82,7 +82,7 @@ def make_part(plan: Plan, X: Any, y: Any, sample_weight: Any = None) -> Part:
         raise ValueError(f"A partition has the class {new[0]!r}, which the sample does not.")
     values = with_hours(read_values(plan.schema, table, plan.n_columns), plan.time_columns)
     weights = read_weights(sample_weight, table, may_be_zero=True)
-    rows = weighted_rows(table, values, labels, weights, None)
+    rows = weighted_rows(table, values, labels, weights, groups)
     rows = rows._replace(keys=_keys(rows.values, plan.seed))
     offered = rows.take(np.flatnonzero(rows.keys < plan.chances[rows.labels]))
     return Part(offered, Classes.among(rows, len(classes)), table.n_rows)

@@ -287,7 +287,6 @@ def _matches(g: GraphBuilder, history: History, recent: str, found: _Candidates)
     tastes = g.MatMul(history.tastes, g.cast(chosen, DOUBLE))
     own = g.Unsqueeze(g.cast(g.Gather(factors, found.classes), DOUBLE), [1])
     products = g.Mul(g.Gather(tastes, found.rows), own)
-    # As two matrices, since onnxruntime 1.22 cannot multiply an empty stack of them.
     by_taste = np.repeat(np.eye(len(history.tastes)), history.catalogue.factors.shape[1], axis=0)
     return [g.MatMul(g.Flatten(products), by_taste)]
 

@@ -8,11 +8,11 @@ import numpy as np
 from .._core import Array, saved_as
 from .._tables import Schema, Table
 from ._model import StructuralModel
+from ._wild_cells import wild_cells
 from .preprocessing._adjustments import Adjustment
-from .preprocessing._cleaning import Cells, find_suspects, ignored_cells, is_no_tail, masked
+from .preprocessing._cleaning import find_suspects, masked
 from .preprocessing._context import Context
 from .preprocessing._time import Clock, Timeline, series_codes, windows_of
-from .search._confidence import DECIDED
 
 UNKNOWN = (np.nan, np.nan)  # what stands in for the rows in a hole, and before a series' start
 AT_MEAN = (0.0, 0.0)
@@ -33,14 +33,6 @@ class Rows(NamedTuple):
     levels: Array
     earlier: Array
     order: Array | None = None
-
-
-def _windows_at(rows: Rows, means: Array, places: Array) -> Array:
-    """A few rows of `FittedLiNGAM.windows`, with NaN for a row that does not exist."""
-    sources = np.vstack([places, rows.earlier[:, places]])
-    deviations = rows.columns.T[sources] - means[sources]
-    deviations[sources < 0] = np.nan
-    return np.hstack(list(deviations))
 
 
 @saved_as("fitted_lingam")
@@ -107,8 +99,6 @@ class FittedLiNGAM:
 
     def means(self, rows: Rows) -> Array:
         """(p,) or (n, p): what each row's context leads one to expect."""
-        if not self.context.columns:
-            return self.model.mean
         return np.asarray(self.model.mean + self.context.shift_at(rows.levels))
 
     def windows(self, rows: Rows, absent: tuple[float, float]) -> Array:
@@ -127,39 +117,13 @@ class FittedLiNGAM:
         """The log density of each row's observed cells, given its context and its past."""
         return self.model.window_log_likelihood(self.windows(rows, UNKNOWN), self.means(rows))
 
-    def wild_cells(self, rows: Rows, suspects: list[Cells]) -> list[Cells]:
-        """Those of the `suspects` that their effects ignore. Only decided arrows show an effect.
+    def cleaned(self, rows: Rows, spared: int | None = None) -> Rows:
+        """With NaN for the codes and the wild cells, found as `fit` finds them.
 
-        Where only the user or time decides them, the line may not hold far out. More is then asked.
+        The column at the position `spared` loses only its codes.
         """
-        model = self.model
-        p = len(model.order)
-        weights = model.weights * np.resize(model.spread, model.weights.shape[1])
-        weights[:, :p] *= model.doubts == 0
-        weights /= model.noise[:, None]
-        means = np.broadcast_to(self.means(rows), rows.columns.T.shape)
-        n = len(means)
-        wild = []
-        for j, cells in suspects:
-            pull, information = np.zeros((2, n))
-            for lag, sources in enumerate([np.arange(n), *rows.earlier]):
-                reached = np.flatnonzero(np.isin(sources, cells))
-                windows = _windows_at(rows, means, reached)
-                is_whole = model.whole_equations(windows)
-                disturbances = np.nan_to_num(windows) @ model.unmixing.T / model.noise
-                pull[sources[reached]] += (disturbances * is_whole) @ weights[:, lag * p + j]
-                information[sources[reached]] += is_whole @ weights[:, lag * p + j] ** 2
-            scores = (rows.columns[j] - means[:, j]) / model.spread[j]
-            if model.confidence[:, j].max() < DECIDED:
-                cells = cells[is_no_tail(scores, cells, information[cells])]
-            distances = scores[cells]
-            implied = distances + pull[cells] / np.maximum(information[cells], 1e-300)
-            if len(ignored := ignored_cells(distances, implied, information[cells])):
-                wild.append(Cells(j, cells[ignored]))
-        return wild
-
-    def bad_cells(self, rows: Rows) -> tuple[list[Cells], list[Cells]]:
-        """The codes and the wild cells among any rows, found as `fit` finds them."""
-        codes, suspects = find_suspects(rows.columns, self.context, rows.levels)
-        readings = rows._replace(columns=masked(rows.columns, codes))
-        return codes, self.wild_cells(readings, suspects) if suspects else []
+        codes, suspects = find_suspects(rows.columns, rows.levels)
+        suspects = [cells for cells in suspects if self.variables[cells.variable] != spared]
+        columns = masked(rows.columns, codes)
+        wild = wild_cells(self.model, columns, self.means(rows), rows.earlier, suspects)
+        return rows._replace(columns=masked(columns, wild))

@@ -10,7 +10,6 @@ from .._core import Array, kernel
 from .._tables import UNSEEN, Table, match_by_index
 from ._fitted import AT_MEAN, FittedLiNGAM, Rows
 from .preprocessing._sample import log_odds
-from .preprocessing._time import Clock
 from .search._confidence import DOUBTS
 from .search._density import draw
 
@@ -80,9 +79,6 @@ class Intervention(NamedTuple):
     levels: dict[int, int]
 
 
-NO_INTERVENTION = Intervention({}, {})
-
-
 def read_intervention(
     fitted: FittedLiNGAM, do: Any, n_rows: int, table: Table | None = None
 ) -> Intervention:
@@ -114,10 +110,8 @@ def read_intervention(
 def _check_decided(fitted: FittedLiNGAM, held: list[int]) -> None:
     """Refuse to set a variable if it is a guess whether a neighbour follows."""
     model = fitted.model
-    p = len(model.order)
-    is_held = np.isin(np.arange(p), held)
-    strengths = np.abs(model.weights[:, :p]) * model.spread / model.spread[:, None]
-    strengths *= (model.doubts > 0) & (is_held != is_held[:, None])
+    is_held = np.isin(np.arange(len(model.order)), held)
+    strengths = model.strengths * (model.doubts > 0) * (is_held != is_held[:, None])
     effect, cause = np.unravel_index(strengths.argmax(), strengths.shape)
     if strengths[effect, cause] > _NEGLIGIBLE:
         first, second = (fitted.schema.header.shown(fitted.variables[i]) for i in (cause, effect))
@@ -128,14 +122,13 @@ def _check_decided(fitted: FittedLiNGAM, held: list[int]) -> None:
         )
 
 
-def _means(fitted: FittedLiNGAM, levels: Array | None, do: Intervention, n_rows: int) -> Array:
-    means = np.repeat(fitted.model.mean[None], n_rows, axis=0)
-    if levels is not None and fitted.context.columns:
-        levels = levels.copy()
-        for place, level in do.levels.items():
-            levels[:, place] = level
-        means += fitted.context.shift_at(levels)
-    return means
+def _means(fitted: FittedLiNGAM, levels: Array, do: Intervention) -> Array:
+    """(n, p): what rows at these levels lead one to expect, once the contexts are set."""
+    levels = levels.copy()
+    for place, level in do.levels.items():
+        levels[:, place] = level
+    means = np.tile(fitted.model.mean, (len(levels), 1))
+    return np.add(means, fitted.context.shift_at(levels), out=means) if levels.size else means
 
 
 def _run(
@@ -168,10 +161,10 @@ def _run(
     effects, sources = np.nonzero(weights)
     lags, causes = np.divmod(sources, p)
     sequence = np.arange(n)
-    if observed is None or observed.order is None:
-        earlier = Clock().timeline(None, None, n).earlier(fitted.lags)
-    else:
-        sequence, earlier = observed.order, observed.earlier
+    earlier = sequence - np.arange(fitted.lags + 1)[:, None]
+    if observed is not None and observed.order is not None:
+        sequence = observed.order
+        earlier[1:] = observed.earlier
     least, most = (inputs, inputs) if chances is None else chances
     is_bounded = two_valued | keeps_limits
     run = _Run(
@@ -182,7 +175,7 @@ def _run(
         lags=lags,
         weights=weights[effects, sources],
         sequence=sequence,
-        earlier=np.vstack([np.arange(n), earlier]),
+        earlier=earlier,
         means=means,
         inputs=inputs,
         two_valued=two_valued,
@@ -200,7 +193,7 @@ def _run(
 def responses(fitted: FittedLiNGAM, disturbances: Array, observed: Rows | None = None) -> Array:
     """How far these disturbances move each variable from its mean."""
     means = np.zeros(disturbances.shape)
-    return _run(fitted, means, disturbances, NO_INTERVENTION, observed=observed)
+    return _run(fitted, means, disturbances, Intervention({}, {}), observed=observed)
 
 
 def _forgets_shocks(fitted: FittedLiNGAM) -> bool:
@@ -223,16 +216,13 @@ def sample(
     disturbances = draw(model.quantiles, n, rng)
     chances = np.zeros(disturbances.shape)
     chances[:, model.kinds.two_valued] = rng.random((n, len(model.logit_constants)))
-    levels = None
-    if context.columns:
-        levels = np.empty((n, len(context.columns)), int)
-        for place, block in enumerate(context.blocks):
-            shares = context.counts[block] / context.counts[block].sum()
-            drawn = rng.choice(len(shares), 1 if fitted.lags else n, p=shares)
-            levels[:, place] = block.start + drawn
+    levels = np.empty((n, len(context.columns)), int)
+    for place, block in enumerate(context.blocks):
+        shares = context.counts[block] / context.counts[block].sum()
+        levels[:, place] = block.start + rng.choice(len(shares), 1 if fitted.lags else n, p=shares)
     values = {i: np.pad(v, (lead, 0), "edge") if v.ndim else v for i, v in do.values.items()}
     do = do._replace(values=values)
-    means = _means(fitted, levels, do, n)
+    means = _means(fitted, levels, do)
     rows = _run(fitted, means, disturbances, do, chances=(chances, chances), keeps_limits=True)
     return rows[lead:]
 
@@ -272,6 +262,6 @@ def counterfactual(fitted: FittedLiNGAM, table: Table, do: Intervention) -> Arra
     whole = _whole_rows(fitted, rows)
     windows = fitted.windows(rows._replace(columns=whole.T), AT_MEAN)
     chances = _chances(fitted, rows, whole, windows) if len(model.logit_constants) else None
-    means = _means(fitted, rows.levels, do, table.n_rows)
+    means = _means(fitted, rows.levels, do)
     disturbances = windows @ model.unmixing.T
     return _run(fitted, means, disturbances, do, observed=rows, chances=chances)

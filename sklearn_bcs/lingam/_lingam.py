@@ -17,10 +17,9 @@ from . import _edges, _interventions
 from ._fitted import FittedLiNGAM
 from ._migration import from_format_1, from_format_2
 from ._model import StructuralModel, total_effects
-from ._training import Finder, Training, prepare
+from ._training import Training, prepare
 from .preprocessing._adjustments import adjustment_records
 from .preprocessing._roles import assign_roles, resolve_knowledge
-from .search._discover import search
 
 
 class LiNGAM(OneToOneFeatureMixin, TransformerMixin, Estimator):
@@ -187,7 +186,7 @@ class LiNGAM(OneToOneFeatureMixin, TransformerMixin, Estimator):
         """
         training = self._prepare(X)
         progress = partial(self._progress, name="variable", total=len(training.known.allowed))
-        fitted, *_ = training.fit(self._finder(progress=progress), self.penalty)
+        fitted, *_ = training.fit(progress)
         self._adopt(fitted)
         warn_of_derived(fitted.names, fitted.model.exact, fitted.model.weights)
         return self
@@ -204,6 +203,8 @@ class LiNGAM(OneToOneFeatureMixin, TransformerMixin, Estimator):
             encoded,
             knowledge,
             lags=self.lags,
+            method=self.method,
+            penalty=float(self.penalty),
             refines=self.refine,
             cleans=self._cleans,
         )
@@ -217,10 +218,6 @@ class LiNGAM(OneToOneFeatureMixin, TransformerMixin, Estimator):
         """All that `fit` set aside, removed or left out."""
         self._check_fitted()
         return adjustment_records(self._fitted.adjustments, self._fitted.schema.header.names)
-
-    def _finder(self, **options: Any) -> Finder:
-        penalty = float(self.penalty)
-        return partial(search, start=self.method, refine=self.refine, penalty=penalty, **options)
 
     def _adopt(self, fitted: FittedLiNGAM) -> None:
         """Keep the fitted form, and name its parts."""

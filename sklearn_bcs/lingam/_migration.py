@@ -1,4 +1,4 @@
-"""A LiNGAM saved by an earlier release, in today's form."""
+"""Models saved by an earlier release, in today's form."""
 
 from typing import Any
 
@@ -8,6 +8,8 @@ from .._core import Header
 from .._tables import Schema
 from ._fitted import FittedLiNGAM
 from ._model import LEAST_NOISE, StructuralModel
+from .mixture._fitted import FittedMixture, Moments
+from .mixture._membership import MembershipModel
 from .preprocessing._columns import ColumnModel
 from .preprocessing._time import Clock
 from .search._confidence import DECIDED, WEAK_EVIDENCE
@@ -58,3 +60,28 @@ def from_format_2(fields: dict[str, Any]) -> dict[str, Any]:
     dropped = ("screen", "rough_context", "is_detrended")
     kept = {name: value for name, value in fields.items() if name not in dropped}
     return {**kept, "clock": Clock(), "adjustments": []}
+
+
+def _implied_moments(model: StructuralModel) -> Moments:
+    """Format 1 kept no count of rows, so the standard errors are unknown."""
+    mixing = np.linalg.inv(model.unmixing) * model.noise
+    return Moments(model.mean, mixing @ mixing.T, np.full(mixing.shape, np.nan))
+
+
+def mixture_from_format_1(state: dict[str, Any]) -> FittedMixture:
+    """The fitted form of a model that release 0.1.0 saved.
+
+    The components in `state` have migrated already.
+    """
+    forms = [component._fitted for component in state["components_"]]
+    p = state["n_features_in_"]
+    return FittedMixture(
+        schema=forms[0].schema,
+        variables=np.arange(p),
+        lowest=np.full(p, -np.inf),
+        highest=np.full(p, np.inf),
+        classes=[form.model for form in forms],
+        moments=[_implied_moments(form.model) for form in forms],
+        shares=state["weights_"],
+        membership=MembershipModel.of_shares(state["weights_"]),
+    )

@@ -16,10 +16,11 @@ from .._core.results import Table
 from .._core.sklearn_private import Interval, StrOptions
 from .._tables import Schema, read_features
 from ._lingam import build_lingam, warn_of_derived
+from ._migration import mixture_from_format_1
 from .mixture._beta import DEFAULT_BETA, Extraction, choose_beta
 from .mixture._differences import difference_table
 from .mixture._em import Mixture, complexity
-from .mixture._fitted import FittedMixture, from_format_1
+from .mixture._fitted import FittedMixture
 from .mixture._problem import Problem
 from .mixture._selection import ClassSearch, bic_scores, most_classes
 from .mixture._training import Training
@@ -200,16 +201,15 @@ class LatentClassLiNGAM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estim
         """
         table = read_features(self, X, reset=True)
         knowledge = self.required_edges, self.forbidden_edges, self.tiers
-        training = Training.of(table, self.membership_columns, knowledge, self.clean)
+        training = Training.of(table, self.membership_columns, knowledge, self.clean, self.penalty)
         least = 1 if self.n_components == "auto" else int(self.n_components)
         self.beta_: float | None = None
         self.bic_scores_: dict[int, float] = {}
         find = self._find_by_likelihood if self.method == "em" else self._find_by_divergence
-        solution = training.solve(find, float(self.penalty), least)
-        self._adopt(training.fitted(solution, float(self.penalty), self.clean))
-        self.stability_ = solution.stability
-        self.converged_ = bool(solution.converged)
-        self.n_iter_ = int(solution.n_iter)
+        fitted, run, self.stability_ = training.fit(find, least)
+        self._adopt(fitted)
+        self.converged_ = bool(run.converged)
+        self.n_iter_ = int(run.n_iter)
         names = [table.header.names[j] for j in training.variables]
         warn_of_derived(names, ~training.free, self.adjacency_matrices_[0])
         if not self.converged_:
@@ -261,7 +261,7 @@ class LatentClassLiNGAM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estim
 
     def _from_format_1(self, state: dict[str, Any]) -> dict[str, Any]:
         unknown = np.full(state["n_components_"], np.nan)
-        return state | {"_fitted": from_format_1(state), "stability_": unknown}
+        return state | {"_fitted": mixture_from_format_1(state), "stability_": unknown}
 
     def _from_format_2(self, state: dict[str, Any]) -> dict[str, Any]:
         unknown = np.full(state["n_components_"], np.nan)

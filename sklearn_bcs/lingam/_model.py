@@ -1,24 +1,22 @@
 """A fitted structural equation model: one equation and one disturbance density a variable."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from scipy.linalg.lapack import dtrtrs
 
-from .._core import Array, Constraints, saved_as
+from .._core import Array, saved_as
 from .preprocessing._columns import ColumnModel
 from .preprocessing._missing import complete, precision_of
-from .preprocessing._sample import Sample, log_odds, standardize, with_outcomes
-from .search._confidence import Verdicts, judge_edges
+from .preprocessing._sample import Sample, log_odds
+from .search._confidence import Verdicts
 from .search._density import log_density
-from .search._discover import Graph, discover
+from .search._discover import Graph
 from .search._equations import (
     Equations,
     disturbance_densities,
     disturbance_quantiles,
-    fit_equations,
     is_exact,
     logistic_equations,
     with_unexplained,
@@ -104,6 +102,12 @@ class StructuralModel:
         """(p, q): a mask of each variable and its parents."""
         return np.asarray(self.parents | (np.eye(*self.parents.shape) > 0))
 
+    @property
+    def strengths(self) -> Array:
+        """(p, p): the size of each same-time weight, in standard deviations."""
+        same_time = self.weights[:, : len(self.order)]
+        return np.asarray(np.abs(same_time) * self.spread / self.spread[:, None])
+
     @cached_property
     def _densities(self) -> tuple[Array, Array]:
         # Copies, because a memory-mapped model's read-only arrays would compile a new kernel.
@@ -123,10 +127,6 @@ class StructuralModel:
     def filled(self, windows: Array) -> Array:
         """Windows (n, q), with conditional means for their missing entries."""
         return complete(windows, self.precision).rows if _has_nan(windows) else windows
-
-    def disturbances(self, X: Array) -> Array:
-        """The disturbances of rows X, one variable a row. For a model without lags."""
-        return np.asarray(self.unmixing @ self.filled(X - self.mean).T)
 
     def log_likelihood(self, X: Array) -> Array:
         """The log density of each row's observed cells. For a model without lags."""
@@ -203,8 +203,8 @@ def model_of(
     kinds: ColumnModel,
     equations: Equations,
     verdicts: Verdicts,
-    *,
     courses: Array | None = None,
+    *,
     cautious: bool = False,
 ) -> StructuralModel:
     """A graph's equations in the data's units, with their disturbances' densities.
@@ -242,20 +242,3 @@ def model_of(
         logit_constants=logit_constants,
         past_precision=past_precision(sample.correlation, sample.scale, p),
     )
-
-
-def estimate_model(
-    columns: Array,
-    weights: Array,
-    kinds: ColumnModel,
-    known: Constraints,
-    find: Callable[[Sample, Constraints], Graph],
-    *,
-    cautious: bool = False,
-) -> StructuralModel:
-    """`find` the graph of weighted rows, and fit it. `cautious` densities have one mode."""
-    sample = with_outcomes(standardize(columns, weights, kinds.rounding), columns, kinds)
-    graph = discover(sample, known, find)
-    equations = fit_equations(sample, graph.parents)
-    verdicts = judge_edges(sample, equations, graph.parents, known)
-    return model_of(sample, graph, kinds, equations, verdicts, cautious=cautious)

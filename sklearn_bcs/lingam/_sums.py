@@ -13,7 +13,6 @@ from .._core import Array
 from .._tables import Table
 from ._fitted import UNKNOWN, FittedLiNGAM
 from ._model import LEAST_NOISE, past_precision
-from .preprocessing._cleaning import masked
 from .preprocessing._missing import complete
 from .preprocessing._sample import RIDGE
 from .preprocessing._time import BEFORE_START
@@ -47,8 +46,7 @@ def sum_rows(fitted: FittedLiNGAM, table: Table, cleans: bool) -> Sums:
     """The sums of a table's rows. With lags, not those of the first rows of each series."""
     rows = fitted.read(table)
     if cleans:
-        codes, wild = fitted.bad_cells(rows)
-        rows = rows._replace(columns=masked(rows.columns, codes + wild))
+        rows = fitted.cleaned(rows)
     used = (rows.earlier != BEFORE_START).all(axis=0)
     filled, _, uncertainty = complete(fitted.windows(rows, UNKNOWN)[used], fitted.model.precision)
     indicators = fitted.context.indicators(rows.levels[used])

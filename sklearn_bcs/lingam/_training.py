@@ -4,8 +4,9 @@
 arrows, and estimates the equations from every cell that is not shown to be bad.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,38 +15,38 @@ from .._core import Array, Constraints, check_limit
 from .._tables import TIME, Table
 from ._fitted import UNKNOWN, FittedLiNGAM, Rows
 from ._model import model_of
+from ._wild_cells import wild_cells
 from .preprocessing._adjustments import (
     CODE,
     DETERMINED,
     DRIFT,
     EFFECT,
-    FAR,
     LOGARITHM,
-    WILD,
     Adjustment,
+    of_cells,
+    of_suspects,
 )
 from .preprocessing._calendar import calendar_terms, explained
 from .preprocessing._cleaning import Cells, find_codes, find_suspects, masked
 from .preprocessing._columns import (
     MAX_VARIABLES,
     ColumnModel,
+    Sorted,
     check_columns,
     describe_columns,
     sorted_rows,
 )
 from .preprocessing._context import Context
 from .preprocessing._roles import Knowledge, Roles
-from .preprocessing._sample import NEGLIGIBLY_MISSING, Sample, standardize, with_outcomes
+from .preprocessing._sample import NEGLIGIBLY_MISSING, Sample, sample_of
 from .preprocessing._time import BEFORE_START, check_one_row_a_time, series_codes, windows_of
-from .search._confidence import Verdicts, judge_edges
+from .search._confidence import judge_edges
 from .search._contexts import experiment_confidence, is_effect
 from .search._curves import without_curve_edges
-from .search._discover import Graph, discover
+from .search._discover import Graph, Progress, discover
 from .search._equations import Equations, fit_equations
 from .search._logarithms import disturbance_entropy, skewed_columns
 from .search._series import choose_lags, is_serial, with_drift, with_whitened_parents
-
-Finder = Callable[[Sample, Constraints], Graph]
 
 
 class Design(NamedTuple):
@@ -82,13 +83,12 @@ class Design(NamedTuple):
 
     def sample(self, weights: Array) -> Sample:
         """The standardised rows."""
-        readings = self.readings
-        sample = standardize(readings, weights, np.resize(self.kinds.rounding, len(readings)))
-        if sample.observed is not None:
-            n_missing = len(weights) - min(map(np.count_nonzero, sample.observed))
-            if n_missing < NEGLIGIBLY_MISSING * len(weights) and not self.kinds.two_valued.any():
-                sample = sample._replace(observed=None)
-        return with_outcomes(sample, readings, self.kinds, self.shifts)
+        sample = sample_of(self.readings, weights, self.kinds, self.shifts)
+        if sample.observed is None or sample.outcomes is not None:
+            return sample
+        n_missing = len(weights) - min(map(np.count_nonzero, sample.observed))
+        is_negligible = n_missing < NEGLIGIBLY_MISSING * len(weights)
+        return sample._replace(observed=None) if is_negligible else sample
 
     def with_courses_removed(self, terms: Array, levels: Array) -> Design:
         """With what these functions of time explain taken out, as further shifts."""
@@ -117,9 +117,13 @@ class Design(NamedTuple):
 
 
 def _design(
-    columns: Array, kinds: ColumnModel, context: Context, levels: Array, precedes: Array
+    columns: Array, context: Context, levels: Array, precedes: Array, some: Sorted | None = None
 ) -> Design:
-    """The columns less their contexts' shifts. `precedes` is as `Context.after` takes it."""
+    """The columns less their contexts' shifts. `precedes` is as `Context.after` takes it.
+
+    `some` are the columns' `sorted_rows`, if those are at hand.
+    """
+    kinds = describe_columns(columns, some)
     if not context.columns:
         return Design(columns, kinds, context)
     context = context.fitted_to(columns, levels).after(precedes, columns, levels)
@@ -140,7 +144,7 @@ class Training:
     Attributes
     ----------
     roles : what its columns are for.
-    knowledge : the user's constraints.
+    precedes : (contexts, p) a mask of the variables that are in an earlier tier than a context.
     known : the constraints that the search obeys, among the variables and their lags.
     rows : in time order, with NaN for codes. `order` holds their positions in the table.
     suspects : the far cells that the search goes without.
@@ -148,12 +152,13 @@ class Training:
     searched : the rows as the search sees them.
     weights : under 1 by the share of the rows that fitting the shifts has used up.
     adjustments : what has been set aside so far.
+    method, penalty : the estimator's.
     refines : False keeps to the published algorithms, which know no curves or experiments.
     cleans : whether weights allow for drift, and the search may take logarithms.
     """
 
     roles: Roles
-    knowledge: Knowledge
+    precedes: Array
     known: Constraints
     rows: Rows
     suspects: list[Cells]
@@ -161,6 +166,8 @@ class Training:
     searched: Design
     weights: Array
     adjustments: list[Adjustment]
+    method: str
+    penalty: float
     refines: bool
     cleans: bool
 
@@ -168,14 +175,16 @@ class Training:
         """Whether rows depend on earlier ones, with no lags to account for it."""
         return not len(self.rows.earlier) and is_serial(sample, self.rows.columns)
 
-    def graph(self, sample: Sample, find: Finder, penalty: float, serial: bool) -> Graph:
+    def graph(self, sample: Sample, serial: bool, progress: Progress = iter) -> Graph:
         """The graph of a sample of these rows."""
         known = self.known
-        graph = discover(sample, known, find)
+        penalty = self.penalty
+        find = partial(discover, start=self.method, refine=self.refines, penalty=penalty)
+        graph = find(sample, known, progress=progress)
         if self.refines and self.searched.context.columns:
             _, backward = experiment_confidence(sample, graph.parents, self.searched.context)
-            if (revised := _reversed(known, graph, backward > 0)) is not None:
-                graph = discover(sample, revised, find)
+            if (revised := _reversed(known, backward > 0)) is not None:
+                graph = find(sample, revised, progress=progress)
         if self.refines and penalty:
             graph = without_curve_edges(sample, graph, known.required, penalty)
         return with_whitened_parents(sample, graph, known, penalty) if serial else graph
@@ -206,69 +215,50 @@ class Training:
         records = [Adjustment(self.roles.variables[i], LOGARITHM) for i in skewed]
         return replace(self, searched=design, adjustments=self.adjustments + records)
 
-    def fit(self, find: Finder, penalty: float) -> tuple[FittedLiNGAM, Training, Design]:
+    def fit(self, progress: Progress = iter) -> tuple[FittedLiNGAM, Training, Design]:
         """The fitted form; the table as the search saw it; and the rows that gave the weights."""
         design = self.searched
         sample = design.sample(self.weights)
         serial = self.is_serial(sample)
-        graph = self.graph(sample, find, penalty, serial)
+        graph = self.graph(sample, serial, progress)
         final = self.in_logarithms(sample, graph)
         if final is not self:
-            graph = final.graph(final.searched.sample(self.weights), find, penalty, serial)
+            graph = final.graph(final.searched.sample(self.weights), serial, progress)
         equations = self.equations(sample, graph, serial)
         verdicts = judge_edges(sample, equations, graph.parents, self.known)
         if self.refines and design.context.columns:
             verdicts = verdicts.raised_to(
                 experiment_confidence(sample, graph.parents, design.context)[0]
             )
-        fitted = final._fitted(design, sample, graph, equations, verdicts)
-        if not self.suspects:
-            return fitted, final, design
-        del sample, equations  # as large as the table, and made again from the cells that stay
-        wild = fitted.wild_cells(self.rows, self.suspects)
-        design = self._design_of(self.rows.columns, wild)
-        sample = design.sample(self.weights)
-        equations = self.equations(sample, graph, serial)
-        return final._fitted(design, sample, graph, equations, verdicts, wild), final, design
+        model = model_of(sample, graph, design.kinds, equations, verdicts, design.courses)
+        columns, levels, earlier, order = self.rows
+        variables = self.roles.variables
+        adjustments = list(final.adjustments)
+        if self.suspects:
+            del sample, equations  # as large as the table, and made again from the cells that stay
+            means = model.mean + design.context.shift_at(levels)
+            wild = wild_cells(model, columns, means, earlier, self.suspects)
+            adjustments += of_suspects(self.suspects, wild, variables, order)
+            design = self._design_of(columns, wild)
+            sample = design.sample(self.weights)
+            equations = self.equations(sample, graph, serial)
+            model = model_of(sample, graph, design.kinds, equations, verdicts, design.courses)
+        adjustments += [Adjustment(variables[i], DRIFT) for i in equations.drifting]
+        roles = self.roles
+        fitted = FittedLiNGAM(
+            roles.schema, variables, design.context, roles.series, roles.clock, model, adjustments
+        )
+        return fitted, final, design
 
     def _design_of(self, columns: Array, hidden: list[Cells]) -> Design:
         _, levels, earlier, _ = self.rows
         readings = masked(columns, hidden)
-        precedes = _precedes(self.roles, self.knowledge)
-        kinds = describe_columns(readings)
-        design = _design(readings, kinds, self.searched.context, levels, precedes)
+        design = _design(readings, self.searched.context, levels, self.precedes)
         design = design.with_courses_removed(self.terms, levels).with_past(earlier)
         return design.without_copy(readings, columns, hidden)
 
-    def _fitted(
-        self,
-        design: Design,
-        sample: Sample,
-        graph: Graph,
-        equations: Equations,
-        verdicts: Verdicts,
-        wild: list[Cells] | None = None,
-    ) -> FittedLiNGAM:
-        roles = self.roles
-        adjustments = self.adjustments + _cell_records(roles, self.rows, WILD, wild or [])
-        set_aside = dict(wild or [])
-        far = [Cells(i, np.setdiff1d(rows, set_aside.get(i, []))) for i, rows in self.suspects]
-        adjustments += _cell_records(roles, self.rows, FAR, far)
-        adjustments += [Adjustment(roles.variables[i], DRIFT) for i in equations.drifting]
-        return FittedLiNGAM(
-            schema=roles.schema,
-            variables=roles.variables,
-            context=design.context,
-            series_column=roles.series,
-            clock=roles.clock,
-            model=model_of(
-                sample, graph, design.kinds, equations, verdicts, courses=design.courses
-            ),
-            adjustments=adjustments,
-        )
 
-
-def _reversed(known: Constraints, graph: Graph, backward: Array) -> Constraints | None:
+def _reversed(known: Constraints, backward: Array) -> Constraints | None:
     """Constraints that turn these edges round, as far as the others allow; None if none do."""
     after = known.after.copy()
     for effect, cause in np.argwhere(backward).tolist():
@@ -280,20 +270,6 @@ def _reversed(known: Constraints, graph: Graph, backward: Array) -> Constraints 
     if (after == known.after).all():
         return None
     return Constraints(known.required, known.allowed & ~after.T, after)
-
-
-def _cell_records(roles: Roles, rows: Rows, kind: str, cells: list[Cells]) -> list[Adjustment]:
-    assert rows.order is not None
-    return [
-        Adjustment(roles.variables[i], kind, np.sort(rows.order[places]))
-        for i, places in cells
-        if len(places)
-    ]
-
-
-def _precedes(roles: Roles, knowledge: Knowledge) -> Array:
-    """(contexts, p): a mask of the variables that are in an earlier tier than a context."""
-    return np.asarray(knowledge.of_table.after.take(roles.context, 0).take(roles.variables, 1))
 
 
 def _without_effects(
@@ -362,6 +338,8 @@ def prepare(
     knowledge: Knowledge,
     *,
     lags: int | str,
+    method: str,
+    penalty: float,
     refines: bool,
     cleans: bool,
 ) -> Training:
@@ -383,12 +361,12 @@ def prepare(
     context = Context.unfitted(roles.schema, roles.context, len(columns))
     levels = context.levels(encoded)
     some = sorted_rows(columns)
-    codes, suspects = find_suspects(columns, context, levels, some) if cleans else ([], [])
+    codes, suspects = find_suspects(columns, levels, some) if cleans else ([], [])
     rows = Rows(masked(columns, codes), levels, timeline.earlier(0), timeline.order)
     readings = masked(rows.columns, suspects)
-    kinds = describe_columns(readings, some if readings is columns else None)
-    design = _design(readings, kinds, context, levels, _precedes(roles, knowledge))
-    adjustments = roles.left_out + _cell_records(roles, rows, CODE, codes)
+    precedes = knowledge.of_table.after.take(roles.context, 0).take(roles.variables, 1)
+    design = _design(readings, context, levels, precedes, some if readings is columns else None)
+    adjustments = roles.left_out + of_cells(CODE, codes, roles.variables, timeline.order)
     adjustments += _determined(roles, knowledge, rows, design)
 
     terms = np.empty((0, table.n_rows))
@@ -406,7 +384,7 @@ def prepare(
     unused = (1 - n_shifts / table.n_rows) * (1 - len(terms) / table.n_rows)
     return Training(
         roles=roles,
-        knowledge=knowledge,
+        precedes=precedes,
         known=knowledge.with_lags(int(lags)),
         rows=rows,
         suspects=suspects,
@@ -414,6 +392,8 @@ def prepare(
         searched=design,
         weights=np.full(design.columns.shape[1], unused, np.float32),
         adjustments=adjustments,
+        method=method,
+        penalty=penalty,
         refines=refines,
         cleans=cleans,
     )

@@ -12,7 +12,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn_bcs import LiNGAM
 from sklearn_bcs._core.exp import exp2_double, exp2_single
 from sklearn_bcs.datasets import make_lingam
-from sklearn_bcs.lingam.preprocessing._columns import describe_columns, rounding_noise
+from sklearn_bcs.lingam.preprocessing._columns import describe_columns
 from sklearn_bcs.lingam.preprocessing._missing import complete
 from sklearn_bcs.lingam.preprocessing._sample import standardize
 from sklearn_bcs.lingam.search import _density, _direct, _ica, _prune
@@ -201,7 +201,9 @@ def test_logistic_regression_is_scikit_learns(true):
 
 def test_rounding_noise_is_that_of_the_grid():
     x = np.random.default_rng(0).normal(0, 3, 3000)
-    np.testing.assert_allclose(rounding_noise(np.array([x, x.round()])), [0, 12**-0.5], atol=0.02)
+    np.testing.assert_allclose(
+        describe_columns(np.array([x, x.round()])).rounding, [0, 12**-0.5], atol=0.02
+    )
 
 
 def test_two_values_floors_and_ceilings_are_found():

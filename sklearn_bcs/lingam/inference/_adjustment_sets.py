@@ -35,11 +35,10 @@ class Links(NamedTuple):
 def same_time_links(fitted: FittedLiNGAM) -> Links:
     """The fitted graph's same-time edges."""
     model = fitted.model
-    p = len(model.order)
     strengths, doubts = np.zeros((2, *[len(fitted.schema.header)] * 2))
     among = np.ix_(fitted.variables, fitted.variables)
-    standardized = np.abs(model.weights[:, :p]) * model.spread / model.spread[:, None]
-    strengths[among] = model.parents[:, :p] * (standardized + np.finfo(float).tiny)
+    is_edge = model.parents[:, : len(model.order)]
+    strengths[among] = is_edge * (model.strengths + np.finfo(float).tiny)
     doubts[among] = model.doubts
     return Links(strengths, doubts + doubts.T > 0)
 

@@ -13,7 +13,7 @@ from ..._core.results import Table
 from ..._core.sklearn_private import Interval, validate_params
 from .._lingam import LiNGAM
 from .._model import total_effects
-from .._training import Design, Finder, Training
+from .._training import Design, Training
 from ..preprocessing._sample import Sample
 from ..preprocessing._time import autocorrelations
 from ..search._equations import fit_equations
@@ -65,8 +65,6 @@ class _Resampler(NamedTuple):
 
     training: Training
     estimated: Design | None  # the rows that give the weights, if the search sees others
-    find: Finder
-    penalty: float
     serial: bool
     block_length: int
 
@@ -75,19 +73,18 @@ class _Resampler(NamedTuple):
         # Independent rows need no neighbours, and those not drawn only cost time.
         return sample if self.serial else sample.take(np.flatnonzero(counts))
 
-    def draw(self, seed: int) -> _Draw:
-        """The effects in one resample."""
+    def _draw(self, seed: int) -> _Draw:
         counts = _counts(len(self.training.weights), self.block_length, seed)
         sample = self._sample(self.training.searched, counts)
-        graph = self.training.graph(sample, self.find, self.penalty, self.serial)
+        graph = self.training.graph(sample, self.serial)
         if self.estimated is not None:
             sample = self._sample(self.estimated, counts)
         weights = self.training.equations(sample, graph, self.serial).weights
         return _effects(weights * sample.scale[: len(weights), None] / sample.scale, graph.order)
 
-
-def _fit_draws(resampler: _Resampler, seeds: Array) -> list[_Draw]:
-    return [resampler.draw(seed) for seed in seeds]
+    def draws(self, seeds: Array) -> list[_Draw]:
+        """The effects in each seed's resample."""
+        return [self._draw(seed) for seed in seeds]
 
 
 def _filled_if_nearly_whole(design: Design, sample: Sample) -> Design:
@@ -102,8 +99,7 @@ def _filled_if_nearly_whole(design: Design, sample: Sample) -> Design:
 @fit_method
 def _resample(model: LiNGAM, X: Any, seeds: Array) -> tuple[list[_Draw], Array]:
     """Fit the model to all the rows. Return the resamples' effects, and the required edges."""
-    find = model._finder()
-    fitted, training, design = model._prepare(X).fit(find, model.penalty)
+    fitted, training, design = model._prepare(X).fit()
     model._adopt(fitted)
     sample = training.searched.sample(training.weights)
     serial = training.is_serial(sample)
@@ -111,14 +107,12 @@ def _resample(model: LiNGAM, X: Any, seeds: Array) -> tuple[list[_Draw], Array]:
     resampler = _Resampler(
         training=replace(training, searched=_filled_if_nearly_whole(training.searched, sample)),
         estimated=None if design is training.searched else design,
-        find=find,
-        penalty=model.penalty,
         serial=serial,
         block_length=_block_length(sample, fitted.model.parents) if in_time else 1,
     )
     batches = np.split(seeds, range(_DRAWS_A_TASK, len(seeds), _DRAWS_A_TASK))
     tasks = [(resampler, batch) for batch in batches]
-    draws = chain.from_iterable(run_tasks(_fit_draws, tasks, model.n_jobs))
+    draws = chain.from_iterable(run_tasks(_Resampler.draws, tasks, model.n_jobs))
     required = training.known.required[: len(fitted.variables)]
     return list(model._progress(draws, "resample", len(seeds))), required
 

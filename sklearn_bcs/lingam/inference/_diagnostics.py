@@ -12,9 +12,8 @@ from ..._core.sklearn_private import Interval, validate_params
 from ..._tables import read_features
 from .._fitted import UNKNOWN, FittedLiNGAM
 from .._lingam import LiNGAM
-from ..preprocessing._cleaning import masked
 from ..preprocessing._columns import LEAST_ROWS, has_two_values
-from ..preprocessing._sample import standardize, with_outcomes
+from ..preprocessing._sample import sample_of
 from ..preprocessing._time import BEFORE_START
 from ..search._confidence import edge_p_values, misfits
 from ..search._misfit import KINDS
@@ -84,8 +83,7 @@ def _edge_problems(fitted: FittedLiNGAM, windows: Array, means: Array, testable:
     problems: list[list[str]] = [[] for _ in range(p)]
     if len(edges):
         columns = np.ascontiguousarray(windows.T)
-        sample = standardize(columns, np.ones(len(windows), np.float32), np.zeros(q))
-        sample = with_outcomes(sample, columns, model.kinds, means.T)
+        sample = sample_of(columns, np.ones(len(windows), np.float32), model.kinds, means.T)
         disturbances = (model.unmixing * sample.scale / model.noise[:, None]) @ sample.z
         kinds = misfits(
             edge_p_values(sample, disturbances.astype(np.float32), model.parents, edges)
@@ -138,8 +136,7 @@ def check_assumptions(estimator: LiNGAM, X: Any, *, alpha: float = 0.05) -> Tabl
     model = fitted.model
     rows = fitted.read(table)
     if estimator._cleans:
-        codes, wild = fitted.bad_cells(rows)
-        rows = rows._replace(columns=masked(rows.columns, codes + wild))
+        rows = fitted.cleaned(rows)
     windows = fitted.windows(rows, UNKNOWN)
     whole = model.whole_equations(windows).T & (rows.earlier != BEFORE_START).all(axis=0)
     e = model.unmixing @ np.nan_to_num(windows).T / model.noise[:, None]

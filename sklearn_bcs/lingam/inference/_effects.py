@@ -1,5 +1,6 @@
 """How large a total effect is: least squares, with an interval that holds in awkward data."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +15,6 @@ from .._fitted import UNKNOWN, FittedLiNGAM
 from .._lingam import LiNGAM
 from ..preprocessing._adjustments import SEASON, TREND
 from ..preprocessing._calendar import calendar_terms, is_sorted
-from ..preprocessing._cleaning import masked
 from ..preprocessing._columns import MANY_ROWS, some_rows
 from ..preprocessing._context import Context
 from ..preprocessing._time import Timeline, autocorrelations, windows_of
@@ -47,6 +47,10 @@ class _Regression(NamedTuple):
     context: Context
     levels: Array
     clusters: Array | None
+
+    def mapped(self, change: Callable[[Array], Array]) -> _Regression:
+        """With one change to the outcome, the treatments, the candidates and the controls."""
+        return _Regression._make([*map(change, self[:4]), *self[4:]])
 
 
 class _Fit(NamedTuple):
@@ -126,17 +130,8 @@ def _allowing_for_time(regression: _Regression, fit: _Fit, before: Array | None)
     n = len(regression.outcome)
     blocks = np.arange(n) * _BLOCKS // n
     if before is not None and autocorrelations(fit.residuals) > DRIFTING:
-
-        def steps(values: Array) -> Array:
-            return np.where(before < 0, np.nan, values - values[..., before])
-
-        return regression._replace(
-            outcome=steps(regression.outcome),
-            treatments=steps(regression.treatments),
-            candidates=steps(regression.candidates),
-            controls=steps(regression.controls),
-            clusters=blocks,
-        )
+        steps = regression.mapped(lambda x: np.where(before < 0, np.nan, x - x[..., before]))
+        return steps._replace(clusters=blocks)
     is_serial = is_autocorrelated(fit.influence * fit.residuals).any()
     return regression._replace(clusters=blocks) if is_serial else regression
 
@@ -180,12 +175,12 @@ class _Question:
                 "tiers or required_edges put them in the other order."
             )
         rows = fitted.read(table)
-        codes, wild = fitted.bad_cells(rows) if model._cleans else ([], [])
-        wild = [cells for cells in wild if fitted.variables[cells.variable] != self.effect]
+        if model._cleans:
+            rows = fitted.cleaned(rows, spared=self.effect)
         encoded = fitted.schema.encode(table)
         self.timeline: Timeline = fitted.timeline(table, encoded)
         self.encoded = encoded[self.timeline.order]
-        self.columns = masked(rows.columns, codes + wild)[:, self.timeline.order]
+        self.columns = rows.columns[:, self.timeline.order]
         self.is_declared = not isinstance(model.context_columns, str)
 
     def _terms(self, j: int) -> tuple[Array, list[str]]:
@@ -285,9 +280,7 @@ def _extreme_sets(regression: _Regression, sets: list[Array]) -> list[Array]:
     rows = some_rows(len(regression.outcome), MANY_ROWS)
     if isinstance(rows, slice):
         return sets
-    outcome, treatments, candidates, controls = (values[..., rows] for values in regression[:4])
-    context, levels = regression.context, regression.levels[rows]
-    some = _Regression(outcome, treatments, candidates, controls, context, levels, None)
+    some = regression.mapped(lambda x: x[..., rows])._replace(levels=regression.levels[rows])
     fits = [_least_squares(some, chosen) for chosen in sets]
     if any(fit is None for fit in fits):
         return sets

@@ -9,8 +9,8 @@ from scipy.sparse.csgraph import shortest_path
 
 from ..._core import Array
 from ..._core.results import Table
-from ..search._equations import fit_equations
-from ._em import Mixture, class_samples
+from ..search._confidence import DECIDED
+from ._em import Mixture, top_up
 from ._fitted import FittedMixture, Moments, class_moments
 from ._problem import Problem
 
@@ -19,15 +19,18 @@ MEAN = -1  # in place of a cause: the difference is in a column's mean
 _LEAST_SIZE = 0.25  # in deviations of the column's disturbance
 _LEAST_ERRORS = 3.0  # standard errors; many means and edges are compared
 _FAR_APART = 1.0  # a Mahalanobis distance between two classes' means that is material by itself
-_SURE = 0.9  # the confidence from which an arrow's direction is taken as known
 
 
 class ClassSummary(NamedTuple):
-    """What is compared. Matrices are [effect, cause]; `directed` marks the sure arrows."""
+    """What is compared. Matrices are [effect, cause]; `directed` marks the sure arrows.
+
+    Where `weights` are 0, they follow from the moments.
+    """
 
     moments: Moments
-    weights: Array
+    parents: Array
     directed: Array
+    weights: Array
 
 
 class Difference(NamedTuple):
@@ -69,7 +72,7 @@ def _edge_estimates(summary: ClassSummary, edges: Array) -> tuple[Array, Array]:
     for number, (effect, cause) in enumerate(edges):
         if leads_to[cause, effect]:
             continue
-        others = np.setdiff1d(np.flatnonzero(summary.weights[effect]), cause)
+        others = np.setdiff1d(np.flatnonzero(summary.parents[effect]), cause)
         weights, spreads, _ = _regress(summary.moments, effect, np.append(others, cause))
         estimates[number] = summary.weights[effect, cause] or weights[-1]
         variances[number] = spreads[-1]
@@ -77,7 +80,7 @@ def _edge_estimates(summary: ClassSummary, edges: Array) -> tuple[Array, Array]:
 
 
 def _disturbance_variances(summary: ClassSummary) -> Array:
-    causes = map(np.flatnonzero, summary.weights)
+    causes = map(np.flatnonzero, summary.parents)
     return np.array([_regress(summary.moments, i, each)[2] for i, each in enumerate(causes)])
 
 
@@ -90,7 +93,7 @@ def _compare(classes: list[ClassSummary], a: int, b: int) -> Iterator[Difference
     errors = np.sqrt((variances / np.maximum(n_rows, 1)).sum(axis=0))
     for i, (first, second) in enumerate(zip(*(each.moments.mean for each in pair), strict=True)):
         yield Difference(MEAN, i, a, b, first, second, errors[i], abs(first - second) / noise[i])
-    edges = np.argwhere((pair[0].weights != 0) | (pair[1].weights != 0))
+    edges = np.argwhere(pair[0].parents | pair[1].parents)
     estimates, spreads = np.swapaxes([_edge_estimates(each, edges) for each in pair], 0, 1)
     for (i, j), (first, second), spread in zip(
         edges, estimates.T, spreads.sum(axis=0), strict=True
@@ -113,14 +116,11 @@ def _lie_apart(first: Moments, second: Moments) -> bool:
 
 def all_differ(problem: Problem, mixture: Mixture) -> bool:
     """Whether each two classes differ materially in a mean or an edge, and not just in noise."""
-    classes = []
-    samples = class_samples(problem, mixture.memberships)
-    for sample, graph in zip(samples, mixture.graphs, strict=True):
-        weights = (
-            fit_equations(sample, graph.parents).weights * sample.scale[:, None] / sample.scale
-        )
-        moments = class_moments(problem.columns, sample.weights)
-        classes.append(ClassSummary(moments, weights, graph.parents))
+    memberships = top_up(mixture.memberships, len(problem.columns))
+    classes = [
+        ClassSummary(class_moments(problem.columns, weights), parents, parents, 0.0 * parents)
+        for weights, (_, parents) in zip(memberships, mixture.graphs, strict=True)
+    ]
     return all(
         _lie_apart(classes[a].moments, classes[b].moments)
         or any(map(_is_material, _compare(classes, a, b)))
@@ -131,25 +131,20 @@ def all_differ(problem: Problem, mixture: Mixture) -> bool:
 def difference_table(fitted: FittedMixture) -> Table:
     """What `LatentClassLiNGAM.differences` gives."""
     summaries = [
-        ClassSummary(moments, model.weights, model.confidence >= _SURE)
+        ClassSummary(moments, model.parents, model.confidence >= DECIDED, model.weights)
         for model, moments in zip(fitted.classes, fitted.moments, strict=True)
     ]
     pairs = combinations(range(len(summaries)), 2)
     found = [each for a, b in pairs for each in _compare(summaries, a, b) if _is_material(each)]
     found.sort(key=lambda difference: -difference.size)
-    fields = {
-        name: np.array([getattr(each, name) for each in found]) for name in Difference._fields
-    }
+    fields = np.reshape(found, (len(found), len(Difference._fields))).T
+    causes, columns, first, second = fields[:4].astype(int)
     names = np.array(fitted.schema.header.names)[fitted.variables]
-    causes = fields["cause"].astype(int)
     return Table(
         kind=np.where(causes == MEAN, "mean", "edge"),
         cause=np.where(causes == MEAN, "", names[causes]),
-        column=names[fields["column"].astype(int)],
-        first_class=fields["first_class"].astype(int),
-        second_class=fields["second_class"].astype(int),
-        first_value=fields["first_value"],
-        second_value=fields["second_value"],
-        standard_error=fields["standard_error"],
-        size=fields["size"],
+        column=names[columns],
+        first_class=first,
+        second_class=second,
+        **dict(zip(Difference._fields[4:], fields[4:], strict=True)),
     )

@@ -14,7 +14,7 @@ import numpy as np
 from ..._core import Array
 from ..._core.softmax import fit_softmax, log_softmax
 from .._model import model_of
-from ..preprocessing._sample import Sample, standardize, with_outcomes
+from ..preprocessing._sample import Sample, sample_of
 from ..search._confidence import Verdicts
 from ..search._density import log_density
 from ..search._discover import Graph, search
@@ -38,14 +38,13 @@ class Mixture(NamedTuple):
     ----------
     memberships : (classes, rows) float32. What they leave to 1 is the background's.
     graphs : one a class; empty before the first step.
-    log_likelihood : less `optimism`, and less 1 for each coefficient of a membership column.
-    optimism : the nats by which the densities overfit, by leave-one-out.
+    log_likelihood : less the nats by which the densities overfit, by leave-one-out, and less 1 for
+        each coefficient of a membership column.
     """
 
     memberships: Array
     graphs: tuple[Graph, ...] = ()
     log_likelihood: float = -np.inf
-    optimism: float = 0.0
     n_iter: int = 0
     converged: bool = False
 
@@ -91,13 +90,6 @@ def complexity(n_variables: int, n_edges: list[int], sizes: Array) -> float:
     return float(usual + (2 * each * (each + 1) / np.maximum(sizes, 1)).sum())
 
 
-class ClassFit(NamedTuple):
-    """Every row's log density in a class, and by how many nats their weighted sum overfits."""
-
-    log_densities: Array
-    optimism: float
-
-
 def top_up(memberships: Array, n_variables: int) -> Array:
     """Give a class that has too few rows an even share of all the others."""
     shortfalls = min_class_size(n_variables) - memberships.sum(axis=1, keepdims=True)
@@ -113,25 +105,31 @@ def class_samples(
     columns = problem.columns
     # Any other type or layout would compile the graph search again.
     memberships = np.ascontiguousarray(top_up(memberships, len(columns)), np.float32)
-    samples = []
-    for k, weights in enumerate(memberships):
-        start = earlier[k] if earlier else None
-        sample = standardize(columns, weights, problem.kinds.rounding, start)
-        samples.append(with_outcomes(sample, columns, problem.kinds))
-    return samples
+    return [
+        sample_of(columns, weights, problem.kinds, start=earlier[k] if earlier else None)
+        for k, weights in enumerate(memberships)
+    ]
 
 
-def fit_class(problem: Problem, sample: Sample, graph: Graph) -> ClassFit:
-    """Fit a graph's weights and densities to a class's rows, and score all the rows."""
+def _fit_class(problem: Problem, sample: Sample, graph: Graph) -> tuple[Array, float]:
+    """Every row's log density in a class, and by how many nats their weighted sum overfits."""
     equations = fit_equations(sample, graph.parents)
     scales, tables, optimism = disturbance_densities(sample, equations, cautious=True)
     if sample.observed is None and sample.outcomes is None:  # the disturbances are at hand
         values = log_density(equations.disturbances.astype(np.float64), scales, tables)
-        return ClassFit(values - np.log(sample.scale).sum(), optimism)
+        return values - np.log(sample.scale).sum(), optimism
     unjudged = Verdicts(np.empty((0, 0)), np.empty((0, 0)))
     model = model_of(sample, graph, problem.kinds, equations, unjudged, cautious=True)
     model = replace(model, noise=np.maximum(model.noise, problem.kinds.rounding))
-    return ClassFit(model.log_likelihood(problem.columns.T), optimism)
+    return model.log_likelihood(problem.columns.T), optimism
+
+
+def _fit_classes(
+    problem: Problem, samples: list[Sample], graphs: tuple[Graph, ...]
+) -> tuple[Array, float]:
+    """The same for all the classes: (classes, rows), and their nats together."""
+    fits = [_fit_class(problem, *pair) for pair in zip(samples, graphs, strict=True)]
+    return np.array([values for values, _ in fits]), sum(nats for _, nats in fits)
 
 
 def expectation(background: Array, joint: Array, rest: float) -> tuple[Array, Array]:
@@ -191,14 +189,12 @@ def _iterate(problem: Problem, mixture: Mixture) -> Iterator[Mixture]:
         samples = class_samples(problem, memberships, samples)
         if iteration % SEARCH_EVERY == 0:
             graphs = _searched(problem, samples, graphs)
-        fits = [fit_class(problem, *pair) for pair in zip(samples, graphs, strict=True)]
+        joint, optimism = _fit_classes(problem, samples, graphs)
         priors, coefficients = log_priors(problem, memberships, coefficients)
-        joint = np.array([fit.log_densities for fit in fits])
         joint += priors
         memberships, likelihoods = expectation(background, joint, _background_share(memberships))
-        optimism = sum(fit.optimism for fit in fits)
-        total = float(likelihoods.sum()) - optimism - n_coefficients(problem, len(fits))
-        yield Mixture(memberships, graphs, total, optimism, n_iter=iteration + 1)
+        total = float(likelihoods.sum()) - optimism - n_coefficients(problem, len(graphs))
+        yield Mixture(memberships, graphs, total, n_iter=iteration + 1)
 
 
 def maximize(problem: Problem, start: Mixture, max_iter: int, tol: float) -> Mixture:
@@ -223,7 +219,6 @@ def transfer(
     )
     weights = top_up(mixture.memberships, len(source.columns))
     weights = np.pad(weights, [(0, 0), (0, target.n_rows)])
-    pairs = zip(class_samples(both, weights), mixture.graphs, strict=True)
-    joint = np.array([fit_class(both, *pair).log_densities for pair in pairs])
+    joint, _ = _fit_classes(both, class_samples(both, weights), mixture.graphs)
     joint += log_priors(both, weights, None)[0]
     return expectation(background, joint[:, source.n_rows :], mixture.background_share)

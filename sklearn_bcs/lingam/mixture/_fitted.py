@@ -1,7 +1,7 @@
 """The fitted form of LatentClassLiNGAM."""
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -83,28 +83,3 @@ class FittedMixture:
         if has_bad:
             likelihoods += BAD_CELL * is_bad.sum(axis=1)
         return (odds / total).T, likelihoods
-
-
-def _implied_moments(model: StructuralModel) -> Moments:
-    """Format 1 kept no count of rows, so the standard errors are unknown."""
-    mixing = np.linalg.inv(model.unmixing) * model.noise
-    return Moments(model.mean, mixing @ mixing.T, np.full(mixing.shape, np.nan))
-
-
-def from_format_1(state: dict[str, Any]) -> FittedMixture:
-    """The fitted form of a model that release 0.1.0 saved.
-
-    The components in `state` have migrated already.
-    """
-    forms = [component._fitted for component in state["components_"]]
-    p = state["n_features_in_"]
-    return FittedMixture(
-        schema=forms[0].schema,
-        variables=np.arange(p),
-        lowest=np.full(p, -np.inf),
-        highest=np.full(p, np.inf),
-        classes=[form.model for form in forms],
-        moments=[_implied_moments(form.model) for form in forms],
-        shares=state["weights_"],
-        membership=MembershipModel.of_shares(state["weights_"]),
-    )

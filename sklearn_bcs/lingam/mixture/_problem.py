@@ -7,7 +7,7 @@ from scipy.special import ndtr, ndtri
 
 from ..._core import Array, Constraints
 from ..._tables import hash_rows, repeats_by_chance
-from ..preprocessing._columns import ColumnModel, rounding_noise, some_rows
+from ..preprocessing._columns import ColumnModel, describe_columns, some_rows
 
 # No seed that a user would choose: on data simulated with it, the draws would repeat the noise.
 DRAW_SEED = 0x9E3779B97F4A7C15
@@ -192,7 +192,7 @@ def pose(
     recorded = scaled.take(rows, axis=1)
     limits = (np.column_stack([kinds.low, kinds.high]) - centres) / units
     kinds = ColumnModel(kinds.rounding, kinds.two_valued[order], *np.sort(limits[order], axis=1).T)
-    rounding = rounding_noise(np.where(kinds.on_limit(recorded), np.nan, recorded))
+    rounding = describe_columns(np.where(kinds.on_limit(recorded), np.nan, recorded)).rounding
     kinds = kinds._replace(rounding=np.maximum(rounding, _LEAST_DETAIL))
     columns, drawn, recorded = _with_draws(recorded, kinds)
     problem = Problem(

@@ -2,38 +2,28 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from scipy.special import expit, logit
 
 from ..._core import Array, Constraints, resolve_constraints
 from ..._tables import Schema, Table
-from .._fitted import FittedLiNGAM, Rows
-from .._model import LEAST_NOISE, StructuralModel, estimate_model, model_of
-from ..preprocessing._adjustments import (
-    CODE,
-    FAR,
-    IDENTIFIER,
-    TIMES,
-    WILD,
-    Adjustment,
-    identifiers,
-    without_columns,
-)
-from ..preprocessing._cleaning import Cells, find_codes, find_far_cells, masked
+from .._model import LEAST_NOISE, StructuralModel, model_of
+from .._wild_cells import wild_cells
+from ..preprocessing._adjustments import CODE, HEAP, Adjustment, leave_out, of_cells, of_suspects
+from ..preprocessing._cleaning import Cells, by_variable, find_suspects, masked
 from ..preprocessing._columns import ColumnModel, check_columns, describe_columns
-from ..preprocessing._sample import standardize, with_outcomes
-from ..search._confidence import Verdicts
-from ..search._discover import Graph, free_columns, search
+from ..preprocessing._sample import sample_of
+from ..search._confidence import Verdicts, judge_edges
+from ..search._discover import Graph, discover, free_columns
 from ..search._equations import fit_equations
 from ._em import Mixture, top_up, transfer
 from ._fitted import FittedMixture, class_moments
 from ._membership import Covariates, MembershipModel
 from ._problem import Problem, min_class_size, pose
 
-HEAP = "heap"  # a kind of adjustment
+type Finder = Callable[[Problem], tuple[Mixture, Array]]  # gives classes and their stability
 
 _TIGHT = 0.25  # far values are a group if their quartiles are this share of their distance apart
 # A value is a heap if it holds this share of the rows, and this many times any other's.
@@ -42,42 +32,18 @@ _HEAP_RATIO = 4
 _PLAUSIBLE_WIDTHS = 2.0  # how far beyond the range that was seen a value may lie, in such ranges
 
 
-class Solution(NamedTuple):
-    """The classes, the largest first, and how their run ended.
-
-    Attributes
-    ----------
-    memberships : (classes, rows) of every row.
-    typical : (rows,) the probability that a row is in any class, and no outlier.
-    orders : each class's order of the free columns.
-    stability : (classes,) how far each is found again.
-    """
-
-    memberships: Array
-    typical: Array
-    orders: list[Array]
-    stability: Array
-    n_iter: int
-    converged: bool
-
-
 def _read(
     table: Table, membership_columns: Any
 ) -> tuple[Schema, Array, list[int], list[Adjustment]]:
     """The schema, the encoded table, the membership columns, and the columns that are left out."""
     header = table.header
-    if isinstance(membership_columns, str):
-        schema, values = Schema.declare(header).learn(table)
-        left_out = [Adjustment(j, IDENTIFIER) for j in identifiers(schema, table.n_rows)]
-        membership = sorted(set(schema.vocabularies) - {each.column for each in left_out})
-    else:
-        given = [] if membership_columns is None else membership_columns
-        membership = sorted(set(header.positions(given, "membership_columns")))
-        others = [j for j in range(len(header)) if j not in membership]
-        schema, values = Schema.declare(header, numeric=others).learn(table)
-        left_out = []
-    left_out += [Adjustment(j, TIMES) for j in schema.time_columns if j not in membership]
-    return without_columns(schema, [each.column for each in left_out]), values, membership, left_out
+    is_auto = isinstance(membership_columns, str)
+    given = [] if is_auto or membership_columns is None else membership_columns
+    named = set(header.positions(given, "membership_columns"))
+    numeric = [] if is_auto else [j for j in range(len(header)) if j not in named]
+    schema, values = Schema.declare(header, numeric=numeric).learn(table)
+    schema, left_out = leave_out(schema, table.n_rows, named)
+    return schema, values, sorted({*named, *schema.vocabularies}), left_out
 
 
 def _constraints(schema: Schema, variables: list[int], knowledge: tuple[Any, ...]) -> Constraints:
@@ -112,13 +78,6 @@ def _heaps(columns: Array, kinds: ColumnModel) -> Iterator[Cells]:
             yield Cells(i, np.flatnonzero(columns[i] == values[first]))
 
 
-def _bad_and_suspect_cells(columns: Array) -> tuple[list[Cells], list[Cells]]:
-    """The codes for "missing", and the far cells that no other column follows."""
-    codes, repeated = find_codes(columns)
-    absurd, far = find_far_cells(masked(columns, codes + repeated))
-    return codes + absurd, repeated + [cells for cells in far if not _is_group(columns, cells)]
-
-
 @dataclass(frozen=True)
 class Training:
     """A table that is ready for the search.
@@ -134,6 +93,7 @@ class Training:
     known : the constraints on their graphs.
     covariates, design : the membership columns' features, and their values.
     adjustments : the columns that were left out, the codes and the heaps.
+    clean, penalty : the estimator's.
     """
 
     schema: Schema
@@ -147,10 +107,12 @@ class Training:
     covariates: Covariates
     design: Array
     adjustments: list[Adjustment]
+    clean: bool
+    penalty: float
 
     @classmethod
     def of(
-        cls, table: Table, membership_columns: Any, knowledge: tuple[Any, ...], clean: bool
+        cls, table: Table, membership_columns: Any, knowledge: Any, clean: bool, penalty: float
     ) -> Self:
         """Read a table. `knowledge` is the required edges, the forbidden ones and the tiers."""
         schema, values, membership, adjustments = _read(table, membership_columns)
@@ -162,15 +124,15 @@ class Training:
                 "identifier."
             )
         columns = check_columns(values[:, variables], [schema.header.names[j] for j in variables])
-        codes, suspects = _bad_and_suspect_cells(columns) if clean else ([], [])
+        codes, suspects = find_suspects(columns) if clean else ([], [])
+        suspects = [cells for cells in suspects if not _is_group(columns, cells)]
         columns = masked(columns, codes)
         trusted = masked(columns, suspects)
         kinds = describe_columns(trusted)
         heaps = list(_heaps(trusted, kinds)) if clean else []
-        for kind, found in ((CODE, codes), (HEAP, heaps)):
-            adjustments += [Adjustment(variables[i], kind, rows) for i, rows in found]
+        adjustments += of_cells(CODE, codes, variables) + of_cells(HEAP, heaps, variables)
         known = _constraints(schema, variables, knowledge)
-        whole = standardize(trusted, np.ones(table.n_rows, np.float32), kinds.rounding)
+        whole = sample_of(trusted, np.ones(table.n_rows, np.float32), kinds)
         covariates = Covariates.learn(schema, values, membership)
         return cls(
             schema=schema,
@@ -184,12 +146,15 @@ class Training:
             covariates=covariates,
             design=covariates.design(values),
             adjustments=adjustments,
+            clean=clean,
+            penalty=float(penalty),
         )
 
-    def solve(
-        self, find: Callable[[Problem], tuple[Mixture, Array]], penalty: float, least: int
-    ) -> Solution:
-        """`find` at least `least` classes and their stability, and give every row its class."""
+    def _solve(self, find: Finder, least: int) -> tuple[Mixture, Array, Array]:
+        """`find` at least `least` classes, with memberships of all rows and orders of free columns.
+
+        With them come their stability, and each row's probability to be in any class.
+        """
         n = self.columns.shape[1]
         free = np.flatnonzero(self.free)
         needed = least * min_class_size(len(free))
@@ -198,16 +163,17 @@ class Training:
                 f"n_components={least} needs at least {needed} rows for {len(free)} varying "
                 f"columns, and at least one such column; X has {n} rows."
             )
-        ones = np.ones(n, np.float32)
         if not len(free):
-            return Solution(ones[None], ones, [free], np.ones(1), n_iter=1, converged=True)
+            ones = np.ones(n, np.float32)
+            graph = Graph(free, np.empty((0, 0), bool))
+            return Mixture(ones[None], (graph,), n_iter=1, converged=True), np.ones(1), ones
         problem, rows, order, scaled = pose(
             masked(self.columns, self.suspects + self.heaps)[free],
             self.kinds.subset(free),
             self.design,
             self.covariates.is_number,
             self.known.subset(free),
-            penalty,
+            self.penalty,
             needed,
         )
         mixture, stability = find(problem)
@@ -222,48 +188,39 @@ class Training:
             typical[rest] = expit(likelihoods - others.background - logit(mixture.background_share))
         memberships = top_up(memberships / memberships.sum(axis=0), len(free))
         ranking = np.argsort(-memberships.sum(axis=1, dtype=np.float64), kind="stable")
-        return Solution(
-            memberships=memberships[ranking],
-            typical=typical,
-            orders=[order[mixture.graphs[k].order] for k in ranking],
-            stability=stability[ranking],
-            n_iter=mixture.n_iter,
-            converged=mixture.converged,
+        back = np.ix_(*[np.argsort(order)] * 2)
+        graphs = [Graph(order[each.order], each.parents[back]) for each in mixture.graphs]
+        mixture = mixture._replace(
+            memberships=memberships[ranking], graphs=tuple(graphs[k] for k in ranking)
         )
+        return mixture, stability[ranking], typical
 
-    def _class_models(self, solution: Solution, penalty: float) -> list[StructuralModel]:
-        """Each class's graph and equations, without the suspect cells and the outlying rows."""
-        columns = masked(self.columns, self.suspects)
-        models = []
-        memberships = top_up(solution.memberships * solution.typical, int(self.free.sum()))
-        for weights, order in zip(memberships, solution.orders, strict=True):
-            find = partial(search, start=order, penalty=penalty)
-            models.append(estimate_model(columns, weights, self.kinds, self.known, find))
-        return models
+    def _search_class(self, weights: Array, start: Graph) -> StructuralModel:
+        """A class's graph among all the variables, without the suspect cells."""
+        sample = sample_of(masked(self.columns, self.suspects), weights, self.kinds)
+        graph = discover(sample, self.known, start=start.order, penalty=self.penalty)
+        equations = fit_equations(sample, graph.parents)
+        verdicts = judge_edges(sample, equations, graph.parents, self.known)
+        return model_of(sample, graph, self.kinds, equations, verdicts)
 
     def _refitted(
         self, model: StructuralModel, columns: Array, weights: Array, cautious: bool
     ) -> StructuralModel:
         """The same graph, fitted to these columns. `cautious` densities have one mode."""
-        sample = with_outcomes(
-            standardize(columns, weights, self.kinds.rounding), columns, self.kinds
-        )
+        sample = sample_of(columns, weights, self.kinds)
         graph = Graph(model.order, model.parents)
         equations = fit_equations(sample, model.parents)
         verdicts = Verdicts(model.confidence, model.doubts)
         return model_of(sample, graph, self.kinds, equations, verdicts, cautious=cautious)
 
-    def _wild_cells(self, models: list[StructuralModel], memberships: Array) -> Array:
-        """A mask of the suspect cells that their effects ignore, each in its likeliest class."""
-        n = self.columns.shape[1]
-        rows = Rows(self.columns, np.empty((n, 0), int), np.empty((0, n), int))
-        labels = memberships.argmax(axis=0)
-        is_wild = np.zeros(self.columns.shape, bool)
-        for k, model in enumerate(models if self.suspects else []):
-            own = [Cells(i, places[labels[places] == k]) for i, places in self.suspects]
-            for cells in FittedLiNGAM.plain(self.schema, model).wild_cells(rows, own):
-                is_wild[cells] = True
-        return is_wild
+    def _wild_cells(self, models: list[StructuralModel], labels: Array) -> list[Cells]:
+        """The suspect cells that their effects ignore, each in its row's class."""
+        no_lags = np.empty((0, len(labels)), int)
+        wild = []
+        for k, model in enumerate(models):
+            own = [Cells(i, rows[labels[rows] == k]) for i, rows in self.suspects]
+            wild += wild_cells(model, self.columns, model.mean, no_lags, own)
+        return by_variable(wild)
 
     def _comparable(self, models: list[StructuralModel]) -> list[StructuralModel]:
         """With densities that can be weighed against each other, even in rows that lack cells.
@@ -283,35 +240,32 @@ class Training:
             for model in models
         ]
 
-    def fitted(self, solution: Solution, penalty: float, clean: bool) -> FittedMixture:
-        """A LiNGAM on all the variables for each class.
+    def fit(self, find: Finder, least: int) -> tuple[FittedMixture, Mixture, Array]:
+        """The fitted form of at least `least` classes, the run that found them, their stability.
 
-        Its weights and means get the outlying rows back, and every far cell that is not wild.
+        A class's graph is found without the outlying rows. Its weights and means get those back,
+        and every far cell that is not wild.
         """
-        memberships = solution.memberships
-        models = self._class_models(solution, penalty)
-        is_wild = self._wild_cells(models, memberships)
-        columns = np.where(is_wild, np.nan, self.columns)
+        mixture, stability, typical = self._solve(find, least)
+        memberships = mixture.memberships
+        inliers = top_up(memberships * typical, int(self.free.sum()))
+        models = list(map(self._search_class, inliers, mixture.graphs, strict=True))
+        wild = self._wild_cells(models, memberships.argmax(axis=0))
+        columns = masked(self.columns, wild)
         pairs = zip(models, memberships, strict=True)
-        models = [
-            self._refitted(model, columns, weights, len(models) > 1) for model, weights in pairs
-        ]
-        adjustments = list(self.adjustments)
-        for i, rows in self.suspects:
-            for kind, own in ((WILD, rows[is_wild[i, rows]]), (FAR, rows[~is_wild[i, rows]])):
-                adjustments += [Adjustment(self.variables[i], kind, own)] if len(own) else []
+        models = [self._refitted(model, columns, own, len(models) > 1) for model, own in pairs]
         low = np.fmin.reduce(columns, axis=1)
         high = np.fmax.reduce(columns, axis=1)
-        margin = np.where((high > low) & clean, _PLAUSIBLE_WIDTHS * (high - low), np.inf)
-        sizes = memberships.sum(axis=1, dtype=np.float64)
-        return FittedMixture(
+        margin = np.where((high > low) & self.clean, _PLAUSIBLE_WIDTHS * (high - low), np.inf)
+        fitted = FittedMixture(
             schema=self.schema,
             variables=np.array(self.variables),
             lowest=np.nan_to_num(low) - margin,
             highest=np.nan_to_num(high) + margin,
             classes=self._comparable(models),
             moments=[class_moments(columns, weights) for weights in memberships],
-            shares=sizes / sizes.sum(),
+            shares=mixture.sizes / mixture.sizes.sum(),
             membership=MembershipModel.fit(self.covariates, self.design, memberships),
-            adjustments=adjustments,
+            adjustments=self.adjustments + of_suspects(self.suspects, wild, self.variables),
         )
+        return fitted, mixture, stability

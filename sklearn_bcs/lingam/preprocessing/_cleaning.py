@@ -17,7 +17,7 @@ from scipy.special import ndtri
 from ..._core import Array
 from ..._tables import suspected_codes
 from ._columns import CLEAR, LEAST_ROWS, Sorted, has_two_values, sorted_rows, standard_scores
-from ._context import Context
+from ._context import less_medians
 
 # Distances, in robust deviations on a cell's own side of the median. Skewed and heavy-tailed noise
 # seldom reaches the first. Where many cells pass the second, those would still add false edges.
@@ -28,10 +28,6 @@ _HARMLESS = 4.0  # far cells whose squares sum to under this many √rows cannot
 _ABSURD = 1e9  # no reading is this far out, both in deviations and as written; a fill of 1e30 is
 _LEVELS = np.array([0.05, 0.15, 0.5, 0.85, 0.95])
 _LONGEST_TAIL = 3.0  # the most by which a tail may widen the deviation that the body shows
-_IGNORED = 4.0  # nats by which a column's effects must speak against its far cells
-_REMOTE = 100.0  # deviations, which a long tail hardly reaches
-_SKEWED = 0.15  # Kelly's skewness; 0.43 for an exponential variable
-_CLOSE = 0.25  # the precision with which effects show a cause that they follow closely
 
 
 class Cells(NamedTuple):
@@ -146,7 +142,7 @@ def find_codes(columns: Array, some: Sorted | None = None) -> tuple[list[Cells],
     return codes, suspects
 
 
-def find_far_cells(columns: Array, some: Sorted | None = None) -> tuple[list[Cells], list[Cells]]:
+def _find_far_cells(columns: Array, some: Sorted | None) -> tuple[list[Cells], list[Cells]]:
     """The cells that are absurdly far, and the far ones that no other column follows."""
     n = columns.shape[1]
     ordered, counts = some or sorted_rows(columns)
@@ -175,51 +171,20 @@ def find_far_cells(columns: Array, some: Sorted | None = None) -> tuple[list[Cel
 
 
 def find_suspects(
-    columns: Array, context: Context, levels: Array, some: Sorted | None = None
+    columns: Array, levels: Array | None = None, some: Sorted | None = None
 ) -> tuple[list[Cells], list[Cells]]:
-    """The codes, and the suspects. A cell is far by the standard of its own context."""
+    """The codes, and the suspects. A cell is far by the standard of its own context's `levels`."""
     codes, heaps = find_codes(columns, some)
     readings = masked(columns, codes + heaps)
-    if context.columns:
-        readings = context.less_medians(readings, levels)
-    absurd, far = find_far_cells(readings, some if readings is columns else None)
-    return _by_variable(codes + absurd), _by_variable(heaps + far)
+    if levels is not None and levels.size:
+        readings = less_medians(readings, levels)
+    absurd, far = _find_far_cells(readings, some if readings is columns else None)
+    return by_variable(codes + absurd), by_variable(heaps + far)
 
 
-def _by_variable(found: list[Cells]) -> list[Cells]:
+def by_variable(found: list[Cells]) -> list[Cells]:
+    """With all of a variable's cells together."""
     merged: dict[int, Array] = {}
     for variable, rows in found:
         merged[variable] = np.union1d(merged.get(variable, rows), rows)
     return [Cells(*cells) for cells in merged.items()]
-
-
-def is_no_tail(scores: Array, rows: Array, information: Array) -> Array:
-    """A mask of the far cells, at these `rows` of a standardised column, that no tail explains.
-
-    They are remote; or the column is not skewed their way, and has effects that follow it closely.
-    """
-    low, middle, high = np.nanquantile(scores, [0.1, 0.5, 0.9])
-    sides = np.sign(scores[rows])
-    is_skewed = sides * (high + low - 2 * middle) >= _SKEWED * (high - low)
-    return np.asarray((np.abs(scores[rows]) > _REMOTE) | (~is_skewed & (information > _CLOSE)))
-
-
-def ignored_cells(distances: Array, implied: Array, information: Array) -> Array:
-    """The places, among one variable's far cells, of those that its effects ignore.
-
-    `distances` are the cells' standardised values, and `implied` are the values that the effects
-    point to, with precision `information`. A real cell moves them at least as a logarithm would,
-    and a bad one not at all. On each side, the cells beyond the likeliest cut are bad.
-    """
-    least = 2 * np.log(np.maximum(np.abs(distances), 1))
-    response = np.clip(np.sign(distances) * implied, -least, 2 * least)
-    nats = least * (least / 2 - response) * information / (1 + information)
-    found = [np.empty(0, np.int64)]
-    for sign in (-1, 1):
-        side = np.flatnonzero(sign * distances > 0)
-        side = side[np.argsort(-sign * distances[side])]
-        is_cut = np.diff(distances[side], append=0) != 0  # equal cells go together
-        evidence = np.cumsum(nats[side]) * is_cut
-        if evidence.max(initial=0) > _IGNORED:
-            found.append(side[: evidence.argmax() + 1])
-    return np.sort(np.concatenate(found))

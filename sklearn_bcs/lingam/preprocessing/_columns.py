@@ -3,7 +3,6 @@
 `columns` holds one variable a row, with NaN for a missing value.
 """
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -111,20 +110,16 @@ def standard_scores(columns: Array, rows: Array | slice = slice(None)) -> Array:
     return scores
 
 
-def _with_ties(some: Sorted) -> Iterator[tuple[int, Array]]:
-    """The columns that repeat a value, and their values in order."""
-    ordered, counts = some
-    for i in np.flatnonzero((ordered[:, 1:] == ordered[:, :-1]).any(axis=1)).tolist():
-        yield i, ordered[i, : counts[i]]
-
-
 def _run_starts(ordered: Array) -> Array:
     """Where each run of equal values starts, and where the last one ends."""
     return np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1], [True]]))
 
 
 def _rounding(ordered: Array) -> float:
-    """Tied rows are taken to stand for the interval that as many of their neighbours cover."""
+    """Tied rows are taken to stand for the interval that as many of their neighbours cover.
+
+    Without this floor a density could put infinite likelihood on a repeated value.
+    """
     n = len(ordered)
     bounds = _run_starts(ordered)
     starts = bounds[:-1]
@@ -135,17 +130,6 @@ def _rounding(ordered: Array) -> float:
     sides = np.maximum(2 - (starts == 0) - (stops == n), 1)
     width = (runs - 1) @ ((above - below) / sides) / n
     return float(width / np.sqrt(12))  # the deviation of uniform noise
-
-
-def rounding_noise(columns: Array) -> Array:
-    """For each column, the deviation of the rounding noise that would explain its ties.
-
-    Without this floor a density could put infinite likelihood on a repeated value.
-    """
-    rounding = np.zeros(len(columns))
-    for i, ordered in _with_ties(sorted_rows(columns)):
-        rounding[i] = _rounding(ordered)
-    return rounding
 
 
 def has_two_values(column: Array) -> bool:
@@ -177,7 +161,9 @@ def describe_columns(columns: Array, some: Sorted | None = None) -> ColumnModel:
     two_valued = np.zeros(p, bool)
     low = np.full(p, -np.inf)
     high = np.full(p, np.inf)
-    for i, ordered in _with_ties(some or sorted_rows(columns)):
+    values, counts = some or sorted_rows(columns)
+    for i in np.flatnonzero((values[:, 1:] == values[:, :-1]).any(axis=1)).tolist():
+        ordered = values[i, : counts[i]]
         rounding[i] = _rounding(ordered)
         two_valued[i] = has_two_values(columns[i])
         low[i], high[i] = _limits(ordered)

@@ -118,14 +118,6 @@ class Context:
             shifts[block, earlier] = 0
         return replace(self, shifts=shifts)
 
-    def less_medians(self, columns: Array, levels: Array) -> Array:
-        """`columns` less their median at each level: rough shifts, which bad cells do not move."""
-        left = np.array(columns, order="C")
-        for column in (column for column in left if not has_two_values(column)):
-            for level in levels.T:
-                column -= _median_shifts(column, level)[level]
-        return left
-
 
 def _centred(values: Array) -> Array:
     """Exactly 0 for a constant."""
@@ -144,3 +136,12 @@ def _median_shifts(column: Array, level: Array) -> Array:
         middles = (np.cumsum(sizes) - (sizes + 1) // 2)[common]
         shifts[common] = by_level[middles] - column[present[len(present) // 2]]
     return shifts
+
+
+def less_medians(columns: Array, levels: Array) -> Array:
+    """`columns` less their median at each level: rough shifts, which bad cells do not move."""
+    left = np.array(columns, order="C")
+    for column in (column for column in left if not has_two_values(column)):
+        for level in levels.T:
+            column -= _median_shifts(column, level)[level]
+    return left

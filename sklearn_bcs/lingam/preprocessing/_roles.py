@@ -6,7 +6,7 @@ import numpy as np
 
 from ..._core import Array, Constraints, resolve_constraints
 from ..._tables import NUMERIC, TIME, Schema, Table
-from ._adjustments import IDENTIFIER, TIMES, Adjustment, identifiers, without_columns
+from ._adjustments import Adjustment, leave_out
 from ._time import Clock, index_times
 
 # Series at least this long each get their own mean under "auto". In shorter ones that would bias
@@ -63,21 +63,17 @@ def assign_roles(
     declared = Schema.declare(header, categorical=context, numeric=numeric, ids=ids)
     schema, encoded = declared.learn(table)
     clock = _find_clock(table, schema, time_column)
-    left_out = [Adjustment(j, TIMES) for j in schema.time_columns if j != clock.column]
-    left_out += [Adjustment(j, IDENTIFIER) for j in identifiers(schema, table.n_rows)]
-    unused = [adjustment.column for adjustment in left_out]
-    schema = without_columns(schema, unused)
+    schema, left_out = leave_out(schema, table.n_rows, [clock.column])
     guessed = [j for j in sorted(schema.vocabularies) if j not in context + ids]
     if is_auto:
         long = [j for j in ids if schema.n_categories(j) * _LONG_SERIES <= table.n_rows]
         context = sorted(guessed + long)
-    taken = {*context, *ids, *unused, clock.column}
+    taken = {*context, *ids, *(each.column for each in left_out), clock.column}
     variables = [j for j in range(len(header)) if j not in taken]
     if not variables:
         raise ValueError("X has no numeric column to explain: each is text, a time or a series.")
-    return Roles(
-        schema, variables, context, guessed, ids[0] if ids else None, clock, left_out
-    ), encoded
+    series = ids[0] if ids else None
+    return Roles(schema, variables, context, guessed, series, clock, left_out), encoded
 
 
 class Knowledge(NamedTuple):

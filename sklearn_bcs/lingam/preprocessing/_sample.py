@@ -232,10 +232,19 @@ def log_odds(expected: Array, low: Array, high: Array) -> Array:
     return np.asarray(np.log(rate / (1 - rate)))
 
 
-def with_outcomes(
-    sample: Sample, columns: Array, kinds: ColumnModel, shifts: Array | None = None
+def sample_of(
+    columns: Array,
+    weights: Array,
+    kinds: ColumnModel,
+    shifts: Array | None = None,
+    start: Sample | None = None,
 ) -> Sample:
-    """The sample with its two-valued columns marked. `shifts` were taken out of `columns`."""
+    """`standardize`, with the two-valued columns marked. `shifts` were taken out of `columns`.
+
+    `kinds` describes the first columns. Any others are their lags.
+    """
+    rounding = np.concatenate([kinds.rounding] * (len(columns) // len(kinds.rounding)))
+    sample = standardize(columns, weights, rounding, start)
     chosen = np.flatnonzero(kinds.two_valued)
     if not len(chosen):
         return sample

@@ -4,7 +4,7 @@ import numpy as np
 
 from ..._core import Array
 from ..._core.softmax import fit_softmax, log_softmax
-from ..preprocessing._columns import CLEAR, MANY_ROWS, rounding_noise, some_rows, standard_scores
+from ..preprocessing._columns import CLEAR, MANY_ROWS, describe_columns, some_rows, standard_scores
 from ..preprocessing._context import Context
 from ..preprocessing._missing import partial_correlations, precision_of
 from ..preprocessing._sample import Sample
@@ -38,7 +38,7 @@ def _nats_as_effect(score: Array, members: Array) -> float:
     """The log-likelihood by which a logistic regression on `score` beats a shift and a scale."""
     n = len(score)
     counts = members.sum(axis=1)
-    rounding = float(rounding_noise(score[None])[0])
+    rounding = float(describe_columns(score[None]).rounding[0])
 
     def surprise(values: Array, rounding: float) -> float:
         return float(n * entropy(values.astype(np.float32), np.ones(n, "f"), float(n), rounding))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg.lapack import dpotrf
@@ -13,6 +13,8 @@ from ._direct import direct_order, negentropy
 from ._ica import ica_order, peeled_order, unmix
 from ._prune import EXACT, edge_cost, prune
 from ._refine import refine_order, revise_parents
+
+type Progress = Callable[[Iterable[int]], Iterable[int]]
 
 _FEW_ROWS = 300  # on up to about so many, most errors are missed edges
 
@@ -73,7 +75,7 @@ def search(
     start: str | Array = "direct",
     refine: bool = True,
     penalty: float = 1.0,
-    progress: Callable[[Iterable[int]], Iterable[int]] = iter,
+    progress: Progress = iter,
 ) -> Graph:
     """The graph of columns of full rank, from a method's order or from a given one."""
     p = len(sample.z)
@@ -102,18 +104,16 @@ def search(
     return Graph(order, parents if penalty >= 1 else pruned(penalty * costs))
 
 
-def discover(
-    sample: Sample, known: Constraints, find: Callable[[Sample, Constraints], Graph]
-) -> Graph:
-    """`find` the graph of the free columns, then attach the constant and derived ones."""
+def discover(sample: Sample, known: Constraints, **options: Any) -> Graph:
+    """`search` the free columns with these options, then attach the constant and derived ones."""
     free = free_columns(sample, known)
     if free.all():
-        return find(sample, known)
+        return search(sample, known, **options)
     columns = np.flatnonzero(free)
     parents = known.required.copy()
     order = columns
     if len(columns):
-        graph = find(sample.subset(columns), known.subset(columns))
+        graph = search(sample.subset(columns), known.subset(columns), **options)
         parents[np.ix_(columns, columns)] = graph.parents
         order = columns[graph.order]
     order = sort_within(np.concatenate([order, np.flatnonzero(~free)]), known.after | parents)

@@ -49,6 +49,8 @@ class FittedLiNGAM:
     clock : where the rows' times are, and their step.
     model : the equations.
     adjustments : what the fit set aside, removed or left out.
+    codes : (variable, value) for each value that the fit took to mean "missing".
+    n_rows : the rows that gave the weights; infinite if that is not known.
     """
 
     schema: Schema
@@ -58,6 +60,8 @@ class FittedLiNGAM:
     clock: Clock
     model: StructuralModel
     adjustments: list[Adjustment]
+    codes: tuple[tuple[int, float], ...] = ()
+    n_rows: float = np.inf
 
     @classmethod
     def plain(cls, schema: Schema, model: StructuralModel) -> Self:

@@ -85,7 +85,8 @@ class LiNGAM(OneToOneFeatureMixin, TransformerMixin, Estimator):
     causal_order_ : ndarray of shape (n_variables,)
         The variables' indices, causes first.
     mean_ : ndarray of shape (n_variables,)
-        The variables' means, without their codes and wild cells.
+        The variables' means, without their codes and wild cells. A missing cell counts as what the
+        rest of its row predicts, so they can differ from the means of the observed cells.
     adjustments_ : record array of shape (n_adjustments,)
         All that was set aside, removed or left out. Fields `column`, `kind` and `rows`, which holds
         the positions of the cells, and is empty for a column as a whole.

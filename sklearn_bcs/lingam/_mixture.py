@@ -27,7 +27,8 @@ from .mixture._training import Training
 from .preprocessing._adjustments import adjustment_records
 
 _COUNT = Interval(Integral, 1, None, closed="left")
-_SHARED = "penalty", "required_edges", "forbidden_edges", "tiers", "n_jobs", "random_state"
+_KNOWLEDGE = "required_edges", "forbidden_edges", "tiers"
+_SHARED = "penalty", *_KNOWLEDGE, "clean", "n_jobs", "random_state"
 
 
 class LatentClassLiNGAM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
@@ -247,11 +248,27 @@ class LatentClassLiNGAM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estim
         mixture = replace(extraction, beta=self.beta_).extract(problem)
         return mixture, self._search(problem).stability(mixture)
 
+    def _component_parameters(self) -> dict[str, Any]:
+        """The parameters of a class's LiNGAM, whose table holds the variables alone."""
+        shared = {name: getattr(self, name) for name in _SHARED}
+        position = self._fitted.schema.header.position
+        places = {j: i for i, j in enumerate(self._fitted.variables.tolist())}
+
+        def among_variables(columns: Any, name: str) -> list[Any]:
+            found = ((column, places.get(position(column, name))) for column in columns)
+            return [given if isinstance(given, str) else i for given, i in found if i is not None]
+
+        for name in _KNOWLEDGE:
+            if shared[name] is not None and len(places) < self.n_features_in_:
+                groups = (among_variables(group, name) for group in shared[name])
+                shared[name] = [group for group in groups if name == "tiers" or len(group) == 2]
+        return shared
+
     def _adopt(self, fitted: FittedMixture) -> None:
         """Keep the fitted form, and name its parts."""
         self._fitted = fitted
         schema = Schema.of_numbers(fitted.schema.header.subset(fitted.variables.tolist()))
-        shared = {name: getattr(self, name) for name in _SHARED}
+        shared = self._component_parameters()
         self.components_ = [build_lingam(schema, model, **shared) for model in fitted.classes]
         self.n_components_ = self._n_features_out = len(fitted.classes)
         self.weights_ = fitted.shares

@@ -89,4 +89,4 @@ def with_sums(fitted: FittedLiNGAM, sums: Sums) -> FittedLiNGAM:
         noise=np.maximum(np.sqrt(variances), LEAST_NOISE) * scale[:p],
         past_precision=past_precision(correlation, scale, p),
     )
-    return replace(fitted, context=context, model=model)
+    return replace(fitted, context=context, model=model, n_rows=float(n))

@@ -147,6 +147,7 @@ class Training:
     precedes : (contexts, p) a mask of the variables that are in an earlier tier than a context.
     known : the constraints that the search obeys, among the variables and their lags.
     rows : in time order, with NaN for codes. `order` holds their positions in the table.
+    codes : (variable, value) for each of those codes.
     suspects : the far cells that the search goes without.
     terms : (terms, n) the trends and seasons that are taken out.
     searched : the rows as the search sees them.
@@ -161,6 +162,7 @@ class Training:
     precedes: Array
     known: Constraints
     rows: Rows
+    codes: tuple[tuple[int, float], ...]
     suspects: list[Cells]
     terms: Array
     searched: Design
@@ -244,9 +246,16 @@ class Training:
             equations = self.equations(sample, graph, serial)
             model = model_of(sample, graph, design.kinds, equations, verdicts, design.courses)
         adjustments += [Adjustment(variables[i], DRIFT) for i in equations.drifting]
-        roles = self.roles
         fitted = FittedLiNGAM(
-            roles.schema, variables, design.context, roles.series, roles.clock, model, adjustments
+            schema=self.roles.schema,
+            variables=variables,
+            context=design.context,
+            series_column=self.roles.series,
+            clock=self.roles.clock,
+            model=model,
+            adjustments=adjustments,
+            codes=self.codes,
+            n_rows=sample.size,
         )
         return fitted, final, design
 
@@ -387,6 +396,7 @@ def prepare(
         precedes=precedes,
         known=knowledge.with_lags(int(lags)),
         rows=rows,
+        codes=tuple((int(i), x) for i, at in codes for x in np.unique(columns[i, at]).tolist()),
         suspects=suspects,
         terms=terms,
         searched=design,

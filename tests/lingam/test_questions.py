@@ -198,3 +198,20 @@ def test_a_fault_that_takes_time_is_traced_to_its_start():
     found = find_root_causes(model, rows[::-1], target="wear")
     assert found.column[0] == "heat"
     assert found.share[0] == pytest.approx(1, abs=0.25)
+
+
+def test_a_code_is_a_root_cause_only_if_the_usual_rows_lacked_it():
+    usual = np.random.default_rng(0).laplace(size=(1000, 3)).cumsum(axis=1)
+    usual[::20, 0] = -999
+    model = LiNGAM().fit(usual)
+    found = find_root_causes(model, [[-999, 0, 15]])
+    assert found.column[0] == "x2"
+    assert found.score[1] < 1
+    assert find_root_causes(model, [[0, 0, -999]]).score[0] > 100
+
+
+def test_many_usual_rows_do_not_show_up_the_errors_of_a_small_fit():
+    rng = np.random.default_rng(0)
+    draws = (np.split(rng.laplace(size=(5200, 3)).cumsum(axis=1), [200]) for _ in range(10))
+    scores = [find_root_causes(LiNGAM().fit(few), many).score[0] for few, many in draws]
+    assert np.median(scores) < 2.5

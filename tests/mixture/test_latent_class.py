@@ -1,6 +1,7 @@
 """The estimator: its graphs, its invariances and its errors."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -10,6 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from sklearn_bcs import LatentClassLiNGAM
 from sklearn_bcs.datasets import make_latent_class_lingam, make_latent_class_paper
+from sklearn_bcs.lingam import estimate_effect
 from support import graph_errors, is_acyclic, seeds
 
 methods = st.sampled_from(["em", "beta"])
@@ -166,3 +168,21 @@ def test_ratings_simulated_with_the_commonest_seed_are_one_class():
     X[:, 1] += 0.8 * X[:, 0]
     ratings = (1.5 * X / X.std(axis=0) + 4).round().clip(1, 7)
     assert LatentClassLiNGAM(max_components=3, random_state=0).fit(ratings).n_components_ == 1
+
+
+@pytest.mark.parametrize("by_name", [False, True])
+def test_a_component_has_the_knowledge_about_its_own_columns(by_name):
+    age, dose, noise = np.random.default_rng(0).normal(size=(3, 500))
+    X = pd.DataFrame({"age": age, "dose": dose, "outcome": 2 * dose + noise})
+    first, second, third = X.columns if by_name else range(3)
+    model = LatentClassLiNGAM(
+        1,
+        membership_columns=[first],
+        tiers=[[first], [second], [third]],
+        forbidden_edges=[(first, third)],
+        clean=False,
+    ).fit(X)
+    (component,) = model.components_
+    found = estimate_effect(component, X[["dose", "outcome"]], "dose", "outcome")
+    assert found.estimate[0] == pytest.approx(2, abs=0.3)
+    assert not component.clean

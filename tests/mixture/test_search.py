@@ -15,7 +15,7 @@ from sklearn_bcs import LatentClassLiNGAM
 from sklearn_bcs.datasets import make_latent_class_lingam
 from sklearn_bcs.lingam.mixture import _selection
 from sklearn_bcs.lingam.mixture._beta import beta_divergence
-from sklearn_bcs.lingam.mixture._gaussian import gaussian_em, products
+from sklearn_bcs.lingam.mixture._gaussian import GaussianEM
 from sklearn_bcs.lingam.mixture._selection import ClassSearch
 from sklearn_bcs.lingam.mixture._stochastic import Sweep, _shapes, first_sources
 
@@ -142,7 +142,7 @@ def test_a_gaussian_step_is_scikit_learns(jitter, share):
     oracle.weights_ = start.mean(axis=1)
     oracle.means_ = means
     oracle.precisions_cholesky_ = np.linalg.cholesky(np.linalg.inv(pooled))
-    found, _ = gaussian_em(products(columns), start[None], np.array([True]), 1)
+    found, _ = GaussianEM(columns).run(start[None], np.array([True]), 1)
     np.testing.assert_allclose(found[0], oracle.predict_proba(columns.T).T, atol=1e-5)
 
 

@@ -12,6 +12,7 @@ from .._fitted import UNKNOWN, FittedLiNGAM, Rows
 from .._interventions import responses
 from .._lingam import LiNGAM
 from .._model import StructuralModel
+from ..preprocessing._cleaning import Cells, masked
 from ._adjustment_sets import reach
 
 _ROUNDING = 1e-6  # a constant that moves by less, relative to its size, was only written otherwise
@@ -59,7 +60,8 @@ def find_root_causes(model: LiNGAM, X: Any, target: Any = None) -> Table:
     model : LiNGAM
         A model that was fitted on usual rows.
     X : array-like of shape (n_samples, n_features)
-        One or more rows of one incident. With lags, let the rows before it come too.
+        One or more rows of one incident. With lags, let the rows before it come too. A code that
+        the usual rows had too counts as missing.
     target : column, default=None
         The variable whose change is to be explained, by name or index.
 
@@ -89,6 +91,8 @@ def find_root_causes(model: LiNGAM, X: Any, target: Any = None) -> Table:
     table = read_features(model, X, reset=False)
     fitted = model._fitted
     rows = fitted.read(table)
+    codes = [Cells(i, np.flatnonzero(rows.columns[i] == code)) for i, code in fitted.codes]
+    rows = rows._replace(columns=masked(rows.columns, codes))
     equations = fitted.model
     p = len(equations.order)
     # A past that is not given is unknown. It was not at its mean, as in an incident it seldom is.
@@ -96,6 +100,7 @@ def find_root_causes(model: LiNGAM, X: Any, target: Any = None) -> Table:
     is_read = ~np.isnan(rows.columns.T)
     mixing = np.eye(p) + model.total_effects_
     scores = _scores(equations, disturbances, mixing, is_read)
+    scores /= np.sqrt(1 + table.n_rows / fitted.n_rows)  # the usual rows were a sample too
     shifts = disturbances.mean(axis=0)
 
     # A constant has no deviation to measure in, so those that moved go by their relative change.

@@ -74,14 +74,9 @@ class Covariates:
     @classmethod
     def of(cls, features: list[_Feature]) -> Self:
         """These features, not yet standardised."""
-        return cls(
-            columns=np.array([feature.column for feature in features], np.int64),
-            codes=np.array([feature.code for feature in features], np.int64),
-            lows=np.array([feature.low for feature in features]),
-            highs=np.array([feature.high for feature in features]),
-            centres=np.zeros(len(features)),
-            scales=np.ones(len(features)),
-        )
+        columns, codes, lows, highs = np.reshape(features, (-1, len(_Feature._fields))).T.copy()
+        positions = columns.astype(np.int64), codes.astype(np.int64)
+        return cls(*positions, lows, highs, np.zeros(len(features)), np.ones(len(features)))
 
     @classmethod
     def learn(cls, schema: Schema, values: Array, columns: list[int]) -> Self:

@@ -115,6 +115,19 @@ def _robust_units(columns: Array, two_valued: Array) -> tuple[Array, Array]:
     return centres, spreads
 
 
+def _fingerprints(scaled: Array) -> Array:
+    """A number for each column that changes sign with it: its skew, by a bounded measure.
+
+    A symmetric column, as a panel's year or a trial's arm is, has none but for rounding errors. It
+    goes by how it follows the skewed ones, and failing that is exactly 0.
+    """
+    bounded = np.nan_to_num(np.tanh(scaled), copy=False)
+    counts = np.count_nonzero(scaled == scaled, axis=1)
+    skews = bounded.sum(axis=1) / counts
+    tie_breaks = bounded @ (skews @ bounded) / counts
+    return np.asarray((skews + _LEAST_DETAIL * tie_breaks).round(12))
+
+
 def _searched_rows(columns: Array, least: int) -> Array:
     """The rows to search, at least `least`, in an order that their ranks alone decide.
 
@@ -184,9 +197,9 @@ def pose(
     draws depend on how the table was laid out.
     """
     centres, spreads = _robust_units(columns, kinds.two_valued)
-    fingerprints = np.nanmean(np.tanh((columns - centres) / spreads), axis=1)
-    units = np.copysign(spreads, fingerprints[:, None])
-    order = np.argsort(np.abs(fingerprints))
+    fingerprints = _fingerprints((columns - centres) / spreads)
+    units = np.where(fingerprints[:, None] < 0, -spreads, spreads)
+    order = np.argsort(np.abs(fingerprints), kind="stable")
     scaled = ((columns - centres) / units)[order].clip(-1 / _LEAST_DETAIL, 1 / _LEAST_DETAIL)
     rows = _searched_rows(scaled, least_rows)
     recorded = scaled.take(rows, axis=1)

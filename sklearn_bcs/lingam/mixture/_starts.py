@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.cluster import kmeans_plusplus
 
 from ..._core import Array
-from ._gaussian import gaussian_em, products, whiten
+from ._gaussian import GaussianEM, whiten
 from ._problem import DRAW_SEED, Problem, min_class_size
 
 LEADING_STARTS = 2  # those from parallel classes and from the widest gap
@@ -125,7 +125,7 @@ class Starts:
 
     def __init__(self, problem: Problem) -> None:
         self.columns = problem.continuous_columns()
-        self._rows = products(self.columns)
+        self._em = GaussianEM(self.columns)
         self._divisions = [np.ones((1, self.columns.shape[1]), np.float32)]
 
     def divided(self, n_classes: int) -> Array:
@@ -135,7 +135,7 @@ class Starts:
             starts = _split_at_gaps(self.columns, fewer)
             starts = starts or [_drawn_start(self.columns, fewer, 1)]
             untied = np.zeros(len(starts), bool)
-            improved, scores = gaussian_em(self._rows, np.array(starts), untied, _ROUGH_STEPS)
+            improved, scores = self._em.run(np.array(starts), untied, _ROUGH_STEPS)
             self._divisions.append(improved[scores.round(3).argmax()])
         return self._divisions[n_classes - 1]
 
@@ -146,7 +146,7 @@ class Starts:
         by_place = drawn[::_K_MEANS_EVERY]
         starts = np.array([*gaps, *by_place, *gaps, *drawn])
         tied = np.arange(len(starts)) < len(gaps) + len(by_place)
-        improved, scores = gaussian_em(self._rows, starts, tied, n_steps)
+        improved, scores = self._em.run(starts, tied, n_steps)
         return improved, scores.round(3), tied
 
     def parallel(self, n_classes: int, numbers: range, n_steps: int) -> Array:

@@ -267,10 +267,6 @@ def _fresh_sources(
     )
 
 
-def _joined(first: Sources, second: Sources) -> Sources:
-    return Sources(*map(np.concatenate, zip(first, second, strict=True)))
-
-
 def _mutated(points: Array, model: Sources, rng: np.random.Generator) -> Sources:
     """With one class of each chain begun afresh."""
     n_chains, n_classes = model.shares.shape
@@ -311,5 +307,6 @@ def explore(columns: Array, known: list[Array], n_classes: int, n_chains: int, s
         level = max(level, best)
         leaders = Sources(*(each[ranking[: (n_chains + 1) // 2]] for each in model))
         copies = Sources(*(each[ranking[:1].repeat(n_chains // 2)] for each in model))
-        model = _joined(leaders, _mutated(points, copies, rng))
+        pairs = zip(leaders, _mutated(points, copies, rng), strict=True)
+        model = Sources(*map(np.concatenate, pairs))
     return np.asarray(memberships[ranking[0]])

@@ -13,10 +13,8 @@ from sklearn.mixture import GaussianMixture
 
 from sklearn_bcs import LatentClassLiNGAM
 from sklearn_bcs.datasets import make_latent_class_lingam
-from sklearn_bcs.lingam.mixture import _selection
 from sklearn_bcs.lingam.mixture._beta import beta_divergence
 from sklearn_bcs.lingam.mixture._gaussian import GaussianEM
-from sklearn_bcs.lingam.mixture._selection import ClassSearch
 from sklearn_bcs.lingam.mixture._stochastic import Sweep, _shapes, first_sources
 
 
@@ -106,25 +104,6 @@ def test_classes_are_found_through_flaws(flaw):
     else:
         X = X.round()
     assert rand_index(X, drawn.target) > 0.93
-
-
-def test_a_spare_class_is_shed_after_an_unlucky_search(monkeypatch):
-    one_more = ClassSearch._one_more
-
-    def unlucky(search, fewer, n_starts):
-        split = one_more(search, fewer, n_starts)
-        if split.mixture.n_classes == 3:
-            return split._replace(mixture=split.mixture._replace(log_likelihood=floor[0] + 40))
-        floor.append(split.mixture.log_likelihood)
-        return split
-
-    floor = []
-    monkeypatch.setattr(ClassSearch, "_one_more", unlucky)
-    monkeypatch.setattr(_selection, "STABLE", 0)
-    X = make_latent_class_lingam([500] * 3, 4, random_state=1000).data
-    model = LatentClassLiNGAM(max_components=4, random_state=0).fit(X)
-    assert model.n_components_ == 3
-    assert 4 in model.bic_scores_
 
 
 def test_many_starts_are_tried_a_few_at_a_time():

@@ -4,7 +4,6 @@ It is cheap, and finds differences in mean and covariance. A Gaussian's moments 
 are both linear in a row's products, so one matrix product serves every class of every start.
 """
 
-
 import numpy as np
 
 from ..._core import Array

@@ -156,13 +156,6 @@ class ClassSearch:
             trials = [split.mixture for split in sorted(map(self._scored, trials), key=_rank)]
         return self._explored(self._finished(trials[:n_finalists]), fewer)
 
-    def _one_less(self, more: Array) -> Split:
-        """The best split in which one of these classes has given its rows to the others."""
-        rests = [np.delete(more, k, axis=0) + np.float32(1e-4) for k in range(len(more))]
-        starts = [Mixture(rest * more.sum(axis=0) / rest.sum(axis=0)) for rest in rests]
-        first, second, *_ = sorted(self._run(starts, SEARCH_EVERY), key=_straight_rank)
-        return self._explored(self._finished([first]), second.memberships)
-
     def _found_again(self, known: Mixture, is_entangled: bool) -> Array:
         """Each known class's correlation with its closest match among those of these rows.
 
@@ -227,10 +220,7 @@ class ClassSearch:
         return stability if stability.min() >= STABLE else None
 
     def grow(self, most: int) -> Iterator[Step]:
-        """Splits into 1, 2, ... classes, until one is clearly no better, or two in a row are none.
-
-        A spare class can help EM out of a poor optimum, so the best then tries without one.
-        """
+        """Splits into 1, 2, ... classes, until one falls short or two in a row are no better."""
         best = self._scored(self._whole)
         stability = np.ones(1)
         yield Step(best.mixture, best.mixture, stability)
@@ -250,18 +240,10 @@ class ClassSearch:
                 if count is None:
                     break
                 fewer = self._starts.divided(count - 1)
-        if best.mixture.n_classes > 2 and best.is_entangled:
-            split = self._one_less(best.mixture.memberships)
-            if best.gain_over(split) <= 0 and (found := self._holds(split)) is not None:
-                best, stability = split, found
-            yield Step(split.mixture, best.mixture, stability)
 
 
 def bic_scores(steps: list[Step]) -> dict[int, float]:
-    """The least BIC of each number of classes; infinite where the best has a greater one."""
-    best = steps[-1].best
-    scores = {best.n_classes: -2 * best.worth}
-    for tried in (step.tried for step in steps if step.tried.n_classes != best.n_classes):
-        score = -2 * tried.worth if tried.worth < best.worth else np.inf
-        scores[tried.n_classes] = min(score, scores.get(tried.n_classes, np.inf))
-    return dict(sorted(scores.items()))
+    """The BIC of each number of classes; infinite where the best has a greater one."""
+    most = steps[-1].best.worth
+    tried = (step.tried for step in steps)
+    return {each.n_classes: -2 * each.worth if each.worth <= most else np.inf for each in tried}

@@ -252,16 +252,13 @@ class LatentClassLiNGAM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estim
         """The parameters of a class's LiNGAM, whose table holds the variables alone."""
         shared = {name: getattr(self, name) for name in _SHARED}
         position = self._fitted.schema.header.position
-        places = {j: i for i, j in enumerate(self._fitted.variables.tolist())}
-
-        def among_variables(columns: Any, name: str) -> list[Any]:
-            found = ((column, places.get(position(column, name))) for column in columns)
-            return [given if isinstance(given, str) else i for given, i in found if i is not None]
-
+        variables = self._fitted.variables
         for name in _KNOWLEDGE:
-            if shared[name] is not None and len(places) < self.n_features_in_:
-                groups = (among_variables(group, name) for group in shared[name])
-                shared[name] = [group for group in groups if name == "tiers" or len(group) == 2]
+            if shared[name] is not None and len(variables) < self.n_features_in_:
+                kept = (
+                    [c for c in each if position(c, name) in variables] for each in shared[name]
+                )
+                shared[name] = [each for each in kept if name == "tiers" or len(each) == 2]
         return shared
 
     def _adopt(self, fitted: FittedMixture) -> None:

@@ -1,11 +1,17 @@
 """Work in pieces: tasks on whichever joblib backend the caller has chosen, and short steps."""
 
 from collections.abc import Callable, Generator, Iterator, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 from joblib import effective_n_jobs
 from joblib.parallel import get_active_backend
 from sklearn.utils.parallel import Parallel, delayed
+
+
+def _boxed(function: Callable[..., Any], *task: Any) -> SimpleNamespace:
+    """Dask pickles an object, but takes containers apart and loses named tuples' types."""
+    return SimpleNamespace(result=function(*task))
 
 
 def run_tasks[T](
@@ -18,7 +24,8 @@ def run_tasks[T](
     # A generator lets progress be reported, and results be freed, as the tasks end.
     return_as = "generator" if backend.supports_return_generator else "list"
     parallel = Parallel(n_jobs=n_jobs, prefer="threads", return_as=return_as)
-    return iter(parallel(delayed(function)(*task) for task in tasks))
+    boxes = parallel(delayed(_boxed)(function, *task) for task in tasks)
+    return (box.result for box in boxes)
 
 
 # A generator that yields between its steps, and returns its result.

@@ -179,11 +179,10 @@ def test_progress_is_reported(estimator):
 
 @each_variant
 def test_a_monitor_gets_the_score_of_the_finished_model(estimator):
-    parameter = next(iter(inspect.signature(ScoringMonitor).parameters))  # renamed in 1.10
-    monitor = ScoringMonitor(**{parameter: {"score": lambda model, X, y: model.score(X, y)}})
+    monitor = ScoringMonitor(scoring_train={"score": lambda model, X, y: model.score(X, y)})
     model = clone(estimator).set_callbacks(monitor).fit(X, y=y)
     logs = monitor.get_logs()
-    (row, *_) = logs.data if hasattr(logs, "data") else logs.train_scores
+    (row, *_) = logs.train_scores
     assert row["score"] == model.score(X, y)
 
 

@@ -152,7 +152,7 @@ class Metric(NamedTuple):
 def read_rows(values: Array, bins: Bins, metric: Metric) -> tuple[Array, Array]:
     """The rows' bins; and their float32 points, padded with zeros."""
     cells = np.empty((len(values), len(bins.starts) - 1), np.int32)
-    points = np.zeros((len(values), padded(metric.mixing.shape[1])), np.float32)
+    points = np.zeros((len(values), metric.width), np.float32)
     _read_rows(values, bins[:], metric.features[:], metric.mixing, cells, points)
     return cells, points
 
